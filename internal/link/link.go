@@ -1,0 +1,124 @@
+// Package link defines how packets reach other devices. Its subpackages move them over UDP,
+// shared memory or a simulated network. A link seals and checks the ICRC, and knows nothing of
+// queue pair state.
+package link
+
+import (
+	"errors"
+	"net/netip"
+
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// Link moves one device's packets. The engine calls it under the device's lock, so never
+// concurrently, and no call but Close may block for long.
+type Link interface {
+	// Info describes the link as it is now.
+	Info() Info
+
+	// Segment returns the largest payload that one packet to this destination may carry in place
+	// of a run of MTU-sized ones, or 0 where the MTU is the limit, as on any real wire.
+	Segment(to *Route) int
+
+	// Send copies one packet into the outgoing batch: the transport headers, the parts of the
+	// payload, and the padding that the BTH announces. It returns dma.ErrFault if the payload
+	// can't be read, and ErrBusy if there is no room; either way nothing is sent. A packet that
+	// the network refuses is counted and lost, which is no error.
+	Send(to *Route, header []byte, payload [][]byte) error
+
+	// Flush transmits the batch.
+	Flush()
+
+	// Receive passes a bounded number of waiting packets to r, and returns how many there were.
+	// r may call Send and Flush.
+	Receive(r Receiver) int
+
+	// Park is called before the engine sleeps on Info().FD. From then until the next Receive, that
+	// descriptor must become readable when a packet arrives or an ErrBusy ends. Park returns
+	// false if there is work already.
+	Park() bool
+
+	// Claim makes this device the one at its address that gets connection requests for a service
+	// ID, until Release. It fails with EADDRINUSE if another device holds it.
+	Claim(service uint64) error
+	Release(service uint64)
+
+	// Join starts the delivery of a multicast group's packets, until Leave.
+	Join(group netip.Addr) error
+	Leave(group netip.Addr)
+
+	// Presence says whether the process that owns a QP number at an address still exists.
+	Presence(addr netip.Addr, qpn uint32) Presence
+
+	Close() error
+}
+
+// ErrBusy means that the destination has no room now; the packet should be sent again later.
+var ErrBusy = errors.New("the link has no room")
+
+// Info describes a link.
+type Info struct {
+	Addr      netip.Addr
+	Port      uint16
+	Interface string
+	// MTU is the largest RoCE MTU, 256 to 4096, that fits the network interface.
+	MTU int
+	// Slot is the top byte of this device's 24-bit QP numbers and of its 32-bit communication
+	// IDs. Devices that share an address have different slots. It is never 0 or 0xff.
+	Slot uint8
+	// Window is how many bytes may be in flight without overflowing a receiver like this one,
+	// with each packet counted as its payload plus PacketOverhead.
+	Window int
+	// FD is what the engine sleeps on, or -1 for a simulated link.
+	FD int
+}
+
+// PacketOverhead is what a packet takes from Info.Window beyond its payload.
+const PacketOverhead = 512
+
+// Route is where a packet goes.
+type Route struct {
+	Addr         netip.Addr
+	QPN          uint32
+	TrafficClass uint8 // DSCP and ECN
+	HopLimit     uint8 // 0 for the system's default
+}
+
+// Receiver takes what a link receives.
+type Receiver interface {
+	// Deliver is given a packet whose ICRC has passed. It is valid only during the call.
+	Deliver(p *Packet)
+	// Dropped reports a packet that the link refused and has counted.
+	Dropped(from netip.Addr, cause error)
+}
+
+// Packet is a received packet. Data has not been validated.
+type Packet struct {
+	Data         wire.Packet
+	Source, Dest netip.Addr
+	TrafficClass uint8
+	HopLimit     uint8
+	// Segmented says that the payload may stand for a run of MTU-sized packets.
+	Segmented bool
+	// Far, if not nil, is the payload, still in the sender's memory; Data then has headers only,
+	// and a pad count of 0.
+	Far FarPayload
+}
+
+// FarPayload is a payload that is copied once, from its sender straight to its place.
+type FarPayload interface {
+	Len() int
+	// CopyTo fills dst from offset. It returns dma.ErrFault if dst can't be written, and
+	// another error if the payload is gone, in which case the packet counts as lost.
+	CopyTo(dst []byte, offset int) error
+}
+
+// Presence is what a link knows of another process.
+type Presence uint8
+
+// The answers. Only a process on this host can be known to be present, even while it is stopped.
+const (
+	Unknown Presence = iota
+	Present
+	Gone
+)

@@ -1,0 +1,69 @@
+package wire
+
+import "encoding/binary"
+
+var be = binary.BigEndian
+
+// BTHSize is the length of a BTH.
+const BTHSize = 12
+
+// BTH is the base transport header, which starts every packet.
+type BTH []byte
+
+// BTHFields is what a sender chooses in a BTH.
+type BTHFields struct {
+	Opcode     Opcode
+	Solicited  bool
+	AckRequest bool
+	Pad        uint8
+	DestQP     uint32
+	PSN        uint32
+}
+
+const (
+	solicitedBit  = 0x80
+	migratedBit   = 0x40
+	backwardECN   = 0x40
+	ackRequestBit = 0x80
+)
+
+// Opcode says what the packet is.
+func (h BTH) Opcode() Opcode { return Opcode(h[0]) }
+
+// Solicited says that the receive completion should raise an event.
+func (h BTH) Solicited() bool { return h[1]&solicitedBit != 0 }
+
+// Pad is the number of bytes that follow the payload.
+func (h BTH) Pad() int { return int(h[1] >> 4 & 3) }
+
+// Version is the transport header's version; only 0 exists.
+func (h BTH) Version() uint8 { return h[1] & 0xf }
+
+// PKey names the partition.
+func (h BTH) PKey() uint16 { return be.Uint16(h[2:]) }
+
+// DestQP is the queue pair that the packet is for.
+func (h BTH) DestQP() uint32 { return be.Uint32(h[4:]) & Mask24 }
+
+// AckRequest says that the requester wants an acknowledgement.
+func (h BTH) AckRequest() bool { return h[8]&ackRequestBit != 0 }
+
+// PSN is the packet sequence number.
+func (h BTH) PSN() uint32 { return be.Uint32(h[8:]) & Mask24 }
+
+// Append encodes the header onto b.
+func (f BTHFields) Append(b []byte) []byte {
+	flags, congestion, ack := migratedBit|f.Pad<<4, uint32(0), uint32(0)
+	if f.Solicited {
+		flags |= solicitedBit
+	}
+	if f.Opcode == CNP {
+		flags, congestion = 0, backwardECN
+	}
+	if f.AckRequest {
+		ack = ackRequestBit
+	}
+	b = be.AppendUint32(b, uint32(f.Opcode)<<24|uint32(flags)<<16|DefaultPKey)
+	b = be.AppendUint32(b, congestion<<24|f.DestQP&Mask24)
+	return be.AppendUint32(b, ack<<24|f.PSN&Mask24)
+}
