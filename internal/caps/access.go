@@ -52,3 +52,24 @@ func (a Access) String() string {
 	}
 	return strings.Join(names, "|")
 }
+
+// AccessFlags returns every flag that has a name.
+func AccessFlags() []Access {
+	flags := make([]Access, len(accessNames))
+	for i, known := range accessNames {
+		flags[i] = known.flag
+	}
+	return flags
+}
+
+// ParseAccess returns the flag with this name, whatever its case and underscores.
+func ParseAccess(name string) (Access, error) {
+	var all Access
+	for _, known := range accessNames {
+		if strings.EqualFold(known.name, strings.ReplaceAll(name, "_", "")) {
+			return known.flag, nil
+		}
+		all |= known.flag
+	}
+	return 0, fmt.Errorf("unknown access flag %q; the flags are %s", name, strings.ReplaceAll(all.String(), "|", ", "))
+}

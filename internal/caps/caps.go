@@ -18,8 +18,9 @@ type Caps struct {
 	SRQ, ResizeSRQ, ResizeCQ, Timestamps, DrainSQ bool
 
 	// UserAccess and DMAAccess are the flags that the driver takes on ordinary and on DMA-style
-	// regions; another is EINVAL.
+	// regions; another is EINVAL, or EOPNOTSUPP with AccessUnsupported.
 	UserAccess, DMAAccess Access
+	AccessUnsupported     bool
 
 	Windows1, Windows2         bool
 	Reregister                 bool
