@@ -1,0 +1,96 @@
+// Package config reads what users write: TOML files, device profiles and sizes. Its errors name
+// the file and the line. It knows nothing of devices or commands.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// maxFileSize keeps a disk image that was named by mistake out of memory.
+const maxFileSize = 4 << 20
+
+// DecodeFile is Decode on the file at path.
+func DecodeFile(path string, target any) (*Source, error) {
+	text, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return Decode(path, text, target)
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(text) > maxFileSize {
+		return nil, fmt.Errorf("%s: over %s, which is too large for a configuration file", path, FormatSize(maxFileSize))
+	}
+	return text, err
+}
+
+// Decode reads TOML into target, and refuses a key that target has no field for. An error starts
+// with name and the line. The Source lets later checks do the same.
+func Decode(name string, text []byte, target any) (*Source, error) {
+	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
+	for number, line := range bytes.Split(text, []byte("\n")) {
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return nil, fmt.Errorf("%s:%d: not UTF-8 text; save the file as UTF-8", name, number+1)
+		}
+	}
+	source := newSource(name, text)
+	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(target)
+	if err == nil {
+		return source, nil
+	}
+	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := strict.Errors[0].Position()
+		return nil, fmt.Errorf("%s:%d: unknown key %q", name, line, strings.Join(strict.Errors[0].Key(), "."))
+	}
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := bad.Position()
+		return nil, fmt.Errorf("%s:%d: %s", name, line, explain(bad))
+	}
+	return nil, fmt.Errorf("%s: %w", name, err)
+}
+
+var wrongType = regexp.MustCompile(`^cannot decode TOML (.+?) into (?:struct field \S+ of type |a Go value of type )?\*?(\S+)`)
+
+// explain words the decoder's error without Go's names for things.
+func explain(err *toml.DecodeError) string {
+	text := strings.TrimPrefix(err.Error(), "toml: ")
+	if parts := wrongType.FindStringSubmatch(text); parts != nil {
+		text = fmt.Sprintf("expected %s, not this %s", describeType(parts[2]), parts[1])
+	}
+	if key := err.Key(); len(key) > 0 {
+		return strings.Join(key, ".") + ": " + text
+	}
+	return text
+}
+
+func describeType(goType string) string {
+	switch {
+	case goType == "bool":
+		return "true or false"
+	case goType == "string":
+		return "a string in quotes"
+	case goType == "config.Size":
+		return "a size"
+	case strings.HasPrefix(goType, "int"), strings.HasPrefix(goType, "uint"):
+		return "a whole number"
+	case strings.HasPrefix(goType, "[]"):
+		return "a list"
+	}
+	return "another kind of value"
+}
