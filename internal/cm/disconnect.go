@@ -1,0 +1,100 @@
+package cm
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/wire/mad"
+)
+
+// Disconnect ends a connection; Disconnected follows when the peer has answered or failed to. During
+// a handshake it takes effect once that completes, and after the end it does nothing.
+func (id *ID) Disconnect(now time.Duration) error {
+	switch {
+	case id.closed || id.state == idle || id.state == listening:
+		return id.wrongState("disconnect")
+	case id.state == established:
+		id.sendDREQ(now)
+	default:
+		id.disconnectWhenEstablished = true
+	}
+	return nil
+}
+
+// Farewell returns the DREQ that would end the connection, for another process to send if this one
+// is killed. It is nil before Accept or the Reply event, and after the end.
+func (id *ID) Farewell() (to netip.Addr, datagram []byte) {
+	switch id.state {
+	case replied, accepted, established, disconnecting:
+		return id.remote.Addr(), id.marshal(id.dreq())
+	default:
+		return netip.Addr{}, nil
+	}
+}
+
+func (id *ID) dreq() *mad.DREQ { return &mad.DREQ{IDs: id.ids, RemoteQPN: id.path.RemoteQPN} }
+
+func (id *ID) sendDREQ(now time.Duration) {
+	id.startDisconnecting()
+	id.ask(now, id.dreq(), firstRetry)
+}
+
+func (id *ID) startDisconnecting() {
+	id.state = disconnecting
+	id.leaveBacklog()
+	id.releaseRemoteQP()
+}
+
+func (m *Manager) onDREQ(in arrival, dreq *mad.DREQ) {
+	id := m.connection(in, dreq.IDs)
+	if id != nil && id.state != ended {
+		if id.state == requested || dreq.RemoteQPN != id.path.LocalQPN {
+			return
+		}
+		cause := ErrPeerDisconnected
+		if id.state == disconnecting {
+			cause = ErrLocalDisconnect
+		}
+		if id.state == accepted { // the RTU was lost or overtaken
+			id.emit(Event{Kind: Established})
+		}
+		id.finish(in.now, Event{Kind: Disconnected, Err: cause})
+	}
+	m.answer(in, &mad.DREP{IDs: dreq.Swapped()})
+}
+
+func (m *Manager) onDREP(in arrival, drep *mad.DREP) {
+	if id := m.connection(in, drep.IDs); id != nil && id.state == disconnecting {
+		id.finish(in.now, Event{Kind: Disconnected, Err: ErrLocalDisconnect})
+	}
+}
+
+func (id *ID) qpKey() remoteKey { return remoteKey{deviceKey: id.device, number: id.path.RemoteQPN} }
+
+// track records the peer's QP and device, once a REQ or REP has named them.
+func (id *ID) track() {
+	id.m.remoteQPs[id.qpKey()] = id
+	id.joinPeer()
+}
+
+func (id *ID) releaseRemoteQP() {
+	if key := id.qpKey(); id.m.remoteQPs[key] == id {
+		delete(id.m.remoteQPs, key)
+	}
+}
+
+// endStale tears down the connection that still holds a peer's QP, and reports whether there was one.
+func (m *Manager) endStale(now time.Duration, qp remoteKey) bool {
+	old := m.remoteQPs[qp]
+	switch {
+	case old == nil:
+		return false
+	case old.state == established:
+		old.sendDREQ(now)
+		old.report(Event{Kind: Disconnected, Err: ErrStale})
+	default:
+		old.sendREJ(mad.ReasonStale, nil)
+		old.finish(now, Event{Kind: ConnectError, Err: ErrStale})
+	}
+	return true
+}

@@ -1,0 +1,153 @@
+package cm
+
+import (
+	"container/list"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire/mad"
+)
+
+// A softverbs GUID is a locally administered EUI-64 that starts with 0x02 and "sv".
+const (
+	guidPrefix     = 0x02_73_76
+	guidRandomBits = 40
+)
+
+// A peer is dead after two slow intervals and maxMisses fast ones: 4 s. Counting probes, not time,
+// leaves out whatever time this process wasn't run.
+const (
+	probeInterval     = 500 * time.Millisecond
+	fastProbeInterval = 125 * time.Millisecond
+	maxMisses         = 24
+)
+
+// peer is another softverbs device that we have connections or handshakes with.
+type peer struct {
+	m       *Manager
+	key     deviceKey
+	addr    netip.Addr
+	slot    uint8
+	members list.List // of *ID
+
+	timer  timer
+	heard  bool
+	misses int
+	// nonce is the transaction ID of our probes. Each new connection changes it, so that a late
+	// answer can't end a connection made after the question.
+	nonce uint64
+}
+
+func (id *ID) joinPeer() {
+	m := id.m
+	if id.device.guid>>guidRandomBits != guidPrefix || id.device.guid == m.guid {
+		return
+	}
+	p := m.peers[id.device]
+	if p == nil {
+		p = &peer{m: m, key: id.device, addr: id.remote.Addr(), slot: uint8(id.ids.Remote >> 24)}
+		p.timer.owner = p
+		m.peers[p.key] = p
+	}
+	id.peer, id.peerEntry = p, p.members.PushBack(id)
+}
+
+func (id *ID) leavePeer() {
+	p := id.peer
+	if p == nil {
+		return
+	}
+	p.members.Remove(id.peerEntry)
+	id.peer, id.peerEntry = nil, nil
+	if p.members.Len() == 0 {
+		p.m.timers.stop(&p.timer)
+		delete(p.m.peers, p.key)
+	}
+}
+
+// watch is called as each connection is established. A mere request, whose source address may be
+// false, starts no probing.
+func (p *peer) watch(now time.Duration) {
+	p.heard, p.nonce = true, p.m.config.Rand.Uint64()
+	if p.timer.place == 0 {
+		p.m.timers.set(&p.timer, now+probeInterval)
+	}
+}
+
+func (p *peer) expire(now time.Duration) {
+	m, interval := p.m, probeInterval
+	if p.heard {
+		p.misses = 0
+	} else {
+		switch presence := m.config.Host.Presence(p.addr, uint32(p.slot)<<16); {
+		case presence == link.Gone:
+			p.lose(now, ErrPeerDied)
+			return
+		case presence == link.Present:
+			p.misses = 0
+		case p.misses == maxMisses:
+			p.lose(now, ErrPeerSilent)
+			return
+		default:
+			p.misses++
+			interval = fastProbeInterval
+		}
+	}
+	p.heard = false
+	m.timers.set(&p.timer, now+interval)
+	m.send(p.addr, mad.Marshal(p.nonce, &mad.Probe{
+		IDs:  mad.IDs{Local: uint32(m.config.Slot) << 24, Remote: uint32(p.slot) << 24},
+		Kind: mad.ProbeAsk, Asker: m.guid, Target: p.key.guid,
+	}))
+}
+
+// lose ends the connections with a peer, and its handshakes too unless it is known to be alive.
+func (p *peer) lose(now time.Duration, cause error) {
+	for entry := p.members.Front(); entry != nil; {
+		id := entry.Value.(*ID)
+		entry = entry.Next()
+		switch {
+		case id.state == disconnecting:
+			id.finish(now, Event{Kind: Disconnected, Err: ErrLocalDisconnect})
+		case id.state == established:
+			if errors.Is(cause, ErrPeerSilent) { // it may only be paused, and read this later
+				id.send(id.dreq())
+			}
+			id.finish(now, Event{Kind: Disconnected, Err: cause})
+		case !errors.Is(cause, ErrPeerForgot):
+			id.finish(now, Event{Kind: ConnectError, Err: cause})
+		}
+	}
+}
+
+func (m *Manager) onProbe(in arrival, probe *mad.Probe) {
+	if probe.Kind == mad.ProbeAsk {
+		answer := mad.Probe{IDs: probe.Swapped(), Kind: mad.ProbeAlive, Asker: probe.Asker, Target: probe.Target}
+		switch p := m.peers[in.device(probe.Asker)]; {
+		case probe.Target != m.guid:
+			answer.Kind = mad.ProbeGone
+		case p == nil:
+			answer.Kind = mad.ProbeForgotten
+		default:
+			p.heard = true
+		}
+		m.answer(in, &answer)
+		return
+	}
+	p := m.peers[in.device(probe.Target)]
+	if p == nil || probe.Asker != m.guid {
+		return
+	}
+	current := p.timer.place != 0 && in.transaction == p.nonce
+	switch {
+	case probe.Kind == mad.ProbeAlive:
+		p.heard = true
+	case probe.Kind == mad.ProbeGone && current:
+		p.lose(in.now, ErrPeerDied)
+	case probe.Kind == mad.ProbeForgotten && current:
+		p.heard = true
+		p.lose(in.now, ErrPeerForgot)
+	}
+}

@@ -1,0 +1,190 @@
+package cm
+
+import (
+	"container/list"
+	"errors"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/internal/wire/mad"
+)
+
+// Limits on what peers can make a manager hold.
+const (
+	// MaxHalfOpen bounds the incoming requests that are neither established nor ended, over all
+	// listeners. Further ones are rejected.
+	MaxHalfOpen = 4096
+	// MaxTimewait bounds the ended connections that are remembered; the oldest makes room. It also
+	// bounds the closed IDs that repeat their DREQ; further ones send it once.
+	MaxTimewait = 16384
+)
+
+// Host is what a manager needs from its device. Only Event may call back into the manager.
+type Host interface {
+	// Send transmits a MAD to QP 1 at an address. It must not change the MAD.
+	Send(to netip.Addr, mad []byte)
+	// Claim, Release and Presence are those of link.Link. QPN 1 stands for anyone at the address.
+	Claim(service uint64) error
+	Release(service uint64)
+	Presence(addr netip.Addr, qpn uint32) link.Presence
+	// Event is called before the call that caused the event returns, when the manager's state is
+	// whole. Calls never nest: what a handler causes is reported after it returns.
+	Event(Event)
+}
+
+// Config describes a manager's device.
+type Config struct {
+	Addr     netip.Addr
+	Slot     uint8
+	Rand     *rand.Rand
+	Counters *stats.Counters
+	Host     Host
+	// MTU returns the device's current RoCE MTU in bytes. Nil means 4096.
+	MTU func() int
+}
+
+// Manager is one device's connection manager. It and its IDs are not safe for concurrent use.
+type Manager struct {
+	config Config
+	guid   uint64
+
+	bound       map[uint64]*ID  // by service ID, each with a claim
+	sourcePorts map[uint64]bool // service IDs of the ports taken without a claim
+	byLocalID   map[uint32]*ID
+	requests    map[remoteKey]*ID // passive IDs, by the peer's communication ID
+	remoteQPs   map[remoteKey]*ID // live connections, by the peer's QPN
+	peers       map[deviceKey]*peer
+
+	timers   timerHeap
+	timewait list.List // of *ID, oldest first
+	halfOpen int
+	goodbyes int // closed IDs that still repeat a DREQ
+
+	events     []Event
+	delivering bool
+}
+
+// deviceKey names a peer device. SIDR carries no GUID.
+type deviceKey struct {
+	addr [16]byte
+	guid uint64
+}
+
+type remoteKey struct {
+	deviceKey
+	number uint32
+	sidr   bool
+}
+
+// New returns a manager with no IDs.
+func New(config Config) *Manager {
+	config.Addr = config.Addr.Unmap()
+	if config.MTU == nil {
+		config.MTU = func() int { return wire.MaxMTU }
+	}
+	return &Manager{
+		config:      config,
+		guid:        guidPrefix<<guidRandomBits | config.Rand.Uint64N(1<<guidRandomBits),
+		bound:       map[uint64]*ID{},
+		sourcePorts: map[uint64]bool{},
+		byLocalID:   map[uint32]*ID{},
+		requests:    map[remoteKey]*ID{},
+		remoteQPs:   map[remoteKey]*ID{},
+		peers:       map[deviceKey]*peer{},
+	}
+}
+
+// GUID is the random CA GUID by which peers know this manager.
+func (m *Manager) GUID() uint64 { return m.guid }
+
+// Lingering reports whether a closed ID still waits for the answer to its DREQ.
+func (m *Manager) Lingering() bool { return m.goodbyes > 0 }
+
+// Receive handles the payload of a packet to QP 1, and keeps no reference to it.
+func (m *Manager) Receive(now time.Duration, from netip.Addr, payload []byte) {
+	transaction, message, err := mad.Parse(payload)
+	if errors.Is(err, mad.ErrUnsupported) {
+		m.config.Counters.Inc(stats.DroppedForeign)
+		return
+	} else if err != nil {
+		m.config.Counters.Inc(stats.DroppedMalformed)
+		return
+	}
+	m.config.Counters.Inc(stats.CMReceived)
+	in := arrival{now: now, from: from.Unmap(), transaction: transaction}
+	switch message := message.(type) {
+	case *mad.REQ:
+		m.onREQ(in, message)
+	case *mad.MRA:
+		m.onMRA(in, message)
+	case *mad.REJ:
+		m.onREJ(in, message)
+	case *mad.REP:
+		m.onREP(in, message)
+	case *mad.RTU:
+		m.onRTU(in, message)
+	case *mad.DREQ:
+		m.onDREQ(in, message)
+	case *mad.DREP:
+		m.onDREP(in, message)
+	case *mad.SIDRREQ:
+		m.onSIDRREQ(in, message)
+	case *mad.SIDRREP:
+		m.onSIDRREP(in, message)
+	case *mad.Probe:
+		m.onProbe(in, message)
+	}
+	m.deliver()
+}
+
+// arrival is the circumstances of a received message.
+type arrival struct {
+	now         time.Duration
+	from        netip.Addr
+	transaction uint64
+}
+
+func (in arrival) device(guid uint64) deviceKey { return deviceKey{mad.GID(in.from), guid} }
+
+// find returns the ID with a local communication ID, if the message came from its peer's address.
+func (m *Manager) find(in arrival, localID uint32) *ID {
+	if id := m.byLocalID[localID]; id != nil && mad.GID(id.remote.Addr()) == mad.GID(in.from) {
+		return id
+	}
+	return nil
+}
+
+// connection is find for a message that must name both ends of an RC or UC connection.
+func (m *Manager) connection(in arrival, ids mad.IDs) *ID {
+	id := m.find(in, ids.Remote)
+	if id == nil || id.path.Type == UD || id.state == requesting || id.ids.Remote != ids.Local {
+		return nil
+	}
+	return id
+}
+
+// register gives an ID a fresh communication ID and transaction ID.
+func (m *Manager) register(id *ID) {
+	delete(m.byLocalID, id.ids.Local)
+	for {
+		id.ids.Local = uint32(m.config.Slot)<<24 | m.config.Rand.Uint32N(1<<24)
+		if id.ids.Local != 0 && m.byLocalID[id.ids.Local] == nil {
+			break
+		}
+	}
+	m.byLocalID[id.ids.Local] = id
+	id.transaction = uint64(m.config.Rand.Uint32())<<32 | uint64(id.ids.Local)
+}
+
+func (m *Manager) send(to netip.Addr, datagram []byte) {
+	m.config.Counters.Inc(stats.CMSent)
+	m.config.Host.Send(to, datagram)
+}
+
+func (m *Manager) answer(in arrival, message mad.Message) {
+	m.send(in.from, mad.Marshal(in.transaction, message))
+}

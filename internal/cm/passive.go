@@ -1,0 +1,142 @@
+package cm
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire/mad"
+)
+
+func (m *Manager) onREQ(in arrival, req *mad.REQ) {
+	device := in.device(req.GUID)
+	if id := m.requests[remoteKey{deviceKey: device, number: req.LocalID}]; id != nil {
+		id.onRepeatedREQ()
+		return
+	}
+	listener := m.listenerFor(req.Service)
+	header, headerErr := mad.ParseIPHeader(req.Private[:])
+	rej := mad.REJ{IDs: mad.IDs{Remote: req.LocalID}, Subject: mad.AboutREQ}
+	switch mtu := m.config.MTU(); {
+	case req.LocalGID != mad.GID(in.from) || req.RemoteGID != mad.GID(m.config.Addr):
+		rej.Reason = mad.ReasonInvalidGID
+	// This comes before the stale check: a late copy of a REQ with too large an MTU must not end
+	// the connection that its successor made.
+	case listener != nil && (req.MTU == 0 || req.MTU > mtu):
+		rej.Reason, rej.MTU = mad.ReasonInvalidMTU, mtu
+	case m.endStale(in.now, remoteKey{deviceKey: device, number: req.QPN}):
+		rej.Reason = mad.ReasonStale
+	case listener == nil:
+		rej.Reason = mad.ReasonNoListener
+	case listener.path.Type == UD || req.Transport > mad.UC:
+		rej.Reason = mad.ReasonInvalidTransport
+	case headerErr != nil:
+		rej.Reason = mad.ReasonUnsupported
+	case listener.full():
+		rej.Reason = mad.ReasonNoResources
+	default:
+		listener.takeREQ(in, req, header)
+		return
+	}
+	m.config.Counters.Inc(stats.CMRefused)
+	m.answer(in, &rej)
+}
+
+func (id *ID) takeREQ(in arrival, req *mad.REQ, header mad.IPHeader) {
+	child := id.newChild(in, RC, in.device(req.GUID), req.LocalID, header)
+	path := &child.path
+	if req.Transport == mad.UC {
+		path.Type = UC
+	}
+	path.RemoteQPN, path.SendPSN, path.MTU = req.QPN, req.PSN, req.MTU
+	path.ResponderResources, path.InitiatorDepth = req.InitiatorDepth, req.ResponderResources
+	path.RetryCount, path.RNRRetryCount, path.AckTimeout = req.RetryCount, req.RNRRetryCount, req.AckTimeout
+	path.TrafficClass, path.HopLimit, path.FlowLabel = req.TrafficClass, cmp.Or(req.HopLimit, DefaultHopLimit), req.FlowLabel
+	path.RemoteSRQ, path.RemoteFlowControl = req.SRQ, req.FlowControl
+	child.track()
+	child.emit(Event{Kind: Request, Listener: id, PrivateData: req.Private[mad.IPHeaderSize:]})
+}
+
+func (id *ID) onRepeatedREQ() {
+	switch {
+	case id.verdict != nil:
+		id.m.send(id.remote.Addr(), id.verdict)
+	case id.state == requested:
+		id.send(&mad.MRA{IDs: id.ids, Subject: mad.AboutREQ, Timeout: mraTimeout})
+	case id.state == accepted:
+		id.repeat()
+	case id.state == ended:
+		id.send(&mad.REJ{IDs: id.ids, Subject: mad.AboutREQ, Reason: mad.ReasonStale})
+	}
+}
+
+func (id *ID) full() bool { return id.waiting >= id.backlog || id.m.halfOpen >= MaxHalfOpen }
+
+// newChild returns the half-open ID for a request to this listener.
+func (id *ID) newChild(in arrival, kind Type, device deviceKey, remoteID uint32, header mad.IPHeader) *ID {
+	m := id.m
+	child := m.newID(id.space, kind)
+	m.register(child)
+	child.state, child.passive, child.listener = requested, true, id
+	child.local, child.remote = id.local, netip.AddrPortFrom(in.from, header.Source.Port())
+	child.ids.Remote, child.transaction, child.device = remoteID, in.transaction, device
+	m.requests[child.requestKey()] = child
+	id.waiting++
+	m.halfOpen++
+	return child
+}
+
+func (id *ID) requestKey() remoteKey { return remoteKey{id.device, id.ids.Remote, id.path.Type == UD} }
+
+func (id *ID) leaveBacklog() {
+	if id.listener != nil {
+		id.listener.waiting--
+		id.m.halfOpen--
+		id.listener = nil
+	}
+}
+
+// Accept answers the Request event, once the QP is ready. Established follows, except for UD.
+func (id *ID) Accept(now time.Duration, p Params) error {
+	if id.state != requested {
+		return id.wrongState("accept")
+	}
+	if id.path.Type == UD {
+		return id.acceptLookup(now, p)
+	}
+	if err := p.check(MaxAcceptData); err != nil {
+		return err
+	}
+	path := &id.path
+	path.LocalQPN, path.AckTimeout = p.QPN, cmp.Or(p.AckTimeout, path.AckTimeout)
+	path.ResponderResources, path.InitiatorDepth = p.ResponderResources, p.InitiatorDepth
+	rep := &mad.REP{
+		IDs: id.ids, GUID: id.m.guid, QPN: p.QPN, PSN: path.ReceivePSN,
+		ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth,
+		AckDelay: ackDelay, RNRRetryCount: min(p.RNRRetryCount, 7), FlowControl: p.FlowControl, SRQ: p.SRQ,
+	}
+	copy(rep.Private[:], p.PrivateData)
+	id.state = accepted
+	id.ask(now, rep, firstRetry)
+	return nil
+}
+
+// Notify says that the QP has received a packet, which stands in for a late or lost RTU. It does
+// nothing unless the ID is waiting for one.
+func (id *ID) Notify(now time.Duration) {
+	if id.state == accepted {
+		id.establish(now)
+		id.m.deliver()
+	}
+}
+
+func (m *Manager) onRTU(in arrival, rtu *mad.RTU) {
+	switch id := m.connection(in, rtu.IDs); {
+	case id == nil:
+	case id.state == accepted:
+		id.establish(in.now)
+	case id.verdict != nil:
+		m.send(in.from, id.verdict)
+	}
+}

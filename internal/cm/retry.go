@@ -1,0 +1,106 @@
+package cm
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/internal/wire/mad"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	// Linux forgets a SIDR request as it answers, so its application would see a hasty copy again.
+	firstSIDRRetry = 400 * time.Millisecond
+	slowestRetry   = 800 * time.Millisecond
+	// patience allows 12 transmissions. At 20% loss each way, all fail once in 200,000 times.
+	patience = 7500 * time.Millisecond
+	// maxPatience bounds what MRAs can add.
+	maxPatience = 5 * time.Minute
+	// absenceGrace lets a peer that is just starting open its device.
+	absenceGrace = 500 * time.Millisecond
+
+	// What we tell peers, as timeout codes.
+	responseTimeout = 18 // 1 s, after which Linux repeats its REP or DREQ
+	mraTimeout      = 21 // 8.6 s, renewed by each MRA
+	ackDelay        = 15
+	maxCMRetries    = 15
+)
+
+// retry is a message that is repeated until it is answered. Its waiting is summed from the planned
+// intervals, so time during which this process wasn't run doesn't count against the peer.
+type retry struct {
+	datagram                []byte
+	interval, waited, limit time.Duration
+}
+
+// ask sends a message, and repeats it until the state changes.
+func (id *ID) ask(now time.Duration, message mad.Message, interval time.Duration) {
+	id.askLater(now, message, interval)
+	id.m.send(id.remote.Addr(), id.retry.datagram)
+}
+
+func (id *ID) askLater(now time.Duration, message mad.Message, interval time.Duration) {
+	id.retry = retry{datagram: id.marshal(message), interval: interval, limit: patience}
+	id.m.timers.set(&id.timer, now+interval)
+}
+
+func (id *ID) stopAsking() {
+	id.retry, id.request = retry{}, nil
+	id.m.timers.stop(&id.timer)
+}
+
+func (id *ID) repeat() {
+	id.m.config.Counters.Inc(stats.CMRetries)
+	id.m.send(id.remote.Addr(), id.retry.datagram)
+}
+
+func (id *ID) expire(now time.Duration) {
+	if id.state == ended {
+		id.leaveTimewait()
+		return
+	}
+	r, addr := &id.retry, id.remote.Addr()
+	r.waited += r.interval
+	switch {
+	case r.waited >= absenceGrace && id.m.config.Host.Presence(addr, wire.ManagementQP) == link.Gone:
+		id.giveUp(now, errs.New(syscall.ECONNREFUSED, "nobody is listening at %v: no process has an RDMA device open at that address", id.remote))
+	case r.waited >= r.limit:
+		id.giveUp(now, errs.New(syscall.ETIMEDOUT, "no answer from %v in %v", id.remote, r.waited.Round(time.Second)))
+	default:
+		r.interval = min(2*r.interval, slowestRetry)
+		id.m.timers.set(&id.timer, now+r.interval)
+		id.repeat()
+	}
+}
+
+func (id *ID) giveUp(now time.Duration, cause error) {
+	switch id.state {
+	case disconnecting:
+		id.finish(now, Event{Kind: Disconnected, Err: ErrNoDREP})
+		return
+	case requesting:
+		id.abandonRequest(now)
+	default:
+		id.sendREJ(mad.ReasonTimeout, nil)
+		id.end(now)
+	}
+	id.report(Event{Kind: Unreachable, Err: cause})
+}
+
+func (m *Manager) onMRA(in arrival, mra *mad.MRA) {
+	id := m.find(in, mra.Remote)
+	switch {
+	case id == nil || id.path.Type == UD:
+		return
+	case id.state == requesting && mra.Subject == mad.AboutREQ:
+		id.ids.Remote = mra.Local // so that a REJ can be routed to the peer's slot
+	case id.state != accepted || mra.Subject != mad.AboutREP || mra.Local != id.ids.Remote:
+		return
+	}
+	r := &id.retry
+	r.limit = min(max(r.limit, r.waited+wire.Timeout(mra.Timeout)), maxPatience)
+}

@@ -1,0 +1,91 @@
+package cm
+
+import (
+	"cmp"
+	"syscall"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/internal/wire/mad"
+)
+
+func (id *ID) lookUp(now time.Duration, data []byte) {
+	req := &mad.SIDRREQ{RequestID: id.ids.Local, PKey: wire.DefaultPKey, Service: id.space.Service(id.remote.Port())}
+	id.putRequestData(req.Private[:], data)
+	id.ask(now, req, firstSIDRRetry)
+}
+
+func (m *Manager) onSIDRREP(in arrival, rep *mad.SIDRREP) {
+	id := m.find(in, rep.RequestID)
+	if id == nil || id.state != requesting || id.path.Type != UD {
+		return
+	}
+	if rep.Status != mad.SIDRSuccess {
+		id.finish(in.now, Event{
+			Kind: Unreachable, Status: rep.Status, PrivateData: rep.Private[:],
+			Err: errs.New(syscall.ECONNREFUSED, "%v refused the lookup: %v", id.remote, rep.Status),
+		})
+		return
+	}
+	id.path.RemoteQPN, id.path.QKey = rep.QPN, rep.QKey
+	id.finish(in.now, Event{Kind: Established, PrivateData: rep.Private[:]})
+}
+
+func (m *Manager) onSIDRREQ(in arrival, req *mad.SIDRREQ) {
+	device := in.device(0)
+	if id := m.requests[remoteKey{device, req.RequestID, true}]; id != nil {
+		if id.verdict != nil {
+			m.send(in.from, id.verdict)
+		}
+		return
+	}
+	listener := m.listenerFor(req.Service)
+	header, headerErr := mad.ParseIPHeader(req.Private[:])
+	refusal := mad.SIDRREP{RequestID: req.RequestID, Service: req.Service}
+	switch {
+	case listener == nil:
+		refusal.Status = mad.SIDRNoListener
+	case listener.space == mad.SpaceTCP || headerErr != nil:
+		refusal.Status = mad.SIDRRejected
+	case listener.full():
+		refusal.Status = mad.SIDRNoQP
+	default:
+		id := listener.newChild(in, UD, device, req.RequestID, header)
+		id.path.MTU = m.config.MTU()
+		id.emit(Event{Kind: Request, Listener: listener, PrivateData: req.Private[mad.IPHeaderSize:]})
+		return
+	}
+	m.config.Counters.Inc(stats.CMRefused)
+	m.answer(in, &refusal)
+}
+
+func (id *ID) acceptLookup(now time.Duration, p Params) error {
+	if err := p.check(MaxUDReplyData); err != nil {
+		return err
+	}
+	id.path.LocalQPN, id.path.QKey = p.QPN, cmp.Or(p.QKey, DefaultQKey)
+	id.answerLookup(now, &mad.SIDRREP{QPN: p.QPN, QKey: id.path.QKey}, p.PrivateData)
+	id.m.deliver()
+	return nil
+}
+
+func (id *ID) answerLookup(now time.Duration, rep *mad.SIDRREP, data []byte) {
+	rep.RequestID, rep.Service = id.ids.Remote, id.service()
+	copy(rep.Private[:], data)
+	id.verdict = id.marshal(rep)
+	id.m.send(id.remote.Addr(), id.verdict)
+	id.end(now)
+}
+
+func statusFor(reason mad.Reason) mad.SIDRStatus {
+	switch reason {
+	case mad.ReasonNoListener:
+		return mad.SIDRNoListener
+	case mad.ReasonNoQP, mad.ReasonNoResources:
+		return mad.SIDRNoQP
+	default:
+		return mad.SIDRRejected
+	}
+}

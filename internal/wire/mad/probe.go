@@ -1,0 +1,45 @@
+package mad
+
+// ProbeKind is a probe's question or answer.
+type ProbeKind uint8
+
+// The kinds. A receiver ignores any other.
+const (
+	ProbeAsk       ProbeKind = iota + 1
+	ProbeAlive               // the device is there, and has connections with the asker
+	ProbeGone                // another device answers in its place
+	ProbeForgotten           // the device is there, but has no connection with the asker
+)
+
+// Probe asks or tells whether a softverbs device still exists. It travels as an MRA about no
+// particular message, which another stack would drop, and is told from one by its private data.
+// Only the top byte of each communication ID, the device's slot, matters.
+type Probe struct {
+	IDs
+	Kind ProbeKind
+	// Asker and Target are GUIDs. An answer repeats them.
+	Asker, Target uint64
+}
+
+// probeMagic ends with the format's version.
+const probeMagic = "softverbs\x01"
+
+func isProbe(b []byte) bool {
+	return Subject(b[8]>>6) == AboutOther && string(b[10:20]) == probeMagic
+}
+
+func (*Probe) attribute() uint16 { return attrMRA }
+
+func (m *Probe) encode(b []byte) {
+	m.IDs.encode(b)
+	b[8] = uint8(AboutOther) << 6
+	copy(b[10:], probeMagic)
+	b[20] = uint8(m.Kind)
+	be.PutUint64(b[24:], m.Asker)
+	be.PutUint64(b[32:], m.Target)
+}
+
+func (m *Probe) decode(b []byte) {
+	m.IDs.decode(b)
+	m.Kind, m.Asker, m.Target = ProbeKind(b[20]), be.Uint64(b[24:]), be.Uint64(b[32:])
+}

@@ -1,0 +1,43 @@
+package mad
+
+// REP accepts a REQ.
+type REP struct {
+	IDs
+	GUID uint64
+	QPN  uint32
+	PSN  uint32 // the first that the sender expects to receive
+
+	ResponderResources, InitiatorDepth uint8
+	AckDelay                           uint8 // a timeout code: how late the sender's ACKs may be
+	RNRRetryCount                      uint8 // for the receiver's QP
+	FlowControl, SRQ                   bool
+
+	Private [196]byte
+}
+
+func (*REP) attribute() uint16 { return attrREP }
+
+func (m *REP) encode(b []byte) {
+	m.IDs.encode(b)
+	put24(b[12:], m.QPN)
+	put24(b[20:], m.PSN)
+	b[24], b[25] = m.ResponderResources, m.InitiatorDepth
+	b[26] = m.AckDelay<<3 | bit(m.FlowControl)
+	b[27] = m.RNRRetryCount<<5 | bit(m.SRQ)<<4
+	be.PutUint64(b[28:], m.GUID)
+	copy(b[36:], m.Private[:])
+}
+
+func (m *REP) decode(b []byte) {
+	m.IDs.decode(b)
+	m.QPN, m.PSN, m.ResponderResources, m.InitiatorDepth = get24(b[12:]), get24(b[20:]), b[24], b[25]
+	m.AckDelay, m.FlowControl = b[26]>>3, b[26]&1 != 0
+	m.RNRRetryCount, m.SRQ = b[27]>>5, b[27]&0x10 != 0
+	m.GUID = be.Uint64(b[28:])
+	copy(m.Private[:], b[36:])
+}
+
+// RTU, "ready to use", answers a REP. rdma_cm gives it no private data.
+type RTU struct{ IDs }
+
+func (*RTU) attribute() uint16 { return attrRTU }

@@ -1,0 +1,90 @@
+package mad
+
+import "math/bits"
+
+// Transport is the kind of QP that a REQ asks for.
+type Transport uint8
+
+// The transports that softverbs connects. The other two values are RD and XRC.
+const (
+	RC Transport = 0
+	UC Transport = 1
+)
+
+// REQ asks for a connection. Timeouts are five-bit codes, as wire.Timeout decodes them. There is
+// never an alternate path.
+type REQ struct {
+	LocalID   uint32
+	Service   uint64
+	GUID      uint64
+	QPN       uint32
+	PSN       uint32 // the first that the sender expects to receive
+	Transport Transport
+
+	ResponderResources, InitiatorDepth uint8
+	RetryCount                         uint8 // for both QPs
+	RNRRetryCount                      uint8 // for the receiver's QP
+	FlowControl, SRQ                   bool
+
+	// How long the receiver and the sender may take to answer, and how often to ask again.
+	RemoteResponseTimeout, LocalResponseTimeout, MaxRetries uint8
+
+	PKey                   uint16
+	MTU                    int // 0 for a code that names none
+	LocalGID, RemoteGID    [16]byte
+	FlowLabel              uint32
+	TrafficClass, HopLimit uint8
+	AckTimeout             uint8
+
+	Private [92]byte
+}
+
+const permissiveLID = 0xffff
+
+func (*REQ) attribute() uint16 { return attrREQ }
+
+func (m *REQ) encode(b []byte) {
+	be.PutUint32(b, m.LocalID)
+	be.PutUint64(b[8:], m.Service)
+	be.PutUint64(b[16:], m.GUID)
+	put24(b[32:], m.QPN)
+	b[35], b[39] = m.ResponderResources, m.InitiatorDepth
+	b[43] = m.RemoteResponseTimeout<<3 | uint8(m.Transport&3)<<1 | bit(m.FlowControl)
+	put24(b[44:], m.PSN)
+	b[47] = m.LocalResponseTimeout<<3 | m.RetryCount&7
+	be.PutUint16(b[48:], m.PKey)
+	b[50] = mtuCode(m.MTU)<<4 | m.RNRRetryCount&7
+	b[51] = m.MaxRetries<<4 | bit(m.SRQ)<<3
+	if m.HopLimit > 1 {
+		be.PutUint16(b[52:], permissiveLID)
+		be.PutUint16(b[54:], permissiveLID)
+	}
+	copy(b[56:], m.LocalGID[:])
+	copy(b[72:], m.RemoteGID[:])
+	be.PutUint32(b[88:], m.FlowLabel<<12)
+	b[92], b[93] = m.TrafficClass, m.HopLimit
+	b[94] = bit(m.HopLimit <= 1) << 3 // "subnet local"
+	b[95] = m.AckTimeout << 3
+	copy(b[140:], m.Private[:])
+}
+
+func (m *REQ) decode(b []byte) {
+	m.LocalID, m.Service, m.GUID = be.Uint32(b), be.Uint64(b[8:]), be.Uint64(b[16:])
+	m.QPN, m.ResponderResources, m.InitiatorDepth = get24(b[32:]), b[35], b[39]
+	m.RemoteResponseTimeout, m.Transport, m.FlowControl = b[43]>>3, Transport(b[43]>>1&3), b[43]&1 != 0
+	m.PSN, m.LocalResponseTimeout, m.RetryCount = get24(b[44:]), b[47]>>3, b[47]&7
+	m.PKey, m.MTU, m.RNRRetryCount = be.Uint16(b[48:]), mtuBytes(b[50]>>4), b[50]&7
+	m.MaxRetries, m.SRQ = b[51]>>4, b[51]&8 != 0
+	m.LocalGID, m.RemoteGID = [16]byte(b[56:]), [16]byte(b[72:])
+	m.FlowLabel, m.TrafficClass, m.HopLimit, m.AckTimeout = be.Uint32(b[88:])>>12, b[92], b[93], b[95]>>3
+	copy(m.Private[:], b[140:])
+}
+
+func mtuCode(mtu int) uint8 { return uint8(bits.Len(uint(mtu) >> 8)) }
+
+func mtuBytes(code uint8) int {
+	if code < 1 || code > 5 {
+		return 0
+	}
+	return 128 << code
+}
