@@ -93,7 +93,7 @@ func (m *Manager) onREP(in arrival, rep *mad.REP) {
 	switch {
 	case id != nil && id.passive:
 	case id != nil && id.verdict != nil:
-		m.send(in.from, id.verdict)
+		id.send(id.verdict)
 	case id == nil || id.state == ended:
 		// Linux stays silent, which leaves the peer half-open for a minute.
 		m.answer(in, &mad.REJ{IDs: rep.Swapped(), Subject: mad.AboutREP, Reason: mad.ReasonInvalidCommID})

@@ -56,7 +56,7 @@ type ID struct {
 
 	timer   timer
 	retry   retry
-	verdict []byte // the REJ or SIDR reply that a repeated message gets again
+	verdict mad.Message // the REJ or SIDR reply that a repeated message gets again
 
 	disconnectWhenEstablished bool
 	outcome                   EventKind // the final event, once it has been emitted

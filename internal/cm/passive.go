@@ -59,9 +59,12 @@ func (id *ID) takeREQ(in arrival, req *mad.REQ, header mad.IPHeader) {
 }
 
 func (id *ID) onRepeatedREQ() {
-	switch {
-	case id.verdict != nil:
-		id.m.send(id.remote.Addr(), id.verdict)
+	switch rej, rejected := id.verdict.(*mad.REJ); {
+	case rejected:
+		// The peer has seen no REP, and Linux then heeds only a REJ about its REQ.
+		again := *rej
+		again.Subject = mad.AboutREQ
+		id.send(&again)
 	case id.state == requested:
 		id.send(&mad.MRA{IDs: id.ids, Subject: mad.AboutREQ, Timeout: mraTimeout})
 	case id.state == accepted:
@@ -137,6 +140,6 @@ func (m *Manager) onRTU(in arrival, rtu *mad.RTU) {
 	case id.state == accepted:
 		id.establish(in.now)
 	case id.verdict != nil:
-		m.send(in.from, id.verdict)
+		id.send(id.verdict)
 	}
 }

@@ -50,16 +50,15 @@ func (id *ID) refuse(now time.Duration, reason mad.Reason, private []byte) {
 func (id *ID) sendREJ(reason mad.Reason, private []byte) {
 	rej := &mad.REJ{IDs: id.ids, Subject: mad.AboutOther, Reason: reason, GUID: id.m.guid}
 	switch id.state {
-	case requested, accepted:
-		// Linux says "other" once it has sent a REP, but such a REJ misses a Linux peer that lost the REP.
+	case requested:
 		rej.Subject = mad.AboutREQ
 	case replied:
 		rej.Subject = mad.AboutREP
 	default:
 	}
 	copy(rej.Private[:], private)
-	id.verdict = id.marshal(rej)
-	id.m.send(id.remote.Addr(), id.verdict)
+	id.verdict = rej
+	id.send(rej)
 }
 
 func (m *Manager) onREJ(in arrival, rej *mad.REJ) {

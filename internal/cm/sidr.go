@@ -37,7 +37,7 @@ func (m *Manager) onSIDRREQ(in arrival, req *mad.SIDRREQ) {
 	device := in.device(0)
 	if id := m.requests[remoteKey{device, req.RequestID, true}]; id != nil {
 		if id.verdict != nil {
-			m.send(in.from, id.verdict)
+			id.send(id.verdict)
 		}
 		return
 	}
@@ -74,8 +74,8 @@ func (id *ID) acceptLookup(now time.Duration, p Params) error {
 func (id *ID) answerLookup(now time.Duration, rep *mad.SIDRREP, data []byte) {
 	rep.RequestID, rep.Service = id.ids.Remote, id.service()
 	copy(rep.Private[:], data)
-	id.verdict = id.marshal(rep)
-	id.m.send(id.remote.Addr(), id.verdict)
+	id.verdict = rep
+	id.send(rep)
 	id.end(now)
 }
 
