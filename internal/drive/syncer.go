@@ -1,0 +1,34 @@
+package drive
+
+import "sync"
+
+// syncer lets concurrent flushes share a sync, and remembers a failure.
+type syncer struct {
+	storage Storage
+
+	mu                sync.Mutex
+	changed           sync.Cond
+	started, finished uint64 // syncs; at most one runs
+	err               error
+}
+
+func (s *syncer) init(storage Storage) { s.storage, s.changed.L = storage, &s.mu }
+
+func (s *syncer) sync() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A sync that is already running may have missed the caller's writes.
+	for needed := s.started + 1; s.err == nil && s.finished < needed; {
+		if s.started > s.finished {
+			s.changed.Wait()
+			continue
+		}
+		s.started++
+		s.mu.Unlock()
+		err := s.storage.Sync()
+		s.mu.Lock()
+		s.finished, s.err = s.started, err
+		s.changed.Broadcast()
+	}
+	return s.err
+}
