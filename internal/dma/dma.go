@@ -6,6 +6,7 @@ package dma
 
 import (
 	"errors"
+	"os"
 	"runtime/debug"
 	"sync/atomic"
 	"unsafe"
@@ -92,4 +93,17 @@ func Address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.Slic
 //go:nocheckptr
 func At(address, length uint64) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(nil, address)), length)
+}
+
+// WholePages widens b to the start of its first page, as msync and madvise require.
+func WholePages(b []byte) []byte {
+	lead := Address(b) % uint64(os.Getpagesize())
+	return At(Address(b)-lead, uint64(len(b))+lead)
+}
+
+// Store writes the aligned word whole, after every earlier store.
+func Store(word []byte, value uint64) (err error) {
+	defer Catch(debug.SetPanicOnFault(true), &err)
+	atomic.StoreUint64((*uint64)(unsafe.Pointer(&word[0])), value)
+	return nil
 }

@@ -1,0 +1,229 @@
+// Package engine runs a device: it joins a link, the transport and the connection manager under
+// one lock, gives them the time, and makes progress whether or not the application polls. It
+// decides no protocol behaviour.
+//
+// Callers use the transport's and the CM's objects directly, between Lock and Unlock. The
+// objects' callbacks run with the lock held, on whichever thread is making progress.
+package engine
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/cm"
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/transport"
+)
+
+// Never is the deadline of a device with nothing to do.
+const Never = time.Duration(math.MaxInt64)
+
+// ErrClosed is returned by calls on a device that has been closed.
+var ErrClosed = errs.New(syscall.ENODEV, "the device is closed")
+
+// Driver gives a device its time and its threads: the real ones, or a simulator's.
+type Driver interface {
+	// Now returns the time since any fixed start. It is never 0.
+	Now() time.Duration
+	// Schedule is called at every Unlock, with the lock held: Step should run by this time.
+	Schedule(at time.Duration)
+	// Polled is called, with the lock held, when the application has made a step itself.
+	Polled(now time.Duration)
+	// HandOver is called, with the lock held, when the application is about to stop making steps.
+	HandOver(now time.Duration)
+	// Spin is how long a waiting goroutine should make steps itself before it blocks.
+	Spin() time.Duration
+	// Idle is called, without the lock, after a poll that found nothing; the polls before it have
+	// found nothing for this long.
+	Idle(since time.Duration)
+	// Block waits, without the lock, until the sleeper is woken or the context ends.
+	Block(ctx context.Context, s *Sleeper) error
+	// Stop is called last, without the lock.
+	Stop()
+}
+
+// Parts is what a device is assembled from.
+type Parts struct {
+	Caps     caps.Caps
+	Link     link.Link
+	Driver   Driver
+	Storage  mem.Storage
+	Rand     *rand.Rand
+	Counters *stats.Counters
+	Explain  func(cause error)
+}
+
+// Device is one RDMA device: one link, its QPs, their deadlines and one lock.
+type Device struct {
+	NIC      *transport.NIC
+	CM       *cm.Manager
+	Caps     *caps.Caps
+	Counters *stats.Counters
+	// OnEvent, if not nil, takes the asynchronous events.
+	OnEvent func(transport.Event)
+
+	mu        sync.Mutex
+	link      link.Link
+	driver    Driver
+	now       time.Duration
+	lastWork  time.Duration
+	closed    bool
+	acks      ackPolicy
+	mads      madQueue
+	deferred  []func()
+	sleepers  sleeperPool
+	spinning  bool
+	lingering Signal
+}
+
+// New assembles a device. Its driver calls Step when packets arrive and when Schedule says.
+func New(parts Parts) *Device {
+	d := &Device{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver}
+	d.NIC = transport.NewNIC(transport.Config{
+		Caps: d.Caps, Network: d.link, Host: nicHost{d}, Storage: parts.Storage,
+		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain,
+	})
+	info := d.link.Info()
+	d.CM = cm.New(cm.Config{
+		Addr: info.Addr, Slot: info.Slot, Rand: parts.Rand, Counters: d.Counters, Host: cmHost{d.link, d}, MTU: d.NIC.MTU,
+	})
+	return d
+}
+
+// Lock takes the device.
+func (d *Device) Lock() {
+	d.mu.Lock()
+	d.readClock()
+}
+
+func (d *Device) readClock() {
+	d.now = d.driver.Now()
+	d.NIC.SetTime(d.now)
+}
+
+// Unlock transmits what the caller has queued, on its thread, and releases the device.
+func (d *Device) Unlock() {
+	if !d.closed {
+		d.transmit()
+		d.driver.Schedule(d.deadline())
+	}
+	d.mu.Unlock()
+}
+
+// Now returns the time at which the lock was taken, for calls on the CM.
+func (d *Device) Now() time.Duration { return d.now }
+
+// Closed says whether Close has been called.
+func (d *Device) Closed() bool { return d.closed }
+
+// Info describes the link. It needs the lock.
+func (d *Device) Info() link.Info { return d.link.Info() }
+
+// Defer runs f, with the lock held, once the call on the transport or the CM that is under way
+// has returned. Callbacks use it to call back in.
+func (d *Device) Defer(f func()) { d.deferred = append(d.deferred, f) }
+
+// Step makes a bounded amount of progress, and reports whether there was any to make.
+func (d *Device) Step() (worked bool) {
+	if d.closed {
+		return false
+	}
+	received := d.link.Receive(d.NIC)
+	d.acks.received(d.NIC, d.now)
+	worked = d.handleMADs(received == 0) || received > 0
+	d.NIC.Expire()
+	if at, any := d.CM.Deadline(); any && at <= d.now {
+		d.CM.Expire(d.now)
+		d.lingering.Broadcast()
+	}
+	if worked = d.transmit() || worked; worked {
+		d.lastWork = d.now
+	}
+	return worked
+}
+
+func (d *Device) transmit() (sent bool) {
+	for i := 0; i < len(d.deferred); i++ {
+		d.deferred[i]()
+	}
+	clear(d.deferred)
+	d.deferred = d.deferred[:0]
+	sent = d.NIC.Transmit()
+	if d.acks.due(d.NIC, d.now, sent) {
+		d.NIC.SendAcks()
+	}
+	d.link.Flush()
+	return sent
+}
+
+func (d *Device) deadline() time.Duration {
+	if d.NIC.Runnable() || len(d.deferred) > 0 || len(d.mads.waiting) > 0 {
+		return d.now
+	}
+	next := d.acks.deadline()
+	if at, any := d.NIC.Deadline(); any {
+		next = min(next, at)
+	}
+	if at, any := d.CM.Deadline(); any {
+		next = min(next, at)
+	}
+	return next
+}
+
+// Settle sends the ACKs that are being held back, for a process that is about to exit.
+func (d *Device) Settle() {
+	if !d.closed {
+		d.NIC.SendAcks()
+		d.link.Flush()
+	}
+}
+
+// lingerTime is how long a closing device waits for its disconnects to be answered.
+const lingerTime = 500 * time.Millisecond
+
+// Close stops the device and frees its link. It takes the lock itself. Its caller first ends
+// whatever goroutines are waiting for.
+func (d *Device) Close() error {
+	d.Lock()
+	for limit := d.now + lingerTime; !d.closed && d.CM.Lingering() && d.now < limit; {
+		_ = d.block(context.Background(), &d.lingering) // the DREQ's own timer ends the wait
+	}
+	if d.closed {
+		d.Unlock()
+		return nil
+	}
+	d.Settle()
+	d.closed = true
+	d.Unlock()
+	d.driver.Stop()
+	return d.link.Close()
+}
+
+type nicHost struct{ *Device }
+
+func (h nicHost) Event(event transport.Event) {
+	if h.OnEvent != nil {
+		h.OnEvent(event)
+	}
+}
+
+func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad) }
+
+func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
+	store.Sync(memory, func(err error) {
+		h.Lock()
+		defer h.Unlock()
+		if !h.closed {
+			done(err)
+		}
+	})
+}

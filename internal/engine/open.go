@@ -1,0 +1,78 @@
+package engine
+
+import (
+	cryptorand "crypto/rand"
+	"errors"
+	"math/rand/v2"
+	"net/netip"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/link/udp"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/persist"
+	"github.com/softverbs/softverbs/internal/stats"
+)
+
+// Config describes a device on this host's network. Every zero field has a default.
+type Config struct {
+	Caps    *caps.Caps
+	Addr    netip.Addr
+	UDPPort uint16
+	// Link is "auto", "udp" or "shm".
+	Link string
+	// SocketBuffer and NoOffload are those of udp.Config.
+	SocketBuffer int
+	NoOffload    bool
+	// Explain is told the cause of each error completion and dropped packet, under the lock.
+	Explain func(cause error)
+	Storage mem.Storage
+}
+
+// Loopback is the default address.
+var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Open starts a device.
+func Open(config Config) (*Device, error) {
+	parts := Parts{Caps: caps.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
+	if config.Caps != nil {
+		parts.Caps = *config.Caps
+	}
+	if err := parts.Caps.Validate(); err != nil {
+		return nil, err
+	}
+	if parts.Storage == nil {
+		parts.Storage = persist.Files{}
+	}
+	// Keys and first PSNs come from here, and must not be guessed.
+	var seed [32]byte
+	_, _ = cryptorand.Read(seed[:]) // it never fails
+	parts.Rand = rand.New(rand.NewChaCha8(seed))
+
+	var err error
+	if parts.Link, err = openLink(config, parts.Counters); err != nil {
+		return nil, err
+	}
+	t, err := newThread(parts.Link.Info().FD)
+	if err != nil {
+		return nil, errors.Join(err, parts.Link.Close())
+	}
+	parts.Driver = t
+	t.device = New(parts)
+	go t.run()
+	return t.device, nil
+}
+
+func openLink(config Config, counters *stats.Counters) (link.Link, error) {
+	if config.Link != "" && config.Link != "auto" && config.Link != "udp" {
+		return nil, errs.Invalid("there is no link %q: use auto or udp", config.Link)
+	}
+	addr := config.Addr.Unmap()
+	if !addr.IsValid() {
+		addr = Loopback
+	}
+	return udp.Open(udp.Config{
+		Addr: addr, Port: config.UDPPort, Counters: counters, SocketBuffer: config.SocketBuffer, NoOffload: config.NoOffload,
+	})
+}

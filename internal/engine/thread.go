@@ -1,0 +1,213 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/fds"
+)
+
+// thread is the real Driver: a background goroutine that makes progress when the application
+// doesn't, as one-sided operations need.
+//
+// While the application polls, the goroutine stands by and doesn't watch the link, since waking
+// for each packet would cost more than the packet. If the application then stops without saying
+// so, a packet waits until the next look. That counts as a miss, and for a while after a miss the
+// goroutine watches regardless.
+type thread struct {
+	device  *Device
+	start   time.Time
+	kickFD  int
+	linkFD  int
+	spin    time.Duration
+	stopped chan struct{}
+
+	// The rest is under the device's lock.
+	state      threadState
+	sleepUntil time.Duration
+	lastPoll   time.Duration
+	watchUntil time.Duration
+	penalty    time.Duration
+	spinner    spinner
+}
+
+type threadState uint8
+
+const (
+	running threadState = iota
+	standingBy
+	watching
+)
+
+const (
+	// pollGap is the longest pause after which the application still counts as polling.
+	pollGap = 50 * time.Microsecond
+	// lookInterval is how often a thread that stands by looks, and how late a timer may run.
+	lookInterval           = time.Millisecond
+	minPenalty, maxPenalty = 2 * time.Millisecond, 256 * time.Millisecond
+	// drowsyTime is how long after activity the thread wakes regularly, to spare posters a kick.
+	drowsyTime = 10 * time.Millisecond
+	spinTime   = 100 * time.Microsecond
+	// yieldAfter is how long an application polls in vain before it lets others have its CPU.
+	yieldAfter = 30 * time.Microsecond
+)
+
+func newThread(linkFD int) (*thread, error) {
+	kickFD, err := fds.Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
+	if err != nil {
+		return nil, fmt.Errorf("create an eventfd: %w", err)
+	}
+	t := &thread{start: time.Now().Add(-time.Second), kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
+	if runtime.NumCPU() > 1 && runtime.GOMAXPROCS(0) > 1 {
+		t.spin = spinTime
+	}
+	return t, nil
+}
+
+func (t *thread) Now() time.Duration       { return time.Since(t.start) }
+func (t *thread) Spin() time.Duration      { return t.spin }
+func (t *thread) Polled(now time.Duration) { t.lastPoll = now }
+
+func (t *thread) Schedule(at time.Duration) {
+	if t.state == watching && at < t.sleepUntil-lookInterval {
+		t.kick()
+	}
+}
+
+func (t *thread) HandOver(now time.Duration) {
+	t.lastPoll, t.watchUntil = 0, max(t.watchUntil, now+pollGap*2)
+	// A poll may have undone the link's Park.
+	if t.state == standingBy || t.state == watching && !t.device.closed && !t.device.link.Park() {
+		t.kick()
+	}
+}
+
+func (t *thread) Idle(since time.Duration) {
+	if since > yieldAfter {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+}
+
+func (t *thread) Block(ctx context.Context, s *Sleeper) error {
+	select {
+	case <-s.Woken:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (t *thread) Stop() {
+	t.device.mu.Lock()
+	t.kick()
+	t.device.mu.Unlock()
+	<-t.stopped
+	fds.Close(t.kickFD)
+}
+
+func (t *thread) kick() {
+	t.state = running
+	_, _ = unix.Write(t.kickFD, []byte{7: 1}) // any count wakes it, and a full one has already
+}
+
+func (t *thread) run() {
+	defer close(t.stopped)
+	d := t.device
+	for d.Lock(); !d.closed; d.Lock() {
+		next := t.turn()
+		t.state = next
+		timeout := t.sleepUntil - d.now
+		d.mu.Unlock()
+		if next != running {
+			t.sleep(next == watching, timeout)
+		}
+	}
+	d.mu.Unlock()
+}
+
+// turn does what is to be done now, and says what to do next.
+func (t *thread) turn() threadState {
+	d := t.device
+	wasStandingBy := t.state == standingBy
+	t.state = running
+	if d.now-t.lastPoll < pollGap && d.now >= t.watchUntil {
+		t.sleepUntil = d.now + lookInterval
+		return standingBy
+	}
+	if d.Step() {
+		if wasStandingBy {
+			t.missed(d.now)
+		}
+		t.spinner.foundWork()
+		return running
+	}
+	next := d.deadline()
+	// An application that has just polled is running, perhaps on this CPU.
+	if next <= d.now || d.now-t.lastPoll > lookInterval && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
+		return running
+	}
+	if t.sleepUntil = next; d.now-max(d.lastWork, t.lastPoll) < drowsyTime {
+		t.sleepUntil = min(next, d.now+lookInterval)
+	}
+	return watching
+}
+
+func (t *thread) missed(now time.Duration) {
+	if now-t.watchUntil > 4*t.penalty {
+		t.penalty = 0
+	}
+	t.penalty = min(max(2*t.penalty, minPenalty), maxPenalty)
+	t.watchUntil = now + t.penalty
+}
+
+func (t *thread) sleep(watchLink bool, timeout time.Duration) {
+	watched := [2]unix.PollFd{{Fd: int32(t.kickFD), Events: unix.POLLIN}, {Fd: -1, Events: unix.POLLIN}}
+	if watchLink {
+		watched[1].Fd = int32(t.linkFD)
+	}
+	limit := unix.NsecToTimespec(int64(min(timeout, time.Hour)))
+	_, _ = unix.Ppoll(watched[:], &limit, nil) // an interrupted sleep is only an early look
+	if watched[0].Revents != 0 {
+		var count [8]byte
+		_, _ = unix.Read(t.kickFD, count[:])
+	}
+}
+
+// spinner lets the thread spin after work only while that pays. It doesn't when the thread has
+// taken the CPU from the very application whose answer it is waiting for.
+type spinner struct {
+	until   time.Duration // 0 when not spinning
+	rested  bool          // has slept since the last work
+	skip    int           // chances to pass up
+	penalty int
+}
+
+const maxSpinSkips = 64
+
+func (s *spinner) foundWork() {
+	if s.until != 0 {
+		s.penalty = 0
+	}
+	s.until, s.rested = 0, false
+}
+
+func (s *spinner) keepOn(now, spin time.Duration) bool {
+	switch {
+	case s.rested:
+	case s.until == 0 && s.skip > 0:
+		s.skip--
+	case s.until == 0:
+		s.until = now + spin
+		return true
+	case now < s.until:
+		return true
+	default:
+		s.until, s.skip, s.penalty = 0, s.penalty, min(2*s.penalty+1, maxSpinSkips)
+	}
+	s.rested = true
+	return false
+}

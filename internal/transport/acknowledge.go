@@ -1,0 +1,62 @@
+package transport
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// oweAck notes that an ACK should leave at the next SendAcks.
+func (qp *QP) oweAck() {
+	qp.resp.ackDue = true
+	if !qp.owesAck {
+		qp.owesAck = true
+		qp.nic.owingAcks = append(qp.nic.owingAcks, qp)
+	}
+}
+
+// sendAck acknowledges everything executed, if that is owed.
+func (qp *QP) sendAck() {
+	// An ACK that overtook a READ's responses would tell the requester that they were lost.
+	if r := &qp.resp; r.ackDue && !r.read.active {
+		qp.sendAcknowledge(r.expected-1, wire.Ack)
+	}
+}
+
+func (qp *QP) responseHeader(opcode wire.Opcode, psn uint32, syndrome wire.Syndrome, length int64) []byte {
+	bth := wire.BTHFields{Opcode: opcode, Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: psn}
+	header := bth.Append(qp.nic.header[:0])
+	if opcode.Traits()&wire.HasAETH != 0 {
+		header = wire.AppendAETH(header, syndrome, qp.resp.messages)
+	}
+	return header
+}
+
+func (qp *QP) sendAcknowledge(psn uint32, syndrome wire.Syndrome) {
+	qp.resp.ackDue = false
+	qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome, 0))
+}
+
+func (qp *QP) sendEmptyResponse(psn uint32) {
+	qp.sendResponse(qp.responseHeader(wire.ReadResponseOnly, psn, wire.Ack, 0))
+}
+
+func (qp *QP) sendAtomicResult(psn uint32, found uint64) {
+	qp.sendResponse(binary.BigEndian.AppendUint64(qp.responseHeader(wire.AtomicAcknowledge, psn, wire.Ack, 0), found))
+}
+
+// sendResponse sends a response without a payload. If the link has no room, an ACK follows when it
+// has, from which the requester learns what it must ask for again.
+func (qp *QP) sendResponse(header []byte) {
+	if errors.Is(qp.nic.Network.Send(&qp.route, header, nil), link.ErrBusy) {
+		qp.resp.ackDue = true
+		qp.blockResponder()
+	}
+}
+
+func (qp *QP) blockResponder() {
+	qp.resp.blocked = true
+	qp.nic.blocked.push(qp)
+}

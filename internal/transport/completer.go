@@ -1,0 +1,180 @@
+package transport
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// receiveResponse handles an ACK, a NAK, or the response to a READ, an atomic or a FLUSH.
+func (qp *QP) receiveResponse(p *link.Packet) {
+	r, bth := &qp.req, p.Data.BTH()
+	psn := r.unacked + int64(wire.PSNDistance(bth.PSN(), uint32(r.unacked)))
+	syndrome := wire.Ack
+	if bth.Opcode().Traits()&wire.HasAETH != 0 {
+		syndrome = p.Data.AETH().Syndrome()
+	}
+	plain := bth.Opcode() == wire.Acknowledge
+	switch {
+	case psn < r.unacked:
+		qp.nic.Counters.Inc(stats.Duplicates)
+		if plain && syndrome.IsAck() && psn == r.unacked-1 {
+			qp.responderIsWorking()
+		}
+		return
+	case psn >= r.highest || !plain && !syndrome.IsAck():
+		qp.nic.drop(stats.DroppedForeign, p, "QP %#x sent no request that PSN %#x could answer", qp.number, bth.PSN())
+		return
+	}
+	// Any response acknowledges all that came before it.
+	through := psn
+	if plain && syndrome.IsAck() {
+		through++
+	}
+	switch {
+	case !qp.acknowledge(through):
+		qp.responseMissing(psn)
+	case !plain:
+		qp.placeResponse(p)
+	case syndrome.IsRNR():
+		qp.receiverNotReady(syndrome)
+	case !syndrome.IsAck():
+		qp.receiveNak(syndrome)
+	}
+}
+
+// acknowledge completes what lies before a PSN. It stops, and returns false, at a request whose
+// response carries data that has not arrived, or if the QP fails.
+func (qp *QP) acknowledge(through int64) bool {
+	for qp.state != Error && qp.req.unacked < through {
+		entry := qp.sq.at(qp.sq.head)
+		if ops[entry.Op].class == returnsData {
+			return false
+		}
+		qp.advance(entry, min(through, entry.end))
+	}
+	return qp.state != Error
+}
+
+// advance moves unacked to a PSN within the oldest request.
+func (qp *QP) advance(entry *sendEntry, psn int64) {
+	r := &qp.req
+	if ops[entry.Op].class != carriesData && psn <= r.next && psn == entry.chunkEnd(psn-1) {
+		r.awaiting--
+	}
+	cost := qp.costAt(entry, psn)
+	freed := min(cost-r.ackedCost, r.charged)
+	r.charged -= freed
+	qp.nic.window.acknowledged(freed)
+	r.unacked, r.ackedCost, r.next = psn, cost, max(r.next, psn)
+	qp.progressed()
+	qp.retire()
+	qp.wake()
+}
+
+// retire completes the oldest requests, as far as they are done.
+func (qp *QP) retire() {
+	q := &qp.sq
+	for q.head != q.started {
+		entry := q.at(q.head)
+		if entry.status != Success {
+			qp.failOldest(entry.status, qp.req.failure)
+			return
+		}
+		if entry.end > qp.req.unacked {
+			return
+		}
+		if qp.signalAll || entry.Flags&Signaled != 0 {
+			qp.complete(qp.sendCQ, Completion{ID: entry.ID, Kind: ops[entry.Op].completion, Length: uint32(entry.length)}, false)
+		}
+		if q.next == q.head {
+			q.next++
+		}
+		q.head++
+	}
+	qp.checkDrained()
+}
+
+// failOldest completes the oldest request with an error, and flushes the rest.
+func (qp *QP) failOldest(status Status, cause error) {
+	entry := qp.sq.at(qp.sq.head)
+	qp.sq.head++
+	cause = fmt.Errorf("%v: %w", entry.Op, cause)
+	qp.nic.explain(fmt.Errorf("QP %#x: %v: %w", qp.number, status, cause))
+	qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion}, false)
+	if qp.kind == RC {
+		qp.Fail(cause)
+		return
+	}
+	qp.state, qp.cause = SendError, cause
+	qp.req.startAt(qp.req.next)
+	qp.flushSends()
+}
+
+// placeResponse takes the response that the oldest request is waiting for.
+func (qp *QP) placeResponse(p *link.Packet) {
+	n, q := qp.nic, &qp.sq
+	entry, opcode, data := q.at(q.head), p.Data.BTH().Opcode(), payloadOf(p)
+	offset, length := (qp.req.unacked-entry.first)*qp.mtu, int64(data.length())
+	last := offset+length == entry.length
+
+	var fits bool
+	switch entry.Op {
+	case OpCompareSwap, OpFetchAdd:
+		if fits = opcode == wire.AtomicAcknowledge; fits {
+			data = payload{near: binary.NativeEndian.AppendUint64(n.word[:0], p.Data.AtomicAck())}
+		}
+	case OpRead, OpFlush, OpAtomicWrite:
+		// A resent READ's responses may start anywhere, so the length decides and not the opcode.
+		fits = opcode != wire.AtomicAcknowledge && offset+length <= entry.length &&
+			qp.fitsMTU(p, length, offset == 0, last) && qp.req.unacked+qp.packets(length) <= entry.chunkEnd(qp.req.unacked)
+	}
+	if !fits {
+		qp.failOldest(BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
+		return
+	}
+	switch err := n.scatter(qp.domain, q.sgesAt(q.head), uint64(offset), data, last); {
+	case errors.Is(err, errPayloadGone):
+	case err != nil:
+		qp.failOldest(LocalProtectionError, err)
+	default:
+		qp.advance(entry, qp.req.unacked+qp.packets(length))
+	}
+}
+
+func (qp *QP) receiveNak(syndrome wire.Syndrome) {
+	qp.nic.Counters.Inc(stats.NaksReceived)
+	entry := qp.sq.at(qp.sq.head)
+	switch syndrome {
+	case wire.NakSequence:
+		qp.recoverLoss()
+	case wire.NakInvalidRequest:
+		qp.failOldest(RemoteInvalidRequest, errors.New(invalidRequestHint(entry)))
+	case wire.NakAccess:
+		qp.failOldest(RemoteAccessError, fmt.Errorf("%v refused rkey %#x at %#x: the key is unknown there, lacks the right, or does not cover the range",
+			qp.route.Addr, entry.Key, entry.Address))
+	case wire.NakOperation:
+		qp.failOldest(RemoteOperationError, fmt.Errorf("%v could not execute it: its storage failed, or its memory or receive buffer is bad", qp.route.Addr))
+	default:
+		qp.failOldest(BadResponse, fmt.Errorf("the peer answered with the unknown syndrome %#x", uint8(syndrome)))
+	}
+}
+
+// invalidRequestHint names the likely causes, since the NAK carries none.
+func invalidRequestHint(entry *sendEntry) string {
+	switch entry.Op {
+	case OpSend, OpSendImmediate, OpSendInvalidate:
+		return fmt.Sprintf("the peer's receive buffer is shorter than %d bytes, or its path MTU differs", entry.length)
+	case OpWrite, OpWriteImmediate:
+		return "the peer's QP does not allow remote writes, or its path MTU differs"
+	case OpCompareSwap, OpFetchAdd, OpAtomicWrite:
+		if entry.Address%8 != 0 {
+			return fmt.Sprintf("address %#x is not a multiple of 8", entry.Address)
+		}
+	}
+	return "the peer's device lacks this operation, or its QP does not allow it or has no responder resources"
+}

@@ -1,0 +1,167 @@
+package transport
+
+import (
+	"fmt"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/stats"
+)
+
+// CQ is a completion queue.
+type CQ struct {
+	// Owner is the caller's.
+	Owner any
+	// OnCompletion, if not nil, is called for each completion, and when the queue overflows.
+	OnCompletion func()
+	// OnNotify, if not nil, is called once for each Arm, at the completion that it asked for.
+	OnNotify func()
+
+	nic           *NIC
+	ring          []Completion
+	head          int
+	count         atomic.Int32
+	qps           int
+	armed         bool
+	solicitedOnly bool
+	overflowed    bool
+	destroyed     bool
+}
+
+// CreateCQ makes a completion queue that holds depth completions.
+func (n *NIC) CreateCQ(depth int) (*CQ, error) {
+	if err := n.checkCQDepth(depth); err != nil {
+		return nil, err
+	}
+	if n.cqs >= n.Caps.MaxCQs {
+		return nil, n.Caps.Exhausted("completion queues", n.Caps.MaxCQs)
+	}
+	n.cqs++
+	return &CQ{nic: n, ring: make([]Completion, depth)}, nil
+}
+
+func (n *NIC) checkCQDepth(depth int) error {
+	if depth < 1 {
+		return errs.Invalid("a completion queue's depth must be at least 1, not %d", depth)
+	}
+	return n.Caps.CheckSize("the completion queue's depth", depth, n.Caps.MaxCQDepth)
+}
+
+// Depth returns how many completions fit.
+func (cq *CQ) Depth() int { return len(cq.ring) }
+
+// Len returns how many completions wait. Unlike other methods, any goroutine may call it at any time.
+func (cq *CQ) Len() int { return int(cq.count.Load()) }
+
+// Peek returns the oldest completion and leaves it there, or nil.
+func (cq *CQ) Peek() *Completion {
+	if cq.Len() == 0 {
+		return nil
+	}
+	return &cq.ring[cq.head]
+}
+
+// Pop takes the oldest completion. It is valid until the next call on the NIC.
+func (cq *CQ) Pop() *Completion {
+	oldest := cq.Peek()
+	if oldest == nil {
+		return nil
+	}
+	if cq.head++; cq.head == len(cq.ring) {
+		cq.head = 0
+	}
+	cq.count.Add(-1)
+	return oldest
+}
+
+// Err says why the queue will get no more completions, or is nil.
+func (cq *CQ) Err() error {
+	switch {
+	case cq.destroyed:
+		return errs.Invalid("the completion queue is closed")
+	case cq.overflowed:
+		return errs.New(syscall.EOVERFLOW, "the completion queue overflowed its %d entries: poll it more often, or make it deeper", len(cq.ring))
+	}
+	return nil
+}
+
+// Arm asks for OnNotify at the next completion, or at the next that is solicited or an error.
+func (cq *CQ) Arm(solicitedOnly bool) {
+	cq.solicitedOnly = solicitedOnly && (!cq.armed || cq.solicitedOnly)
+	cq.armed = true
+}
+
+// Resize changes the depth, and keeps the waiting completions.
+func (cq *CQ) Resize(depth int) error {
+	if !cq.nic.Caps.ResizeCQ {
+		return cq.nic.Caps.Missing(syscall.EOPNOTSUPP, "resizing completion queues")
+	}
+	if err := cq.nic.checkCQDepth(depth); err != nil {
+		return err
+	}
+	if depth < cq.Len() {
+		return errs.Invalid("%d completions are waiting, which is more than a depth of %d", cq.Len(), depth)
+	}
+	ring := make([]Completion, depth)
+	for i := range cq.Len() {
+		ring[i] = cq.ring[(cq.head+i)%len(cq.ring)]
+	}
+	cq.ring, cq.head = ring, 0
+	return nil
+}
+
+// Destroy frees the queue, unless a QP uses it.
+func (cq *CQ) Destroy() error {
+	if cq.qps > 0 {
+		return errs.New(syscall.EBUSY, "the completion queue is still used by QPs (%d work queues open)", cq.qps)
+	}
+	if !cq.destroyed {
+		cq.destroyed = true
+		cq.nic.cqs--
+	}
+	return nil
+}
+
+// push adds a completion, and reports whether there was room.
+func (cq *CQ) push(c *Completion, solicited bool) bool {
+	n := cq.nic
+	if cq.OnCompletion != nil {
+		cq.OnCompletion()
+	}
+	if cq.overflowed {
+		return false
+	}
+	tail := cq.head + cq.Len()
+	if tail-cq.head == len(cq.ring) {
+		cq.overflowed = true
+		n.explain(cq.Err())
+		n.Host.Event(Event{Type: EventCQError, CQ: cq})
+		return false
+	}
+	if tail >= len(cq.ring) {
+		tail -= len(cq.ring)
+	}
+	c.Time = n.now
+	cq.ring[tail] = *c
+	cq.count.Add(1)
+	if c.Status != Success {
+		n.Counters.Inc(stats.ErrorCompletions)
+	}
+	if cq.armed && (!cq.solicitedOnly || solicited || c.Status != Success) {
+		cq.armed = false
+		if cq.OnNotify != nil {
+			cq.OnNotify()
+		}
+	}
+	return true
+}
+
+// complete adds a completion for the QP. If it is lost the QP fails, once the step in hand is over.
+func (qp *QP) complete(cq *CQ, c Completion, solicited bool) {
+	c.QP = qp.number
+	if !cq.push(&c, solicited) && qp.state != Error && qp.doomed == nil {
+		qp.doomed = fmt.Errorf("a completion was lost: %w", cq.Err())
+		qp.nic.runnable.push(qp)
+	}
+}

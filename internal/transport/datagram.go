@@ -1,0 +1,146 @@
+package transport
+
+import (
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// CheckAddress refuses a destination that this device can't reach.
+func (n *NIC) CheckAddress(a Address) error {
+	ip := a.IP()
+	switch {
+	case ip.IsUnspecified():
+		return errs.Invalid("the destination GID is zero: RoCE needs the peer's GID, with is_global set")
+	case ip.Is4() != n.addr.Is4():
+		return errs.Invalid("GID %v and this device's, %v, are of different IP versions: check the GID index on each side", ip, n.addr)
+	}
+	return nil
+}
+
+// HoldAddress accounts for an address handle, until ReleaseAddress. Requests carry the Address itself.
+func (n *NIC) HoldAddress(domain *mem.Domain, a Address) error {
+	if !n.Caps.UD {
+		return n.Caps.Missing(syscall.EOPNOTSUPP, "address handles")
+	}
+	if err := n.CheckAddress(a); err != nil {
+		return err
+	}
+	if n.handles >= n.Caps.MaxAHs {
+		return n.Caps.Exhausted("address handles", n.Caps.MaxAHs)
+	}
+	if err := domain.Hold(mem.UserAddress); err != nil {
+		return err
+	}
+	n.handles++
+	return nil
+}
+
+// ReleaseAddress undoes HoldAddress.
+func (n *NIC) ReleaseAddress(domain *mem.Domain) {
+	n.handles--
+	domain.Release(mem.UserAddress)
+}
+
+func (qp *QP) receiveDatagram(p *link.Packet) {
+	n, deth, data := qp.nic, p.Data.DETH(), payloadOf(p)
+	switch {
+	case deth.QKey() != qp.attributes.QKey:
+		n.drop(stats.DroppedForeign, p, "QP %#x has Q_Key %#x, not %#x", qp.number, qp.attributes.QKey, deth.QKey())
+		return
+	case data.length() > wire.MaxMTU:
+		n.drop(stats.DroppedMalformed, p, "a datagram of %d bytes is longer than any MTU", data.length())
+		return
+	case !qp.takeReceive():
+		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
+		return
+	}
+	opcode := p.Data.BTH().Opcode()
+	refused := qp.fillReceive(0, payload{near: n.networkHeader(p)}, false)
+	if refused == nil {
+		refused = qp.fillReceive(wire.GRHSize, data, true)
+	}
+	switch {
+	case refused == nil:
+		c := receiveCompletion(p, opcode.Traits(), uint64(wire.GRHSize+data.length()), deth.SourceQP())
+		c.Flags |= WithGRH
+		qp.completeReceive(c, p.Data.BTH().Solicited())
+	case refused.status == LocalLengthError:
+		// Anyone can send a datagram, so a long one must not end the QP.
+		n.explain(refused.cause)
+		qp.completeReceive(Completion{Status: LocalLengthError, Kind: CompletedReceive}, false)
+	case refused != lost:
+		qp.route.Addr = p.Source
+		qp.failResponder(opcode, refused)
+	}
+}
+
+// networkHeader rebuilds the packet's IP header, which for IPv4 is the second half of the GRH.
+func (n *NIC) networkHeader(p *link.Packet) []byte {
+	const udpHeader = 8
+	n.bounce = n.bounce[:0]
+	if p.Source.Is4() {
+		n.bounce = append(n.bounce, make([]byte, wire.GRHSize/2)...)
+	}
+	n.bounce = wire.AppendIP(n.bounce, p.Source, p.Dest, p.TrafficClass, p.HopLimit, 0, udpHeader+len(p.Data)+wire.ICRCSize)
+	return n.bounce[:wire.GRHSize]
+}
+
+func (n *NIC) deliverMulticast(p *link.Packet) {
+	members := n.groups[p.Dest]
+	if len(members) == 0 {
+		n.drop(stats.DroppedForeign, p, "no QP is attached to multicast group %v", p.Dest)
+	}
+	for _, qp := range members {
+		qp.deliver(p)
+	}
+}
+
+// Attach delivers a multicast group's datagrams to a UD QP.
+func (qp *QP) Attach(group netip.Addr) error {
+	n, c := qp.nic, qp.nic.Caps
+	members := n.groups[group]
+	switch {
+	case !c.Multicast:
+		return c.Missing(syscall.EOPNOTSUPP, "multicast")
+	case qp.kind != UD || qp.destroyed:
+		return errs.Invalid("only an open UD QP can join a multicast group")
+	case !group.IsMulticast():
+		return errs.Invalid("%v is not a multicast address", group)
+	case slices.Contains(members, qp):
+		return nil
+	case len(members) >= c.MaxMulticastQPs:
+		return c.Exhausted("QPs in a multicast group", c.MaxMulticastQPs)
+	case len(members) == 0:
+		if len(n.groups) >= c.MaxMulticastGroups {
+			return c.Exhausted("multicast groups", c.MaxMulticastGroups)
+		}
+		if err := n.Network.Join(group); err != nil {
+			return err
+		}
+	}
+	n.groups[group] = append(members, qp)
+	qp.groups++
+	return nil
+}
+
+// Detach undoes Attach.
+func (qp *QP) Detach(group netip.Addr) error {
+	n := qp.nic
+	i := slices.Index(n.groups[group], qp)
+	if i < 0 {
+		return errs.Invalid("the QP is not attached to multicast group %v", group)
+	}
+	qp.groups--
+	if n.groups[group] = slices.Delete(n.groups[group], i, i+1); len(n.groups[group]) == 0 {
+		delete(n.groups, group)
+		n.Network.Leave(group)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+const (
+	ecnMask, ecnCongested = 3, 3
+	// cnpInterval is DCQCN's usual gap between congestion notifications for one flow.
+	cnpInterval = 50 * time.Microsecond
+)
+
+// Deliver implements link.Receiver: it hands a packet to the QP that it is for.
+func (n *NIC) Deliver(p *link.Packet) {
+	// An unknown request on a live connection is refused by its responder, not ignored.
+	err := p.Data.Validate()
+	if err != nil && (!errors.Is(err, wire.ErrOpcode) || p.Data.BTH().Opcode().Service() != wire.RC) {
+		n.drop(stats.DroppedMalformed, p, "%v", err)
+		return
+	}
+	switch bth := p.Data.BTH(); bth.DestQP() {
+	case wire.ManagementQP:
+		n.deliverManagement(p)
+	case wire.MulticastQP:
+		n.deliverMulticast(p)
+	default:
+		if qp := n.qps[bth.DestQP()]; qp != nil {
+			qp.deliver(p)
+			return
+		}
+		n.drop(stats.DroppedForeign, p, "there is no QP %#x here: check the QP number that the peer was given, and that the QP still exists", bth.DestQP())
+	}
+}
+
+// Dropped implements link.Receiver.
+func (n *NIC) Dropped(from netip.Addr, cause error) {
+	if n.Explain != nil {
+		n.Explain(fmt.Errorf("dropped a packet exchanged with %v: %w", from, cause))
+	}
+}
+
+func (qp *QP) deliver(p *link.Packet) {
+	n, opcode := qp.nic, p.Data.BTH().Opcode()
+	switch {
+	case qp.state < ReadyToReceive || qp.state == Error:
+		n.drop(stats.DroppedForeign, p, "QP %#x is in state %v, and receives only from RTR on", qp.number, qp.state)
+	case qp.kind != UD && p.Source != qp.route.Addr:
+		n.drop(stats.DroppedForeign, p, "QP %#x is connected to %v: check the GID that each side was given", qp.number, qp.route.Addr)
+	case opcode == wire.CNP:
+		n.Counters.Inc(stats.CNPsReceived)
+		n.window.backOff()
+	case opcode.Service() != qp.kind.service():
+		n.drop(stats.DroppedForeign, p, "QP %#x is %v, but the packet is a %v", qp.number, qp.kind, opcode)
+	case qp.kind == UD:
+		qp.receiveDatagram(p)
+	default:
+		if p.TrafficClass&ecnMask == ecnCongested {
+			qp.notifyCongestion()
+		}
+		if opcode.Traits()&wire.IsResponse != 0 {
+			qp.receiveResponse(p)
+		} else {
+			qp.receiveRequest(p)
+		}
+	}
+}
+
+func (qp *QP) notifyCongestion() {
+	n := qp.nic
+	if n.now < qp.nextCNP {
+		return
+	}
+	qp.nextCNP = n.now + cnpInterval
+	header := wire.BTHFields{Opcode: wire.CNP, DestQP: qp.route.QPN}.Append(n.header[:0])
+	header = append(header, make([]byte, wire.CNPPadSize)...)
+	if n.Network.Send(&qp.route, header, nil) == nil {
+		n.Counters.Inc(stats.CNPsSent)
+	}
+}
+
+func (n *NIC) deliverManagement(p *link.Packet) {
+	if p.Data.BTH().Opcode() != wire.UD|wire.SendOnly || p.Data.DETH().QKey() != wire.ManagementQKey {
+		n.drop(stats.DroppedForeign, p, "QP 1 takes management datagrams only")
+		return
+	}
+	n.Host.Management(p.Source, p.Data.Payload())
+}
+
+// SendManagement sends a datagram to QP 1 at an address. Its sender repeats it if it is lost.
+func (n *NIC) SendManagement(to netip.Addr, mad []byte) {
+	header := wire.BTHFields{Opcode: wire.UD | wire.SendOnly, DestQP: wire.ManagementQP}.Append(n.header[:0])
+	header = wire.AppendDETH(header, wire.ManagementQKey, wire.ManagementQP)
+	_ = n.Network.Send(&link.Route{Addr: to, QPN: wire.ManagementQP}, header, [][]byte{mad})
+}

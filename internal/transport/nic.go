@@ -1,0 +1,113 @@
+package transport
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// Network is the part of a link.Link that the transport uses.
+type Network interface {
+	Info() link.Info
+	Segment(to *link.Route) int
+	Send(to *link.Route, header []byte, payload [][]byte) error
+	Join(group netip.Addr) error
+	Leave(group netip.Addr)
+}
+
+// Host is what a NIC asks of its caller. Neither its methods nor the objects' On functions may
+// call back into the NIC before they return.
+type Host interface {
+	// Event reports an asynchronous event.
+	Event(Event)
+	// Management takes a datagram for QP 1, which is valid only during the call.
+	Management(from netip.Addr, mad []byte)
+	// Sync takes memory to storage, and later calls done as it would any other method.
+	Sync(store mem.Store, memory []byte, done func(error))
+}
+
+// Config is what a NIC is made from.
+type Config struct {
+	Caps     *caps.Caps
+	Network  Network
+	Host     Host
+	Storage  mem.Storage
+	Rand     *rand.Rand
+	Counters *stats.Counters
+	// Explain, if not nil, is told the cause of each error completion and dropped packet.
+	Explain func(cause error)
+}
+
+// NIC is one device's transport.
+type NIC struct {
+	Config
+	Keys *mem.Table
+
+	now     time.Duration
+	addr    netip.Addr
+	slot    uint32
+	nextQPN uint16
+	qps     map[uint32]*QP
+	groups  map[netip.Addr][]*QP
+	cqs     int
+	srqs    int
+	handles int
+
+	window window
+	timers timerHeap
+	// runnable QPs have requests to send; starved ones wait for the window, blocked ones for the link.
+	runnable, starved, blocked qpQueue
+	owingAcks                  []*QP
+	heldBytes                  int
+
+	gather mem.Gather
+	header [wire.MaxHeaderSize]byte
+	word   [8]byte
+	bounce []byte
+}
+
+// NewNIC returns a NIC without objects.
+func NewNIC(config Config) *NIC {
+	info := config.Network.Info()
+	return &NIC{
+		Config:  config,
+		Keys:    mem.NewTable(config.Caps, config.Rand, config.Storage),
+		addr:    info.Addr,
+		slot:    uint32(info.Slot),
+		nextQPN: uint16(config.Rand.Uint32()),
+		qps:     map[uint32]*QP{},
+		groups:  map[netip.Addr][]*QP{},
+		window:  newWindow(info.Window),
+	}
+}
+
+// SetTime tells the NIC the time, from any fixed start.
+func (n *NIC) SetTime(now time.Duration) { n.now = now }
+
+// MTU returns the largest path MTU that works now.
+func (n *NIC) MTU() int { return min(n.Network.Info().MTU, n.Caps.MaxMTU) }
+
+// QP returns the queue pair with this number, or nil.
+func (n *NIC) QP(number uint32) *QP { return n.qps[number] }
+
+// drop counts a packet that is thrown away. Callers on a hot path pass no arguments, which would
+// be allocated even when nobody listens.
+func (n *NIC) drop(counter stats.Counter, p *link.Packet, format string, args ...any) {
+	n.Counters.Inc(counter)
+	if n.Explain != nil {
+		n.Explain(fmt.Errorf("dropped a packet from %v: %s", p.Source, fmt.Sprintf(format, args...)))
+	}
+}
+
+func (n *NIC) explain(cause error) {
+	if n.Explain != nil {
+		n.Explain(cause)
+	}
+}

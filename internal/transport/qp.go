@@ -1,0 +1,253 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// QPKind is a QP's transport service, numbered as in libibverbs.
+type QPKind uint8
+
+// The services.
+const (
+	RC QPKind = 2
+	UC QPKind = 3
+	UD QPKind = 4
+)
+
+func (k QPKind) service() wire.Opcode {
+	return [...]wire.Opcode{RC: wire.RC, UC: wire.UC, UD: wire.UD}[k]
+}
+
+func (k QPKind) String() string {
+	if k < RC || k > UD {
+		return fmt.Sprintf("QP type %d", uint8(k))
+	}
+	return [...]string{RC: "RC", UC: "UC", UD: "UD"}[k]
+}
+
+// QPSizes gives the sizes of a QP's queues.
+type QPSizes struct {
+	SendDepth, ReceiveDepth int
+	SendSGEs, ReceiveSGEs   int
+	Inline                  int
+}
+
+// QPConfig is what is fixed when a QP is made.
+type QPConfig struct {
+	Kind              QPKind
+	Domain            *mem.Domain
+	SendCQ, ReceiveCQ *CQ
+	SRQ               *SRQ
+	QPSizes
+	SignalAll bool
+}
+
+// QP is a queue pair.
+type QP struct {
+	// Owner is the caller's.
+	Owner any
+	// OnError, if not nil, is called when the QP enters the Error state.
+	OnError func()
+	// OnFirstRequest, if not nil, is called when the peer is first heard from.
+	OnFirstRequest func()
+
+	nic               *NIC
+	number            uint32
+	kind              QPKind
+	state             State
+	signalAll         bool
+	destroyed         bool
+	domain            *mem.Domain
+	sendCQ, receiveCQ *CQ
+	srq               *SRQ
+	sizes             QPSizes
+	attributes        Attributes
+	route             link.Route
+	mtu               int64
+	groups            int
+
+	sq   sendQueue
+	rq   *receiveQueue
+	req  requester
+	resp responder
+
+	// cause is why the QP failed; doomed, why it is about to.
+	cause, doomed error
+	nextCNP       time.Duration
+	queued        bool // in one of the NIC's qpQueues
+	nextInQueue   *QP
+	owesAck       bool // in the NIC's owingAcks
+	timer         timerEntry
+}
+
+// minInline is granted to every QP, as drivers round up to their smallest entry.
+const minInline = 16
+
+// CreateQP makes a queue pair in the Reset state.
+func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
+	if config.SRQ != nil {
+		config.ReceiveDepth, config.ReceiveSGEs = 0, 0
+	}
+	if err := n.checkQPConfig(&config); err != nil {
+		return nil, err
+	}
+	if err := config.Domain.Hold(mem.UserQP); err != nil {
+		return nil, err
+	}
+	sizes := config.QPSizes
+	sizes.SendSGEs, sizes.Inline = max(sizes.SendSGEs, 1), max(sizes.Inline, min(minInline, n.Caps.MaxInline))
+	qp := &QP{
+		nic: n, number: n.newQPNumber(), kind: config.Kind, signalAll: config.SignalAll, domain: config.Domain,
+		sendCQ: config.SendCQ, receiveCQ: config.ReceiveCQ, srq: config.SRQ, sq: newSendQueue(sizes),
+	}
+	if qp.srq != nil {
+		qp.rq = qp.srq.queue
+		qp.srq.qps++
+	} else {
+		sizes.ReceiveSGEs = max(sizes.ReceiveSGEs, 1)
+		qp.rq = newReceiveQueue(qp.domain, sizes.ReceiveDepth, sizes.ReceiveSGEs)
+	}
+	qp.sizes = sizes
+	qp.sendCQ.qps++
+	qp.receiveCQ.qps++
+	n.qps[qp.number] = qp
+	return qp, nil
+}
+
+func (n *NIC) checkQPConfig(config *QPConfig) error {
+	c := n.Caps
+	usable := func(cq *CQ) bool { return cq != nil && cq.nic == n && !cq.destroyed }
+	switch {
+	case config.Kind != RC && (config.Kind != UC || !c.UC) && (config.Kind != UD || !c.UD):
+		return c.Missing(syscall.EOPNOTSUPP, config.Kind.String()+" queue pairs")
+	case !usable(config.SendCQ) || !usable(config.ReceiveCQ):
+		return errs.Invalid("a QP needs open send and receive completion queues of its own device")
+	case config.SRQ != nil && (config.SRQ.nic != n || config.SRQ.destroyed):
+		return errs.Invalid("the SRQ is closed or belongs to another device")
+	case len(n.qps) >= c.MaxQPs:
+		return c.Exhausted("QPs", c.MaxQPs)
+	}
+	return errors.Join(
+		c.CheckSize("the send queue's depth", config.SendDepth, c.MaxQueueDepth),
+		c.CheckSize("the receive queue's depth", config.ReceiveDepth, c.MaxQueueDepth),
+		c.CheckSize("the send scatter list's length", config.SendSGEs, c.MaxSGEs),
+		c.CheckSize("the receive scatter list's length", config.ReceiveSGEs, c.MaxSGEs),
+		c.CheckSize("the inline size", config.Inline, c.MaxInline))
+}
+
+// newQPNumber goes round the device's 65,536 numbers, so that a late packet for a destroyed QP
+// is unlikely to meet a new one.
+func (n *NIC) newQPNumber() uint32 {
+	for {
+		n.nextQPN++
+		if number := n.slot<<16 | uint32(n.nextQPN); n.qps[number] == nil {
+			return number
+		}
+	}
+}
+
+// QPs returns the queue pairs, by number.
+func (n *NIC) QPs() []*QP {
+	qps := make([]*QP, 0, len(n.qps))
+	for _, number := range slices.Sorted(maps.Keys(n.qps)) {
+		qps = append(qps, n.qps[number])
+	}
+	return qps
+}
+
+// Number returns the QP number.
+func (qp *QP) Number() uint32 { return qp.number }
+
+// Kind returns the transport service.
+func (qp *QP) Kind() QPKind { return qp.kind }
+
+// State returns the state.
+func (qp *QP) State() State { return qp.state }
+
+// Sizes returns what the queues were granted, which is at least what was asked for.
+func (qp *QP) Sizes() QPSizes { return qp.sizes }
+
+// Cause says why the QP, or its send queue, is in error. It is nil if Modify put it there.
+func (qp *QP) Cause() error { return qp.cause }
+
+// Destroy frees the QP. Its outstanding requests get no completions.
+func (qp *QP) Destroy() error {
+	if qp.destroyed {
+		return nil
+	}
+	if qp.groups > 0 {
+		return errs.New(syscall.EBUSY, "the QP is still attached to multicast groups (%d)", qp.groups)
+	}
+	qp.reset()
+	qp.destroyed = true
+	qp.sendCQ.qps--
+	qp.receiveCQ.qps--
+	if qp.srq != nil {
+		qp.srq.qps--
+	}
+	qp.domain.Release(mem.UserQP)
+	delete(qp.nic.qps, qp.number)
+	return nil
+}
+
+func (qp *QP) stateError(action string) error {
+	if qp.destroyed {
+		return errs.Invalid("the QP is closed")
+	}
+	return errs.Invalid("a QP in state %v can't %s", qp.state, action)
+}
+
+func (qp *QP) raise(event EventType) { qp.nic.Host.Event(Event{Type: event, QP: qp}) }
+
+// halt stops all traffic. What the responder has executed is still acknowledged.
+func (qp *QP) halt() {
+	qp.sendAck()
+	qp.nic.window.release(qp.req.charged)
+	qp.req.charged, qp.req.deadline = 0, 0
+	qp.stopResponder()
+	qp.nic.timers.remove(qp)
+}
+
+func (qp *QP) reset() {
+	qp.halt()
+	qp.state, qp.cause, qp.doomed = Reset, nil, nil
+	qp.attributes, qp.req, qp.resp = Attributes{}, requester{}, responder{}
+	qp.sq.clear()
+	if qp.srq == nil {
+		qp.rq.count = 0
+	}
+}
+
+// Fail moves the QP to Error, and completes everything in its queues as Flushed.
+func (qp *QP) Fail(cause error) {
+	if qp.state == Error || qp.destroyed {
+		return
+	}
+	qp.halt()
+	qp.state, qp.cause, qp.doomed = Error, cause, nil
+	qp.flushSends()
+	qp.flushReceives()
+	if qp.srq != nil {
+		qp.raise(EventLastWQE)
+	}
+	if qp.OnError != nil {
+		qp.OnError()
+	}
+}
+
+// Abort fails the QP for a reason that none of its completions will show, so it raises an event.
+func (qp *QP) Abort(cause error) {
+	qp.nic.explain(fmt.Errorf("QP %#x failed: %w", qp.number, cause))
+	qp.raise(EventQPFatal)
+	qp.Fail(cause)
+}

@@ -1,0 +1,113 @@
+package transport
+
+import (
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/mem"
+)
+
+// receiveQueue is a ring of posted receives, a QP's own or an SRQ's.
+type receiveQueue struct {
+	domain      *mem.Domain
+	entries     []receiveEntry
+	sges        []SGE
+	maxSGEs     int
+	head, count int
+}
+
+type receiveEntry struct {
+	id   uint64
+	sges int
+}
+
+// receive is a posted receive that a message has taken.
+type receive struct {
+	taken  bool
+	id     uint64
+	sges   []SGE
+	length uint64
+}
+
+func newReceiveQueue(domain *mem.Domain, depth, maxSGEs int) *receiveQueue {
+	return &receiveQueue{domain: domain, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs}
+}
+
+func (q *receiveQueue) post(id uint64, sges []SGE) error {
+	if len(sges) > q.maxSGEs {
+		return errs.Invalid("the receive has %d scatter entries, but its queue was made for %d", len(sges), q.maxSGEs)
+	}
+	if q.count == len(q.entries) {
+		return errs.New(syscall.ENOMEM, "the receive queue is full with %d receives", q.count)
+	}
+	tail := q.head + q.count
+	if tail >= len(q.entries) {
+		tail -= len(q.entries)
+	}
+	q.entries[tail] = receiveEntry{id, copy(q.sges[tail*q.maxSGEs:], sges)}
+	q.count++
+	return nil
+}
+
+func (q *receiveQueue) take(into *receive) bool {
+	if q.count == 0 {
+		return false
+	}
+	entry := q.entries[q.head]
+	into.taken, into.id = true, entry.id
+	into.sges = append(into.sges[:0], q.sges[q.head*q.maxSGEs:][:entry.sges]...)
+	into.length = totalLength(into.sges)
+	if q.head++; q.head == len(q.entries) {
+		q.head = 0
+	}
+	q.count--
+	return true
+}
+
+func totalLength(sges []SGE) (length uint64) {
+	for _, sge := range sges {
+		length += uint64(sge.Length)
+	}
+	return length
+}
+
+// PostReceive queues buffers for one incoming message.
+func (qp *QP) PostReceive(id uint64, sges []SGE) error {
+	switch {
+	case qp.srq != nil:
+		return errs.Invalid("the QP takes its receives from an SRQ: post them there")
+	case qp.state == Reset:
+		return qp.stateError("take receives")
+	}
+	err := qp.rq.post(id, sges)
+	if qp.state == Error {
+		qp.flushReceives()
+	}
+	return err
+}
+
+// takeReceive makes sure that the responder holds a receive.
+func (qp *QP) takeReceive() bool {
+	if qp.resp.receive.taken {
+		return true
+	}
+	if !qp.rq.take(&qp.resp.receive) {
+		return false
+	}
+	if qp.srq != nil {
+		qp.srq.checkLimit()
+	}
+	return true
+}
+
+// completeReceive ends the receive that the responder holds.
+func (qp *QP) completeReceive(c Completion, solicited bool) {
+	c.ID, qp.resp.receive.taken = qp.resp.receive.id, false
+	qp.complete(qp.receiveCQ, c, solicited)
+}
+
+func (qp *QP) flushReceives() {
+	for qp.resp.receive.taken || qp.srq == nil && qp.takeReceive() {
+		qp.completeReceive(Completion{Status: Flushed, Kind: CompletedReceive}, false)
+	}
+}

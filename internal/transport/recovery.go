@@ -1,0 +1,189 @@
+package transport
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// recovery is how a requester notices loss and when it gives up.
+//
+// A QP's ACK timeout is usually thousands of round trips, so waiting for it after each lost tail
+// would ruin throughput. The requester resends early, from its measured round trip, and only time
+// without progress counts against the retries.
+type recovery struct {
+	smoothedRTT, rttVariation time.Duration
+	timedPSN                  int64
+	timedAt                   time.Duration // 0 when no packet is being timed
+
+	timeouts uint8         // in a row
+	interval time.Duration // of the running timer
+	silence  time.Duration // the intervals that have run out since the last sign of life
+	stalled  time.Duration // the same since the last progress
+	probing  bool
+	lossless bool
+
+	rnrRetries uint8
+	rewoundPSN int64
+	rewoundAt  time.Duration
+	lastGap    int64 // the newest response that came after a missing one, or 0
+}
+
+const (
+	minResendInterval   = time.Millisecond
+	firstResendInterval = 10 * time.Millisecond // before any round trip is known, and for a FLUSH
+	maxResendInterval   = time.Second
+	// minAckTimeout keeps a peer that merely lost its CPU from counting as dead. Cards have a floor too.
+	minAckTimeout = 64 * time.Millisecond
+	// MaxFlushWait is how long a FLUSH may keep its responder busy.
+	MaxFlushWait = 10 * time.Minute
+	// fullResendEvery is how often a timeout resends everything, not one probe: a responder may
+	// answer only what follows the probe.
+	fullResendEvery = 4
+	unlimitedRNR    = 7
+)
+
+// ackTimeout is twice the nominal value, where the specification allows one to four times.
+func (qp *QP) ackTimeout() time.Duration {
+	return 2 * max(wire.Timeout(qp.attributes.Timeout), minAckTimeout)
+}
+
+func (qp *QP) startTimer() {
+	r := &qp.req
+	r.interval = qp.ackTimeout()
+	if retries := qp.attributes.Retries; retries > 0 && !r.lossless {
+		early := max(r.smoothedRTT+4*r.rttVariation, minResendInterval)
+		if r.smoothedRTT == 0 || qp.sq.at(qp.sq.head).Op == OpFlush {
+			early = max(early, firstResendInterval)
+		}
+		r.interval = min(early<<min(r.timeouts, 16), r.interval, maxResendInterval)
+	}
+	qp.setDeadline(&r.deadline, qp.nic.now+r.interval)
+}
+
+// progressed is called when unacked has moved.
+func (qp *QP) progressed() {
+	r := &qp.req
+	if r.timedAt != 0 && r.unacked > r.timedPSN {
+		r.measured(max(qp.nic.now-r.timedAt, 1))
+		r.timedAt = 0
+	}
+	r.timeouts, r.silence, r.stalled, r.rnrRetries, r.lastGap = 0, 0, 0, 0, 0
+	r.probing, r.paused, r.deadline = false, false, 0
+	if r.unacked < r.next {
+		qp.startTimer()
+	}
+}
+
+// measured smooths the round trip as TCP does (RFC 6298).
+func (r *recovery) measured(rtt time.Duration) {
+	if r.smoothedRTT == 0 {
+		r.smoothedRTT, r.rttVariation = rtt, rtt/2
+		return
+	}
+	r.rttVariation += ((rtt - r.smoothedRTT).Abs() - r.rttVariation) / 4
+	r.smoothedRTT += (rtt - r.smoothedRTT) / 8
+}
+
+// rewind goes back to the oldest unacknowledged packet.
+func (qp *QP) rewind() {
+	r := &qp.req
+	qp.nic.window.release(r.charged)
+	r.next, qp.sq.next = r.unacked, qp.sq.head
+	r.charged, r.awaiting, r.timedAt, r.deadline = 0, 0, 0, 0
+	r.rewoundPSN, r.rewoundAt = r.unacked, qp.nic.now
+	qp.wake()
+}
+
+func (qp *QP) requesterExpired() {
+	r, a := &qp.req, &qp.attributes
+	if r.paused {
+		r.paused = false
+		qp.wake()
+		return
+	}
+	if r.unacked == r.highest {
+		return
+	}
+	qp.nic.Counters.Inc(stats.Timeouts)
+	// Adding up the intervals leaves out any time for which this process was itself stopped.
+	r.silence += r.interval
+	r.stalled += r.interval
+	if a.Timeout != 0 && r.silence/(time.Duration(a.Retries)+1) >= qp.ackTimeout() {
+		qp.failOldest(RetryExceeded, fmt.Errorf("QP %#x at %v did not answer for %v: check that it is alive and in RTR or RTS, and that each side has the other's GID, QP number, PSN and MTU",
+			qp.route.QPN, qp.route.Addr, r.silence.Round(time.Millisecond)))
+		return
+	}
+	oldest := qp.sq.at(qp.sq.head)
+	if r.timeouts == 0 && oldest.Op != OpFlush && !r.lossless {
+		qp.nic.window.backOff()
+	}
+	if r.timeouts++; r.timeouts == 0 {
+		r.timeouts = 16 * fullResendEvery
+	}
+	r.probing = r.timeouts%fullResendEvery != 0
+	qp.rewind()
+}
+
+// responderIsWorking takes a repeated ACK for the PSN before a FLUSH as word that its sync is
+// still running.
+func (qp *QP) responderIsWorking() {
+	r := &qp.req
+	if r.unacked < r.highest && qp.sq.at(qp.sq.head).Op == OpFlush && r.stalled < MaxFlushWait {
+		r.silence = 0
+	}
+}
+
+// responseMissing handles a response that came after one that was lost. The rest of that round
+// follows with rising PSNs, so only a falling one shows that the resent request lost it again.
+func (qp *QP) responseMissing(psn int64) {
+	r := &qp.req
+	if qp.state == Error {
+		return
+	}
+	qp.nic.Counters.Inc(stats.OutOfSequence)
+	news := r.lastGap == 0 || psn < r.lastGap-1
+	r.lastGap = psn + 1
+	if news {
+		qp.recoverLoss()
+	}
+}
+
+// recoverLoss resends from unacked, at the responder's word.
+func (qp *QP) recoverLoss() {
+	r := &qp.req
+	tooSoon := r.rewoundPSN == r.unacked && qp.nic.now-r.rewoundAt < r.smoothedRTT/2
+	if r.paused || tooSoon {
+		return
+	}
+	if qp.attributes.Retries == 0 {
+		qp.failOldest(RetryExceeded, fmt.Errorf("a packet exchanged with %v was lost, and the QP's retry count is 0", qp.route.Addr))
+		return
+	}
+	qp.nic.window.backOff()
+	// The timer runs on, so that NAKs without progress can't keep the QP busy for ever.
+	deadline := r.deadline
+	qp.rewind()
+	r.deadline = deadline
+}
+
+func (qp *QP) receiverNotReady(syndrome wire.Syndrome) {
+	r, limit := &qp.req, qp.attributes.RNRRetries
+	qp.nic.Counters.Inc(stats.RNRReceived)
+	if r.paused {
+		return
+	}
+	if limit != unlimitedRNR {
+		if r.rnrRetries >= limit {
+			qp.failOldest(RNRRetryExceeded, fmt.Errorf("QP %#x at %v has no receive posted: post one before the message is sent, or raise the RNR retry count from %d",
+				qp.route.QPN, qp.route.Addr, limit))
+			return
+		}
+		r.rnrRetries++
+	}
+	qp.rewind()
+	r.paused, r.probing, r.timeouts, r.silence = true, false, 0, 0
+	qp.setDeadline(&r.deadline, qp.nic.now+syndrome.RNRDelay())
+}

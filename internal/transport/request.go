@@ -1,0 +1,118 @@
+package transport
+
+import (
+	"encoding/binary"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// sendNext sends the packet with PSN req.next, of the request at sq.next.
+func (qp *QP) sendNext(t *turn) error {
+	entry := qp.sq.at(qp.sq.next)
+	if ops[entry.Op].class == carriesData {
+		return qp.sendData(t, entry)
+	}
+	return qp.sendAsking(t, entry)
+}
+
+// sendData sends a packet of a SEND or a WRITE.
+func (qp *QP) sendData(t *turn, entry *sendEntry) error {
+	n, r, q := qp.nic, &qp.req, &qp.sq
+	offset := (r.next - entry.first) * qp.mtu
+	length := min(entry.length-offset, t.segment)
+	last := offset+length == entry.length
+	n.gather.Reset()
+	if entry.Flags&Inline != 0 {
+		n.gather.Parts = append(n.gather.Parts, q.inlineAt(q.next)[offset:offset+length])
+	} else if err := n.gatherList(qp.domain, q.sgesAt(q.next), uint64(offset), uint64(length)); err != nil {
+		return err
+	}
+
+	// An ACK is asked for wherever sending may stop, and often enough to keep the window moving.
+	cost := length + link.PacketOverhead
+	bth := wire.BTHFields{
+		Opcode:     qp.kind.service() | ops[entry.Op].packets[position(offset == 0, last)],
+		Solicited:  last && entry.Flags&Solicited != 0 && entry.Op != OpWrite,
+		AckRequest: qp.kind == RC && (last || cost >= t.budget || r.sinceAckRequest+cost >= n.window.size/4),
+		Pad:        uint8(wire.Padding(int(length))),
+		DestQP:     qp.route.QPN,
+		PSN:        uint32(r.next),
+	}
+	if qp.kind == UD {
+		qp.route = link.Route{Addr: entry.Dest.IP(), QPN: entry.DestQP & wire.Mask24, TrafficClass: entry.Dest.TrafficClass, HopLimit: entry.Dest.HopLimit}
+		bth.DestQP = qp.route.QPN
+	}
+	if err := n.Network.Send(&qp.route, qp.appendDataHeaders(bth, entry), n.gather.Parts); err != nil {
+		return err
+	}
+	if r.sinceAckRequest += cost; bth.AckRequest {
+		r.sinceAckRequest = 0
+	}
+	qp.sent(t, entry, qp.packets(length))
+	return nil
+}
+
+func (qp *QP) appendDataHeaders(bth wire.BTHFields, entry *sendEntry) []byte {
+	const ownQKey = 1 << 31 // in a request, stands for the QP's own Q_Key
+	header, traits := bth.Append(qp.nic.header[:0]), bth.Opcode.Traits()
+	if traits&wire.HasDETH != 0 {
+		qkey := entry.QKey
+		if qkey&ownQKey != 0 {
+			qkey = qp.attributes.QKey
+		}
+		header = wire.AppendDETH(header, qkey, qp.number)
+	}
+	if traits&wire.HasRETH != 0 {
+		header = wire.AppendRETH(header, entry.Address, entry.Key, uint32(entry.length))
+	}
+	if traits&(wire.HasImmediate|wire.HasInvalidate) != 0 {
+		header = binary.BigEndian.AppendUint32(header, entry.Immediate)
+	}
+	return header
+}
+
+// sendAsking sends a request that has a response of its own.
+func (qp *QP) sendAsking(t *turn, entry *sendEntry) error {
+	n, r := qp.nic, &qp.req
+	begin := func(opcode wire.Opcode) []byte {
+		return wire.BTHFields{Opcode: opcode, AckRequest: true, DestQP: qp.route.QPN, PSN: uint32(r.next)}.Append(n.header[:0])
+	}
+	var header []byte
+	packets := int64(1)
+	switch entry.Op {
+	case OpRead:
+		packets = entry.chunkEnd(r.next) - r.next
+		offset := (r.next - entry.first) * qp.mtu
+		length := min(packets*qp.mtu, entry.length-offset)
+		header = wire.AppendRETH(begin(wire.ReadRequest), entry.Address+uint64(offset), entry.Key, uint32(length))
+	case OpCompareSwap:
+		header = wire.AppendAtomicETH(begin(wire.CompareSwap), entry.Address, entry.Key, entry.Operand, entry.Compare)
+	case OpFetchAdd:
+		header = wire.AppendAtomicETH(begin(wire.FetchAdd), entry.Address, entry.Key, entry.Operand, 0)
+	case OpFlush:
+		header = wire.AppendFETH(begin(wire.Flush), entry.Placement, entry.Selectivity)
+		header = wire.AppendRETH(header, entry.Address, entry.Key, uint32(min(entry.Length, maxWireLength)))
+	default:
+		header = wire.AppendRETH(begin(wire.AtomicWrite), entry.Address, entry.Key, 8)
+	}
+	n.gather.Reset()
+	if entry.Op == OpAtomicWrite {
+		n.gather.Parts = append(n.gather.Parts, binary.NativeEndian.AppendUint64(n.word[:0], entry.Operand))
+	}
+	if err := n.Network.Send(&qp.route, header, n.gather.Parts); err != nil {
+		return err
+	}
+	r.awaiting++
+	qp.sent(t, entry, packets)
+	return nil
+}
+
+// chunkEnd returns the first PSN after the request packet that covers psn.
+func (e *sendEntry) chunkEnd(psn int64) int64 {
+	if e.Op != OpRead {
+		return e.end
+	}
+	chunk := int64(e.chunk)
+	return min(psn+chunk-(psn-e.first)%chunk, e.end)
+}

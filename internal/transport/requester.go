@@ -1,0 +1,262 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/stats"
+)
+
+// requester is the state of a QP's outgoing requests. Its PSNs don't wrap: only their low 24 bits
+// go on the wire. unacked ≤ next ≤ highest ≤ assigned.
+type requester struct {
+	unacked  int64 // the oldest PSN that is not acknowledged
+	next     int64 // the next to send
+	highest  int64 // the first that has never been sent
+	assigned int64 // the first that no request has
+
+	// assignedCost and ackedCost are the window cost of all PSNs before assigned and unacked.
+	assignedCost, ackedCost int64
+	charged                 int64 // this QP's part of the window's inFlight
+	sinceAckRequest         int64
+	// awaiting counts the requests from unacked to next that use a responder resource.
+	awaiting int
+	// failure is the cause behind the first entry whose status is set.
+	failure error
+
+	deadline time.Duration
+	paused   bool // until deadline, by an RNR NAK or the pacer
+	pacer    pacer
+	recovery
+}
+
+func (r *requester) startAt(psn int64) { r.unacked, r.next, r.highest, r.assigned = psn, psn, psn, psn }
+
+const (
+	maxWireLength = 1 << 31
+	// maxUnacked keeps the PSNs in flight well inside the half of their space that counts as ahead.
+	maxUnacked = 1 << 22
+	// segmentTurn bounds a turn on a link that needs no window.
+	segmentTurn = 4 << 20
+)
+
+// turn is one QP's go at sending.
+type turn struct {
+	budget  int64 // in window cost
+	segment int64 // the most payload in one packet
+	// windowed says that packets count against the NIC's window.
+	windowed bool
+	// lossless says that the link neither drops nor reorders.
+	lossless bool
+}
+
+func (qp *QP) newTurn() turn {
+	if qp.kind != UD {
+		if segment := int64(qp.nic.Network.Segment(&qp.route)); segment > 0 {
+			return turn{budget: segmentTurn, segment: segment, lossless: true}
+		}
+	}
+	return turn{segment: qp.mtu}
+}
+
+// runRequester sends what it may, and queues the QP where it must wait.
+func (qp *QP) runRequester(waited bool) (sent bool) {
+	n, r, q := qp.nic, &qp.req, &qp.sq
+	if r.paused || q.next == q.tail {
+		return false
+	}
+	t := qp.newTurn()
+	if !qp.grantBudget(&t, waited) {
+		return false
+	}
+	granted, before := t.budget, r.next
+	var err error
+	for err == nil && t.budget > 0 && qp.prepareNext() {
+		err = qp.sendNext(&t)
+	}
+	if qp.kind != RC {
+		r.pacer.left -= granted - t.budget
+	} else if r.next > before && r.deadline == 0 {
+		r.lossless = t.lossless
+		qp.startTimer()
+	}
+	switch {
+	case errors.Is(err, link.ErrBusy):
+		n.blocked.push(qp)
+	case err != nil:
+		qp.failLocally(q.at(q.next), LocalProtectionError, err)
+	case t.budget <= 0:
+		qp.wake()
+	}
+	sent = r.next > before
+	qp.retire()
+	return sent
+}
+
+func (qp *QP) grantBudget(t *turn, waited bool) bool {
+	n, r := qp.nic, &qp.req
+	switch {
+	case r.probing:
+		// One packet at a time, outside the window, until the peer answers.
+		t.budget = 1
+		return r.next == r.unacked
+	case t.lossless:
+	case qp.kind != RC:
+		if t.budget = r.pacer.take(n.now, n.window.limit/2); t.budget <= 0 {
+			r.paused = true
+			qp.setDeadline(&r.deadline, r.pacer.refill)
+			return false
+		}
+	default:
+		t.budget, t.windowed = n.window.room(), true
+		if t.budget == 0 || n.starved.length > 0 && !waited {
+			n.starved.push(qp)
+			return false
+		}
+		if n.starved.length+n.runnable.length > 0 {
+			t.budget = min(t.budget, max(n.window.size/4, burst))
+		}
+	}
+	return true
+}
+
+// prepareNext starts requests until one has a packet that may be sent now.
+func (qp *QP) prepareNext() bool {
+	r, q := &qp.req, &qp.sq
+	for ; q.next != q.tail; q.next++ {
+		entry := q.at(q.next)
+		if entry.Flags&Fence != 0 && r.awaiting > 0 {
+			return false
+		}
+		if q.next == q.started && !qp.start(entry) || entry.status != Success {
+			return false
+		}
+		if r.next < entry.end {
+			usesResource := ops[entry.Op].class != carriesData
+			return r.next-r.unacked < maxUnacked && (!usesResource || r.awaiting < max(int(qp.attributes.InitiatorDepth), 1))
+		}
+	}
+	return false
+}
+
+// start checks a request and gives it its PSNs, or executes it if it is local.
+func (qp *QP) start(entry *sendEntry) bool {
+	r, q := &qp.req, &qp.sq
+	// An earlier request may need the key again, if it has to be resent.
+	if qp.state == Draining || entry.Op == OpInvalidate && r.unacked != r.assigned {
+		return false
+	}
+	q.started++
+	entry.first, entry.end, entry.costBefore = r.assigned, r.assigned, r.assignedCost
+	if ops[entry.Op].class == local {
+		qp.executeLocal(entry)
+		return true
+	}
+	if status, err := qp.checkLocalMemory(entry, q.sgesAt(q.next)); err != nil {
+		qp.failLocally(entry, status, err)
+		return true
+	}
+	entry.end += qp.packets(entry.length)
+	if entry.Op == OpRead {
+		entry.chunk = qp.readChunk()
+	}
+	r.assigned, r.assignedCost = entry.end, qp.costAt(entry, entry.end)
+	return true
+}
+
+// packets returns how many PSNs a message takes.
+func (qp *QP) packets(length int64) int64 {
+	if length <= qp.mtu {
+		return 1
+	}
+	return (length + qp.mtu - 1) / qp.mtu
+}
+
+// costAt returns the window cost of everything before a PSN of this request.
+func (qp *QP) costAt(entry *sendEntry, psn int64) int64 {
+	packets := psn - entry.first
+	return entry.costBefore + min(packets*qp.mtu, entry.length) + packets*link.PacketOverhead
+}
+
+// readChunk returns how many packets one READ request may ask for. Several then fit the window,
+// which the last may overshoot by a quarter.
+func (qp *QP) readChunk() int32 {
+	if t := qp.newTurn(); t.lossless {
+		return int32(t.budget / qp.mtu)
+	}
+	return int32(max(qp.nic.window.size/4/(qp.mtu+link.PacketOverhead), 1))
+}
+
+func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (Status, error) {
+	var need caps.Access
+	if ops[entry.Op].class == returnsData {
+		need = caps.LocalWrite
+	}
+	switch most := qp.nic.Caps.MaxMessage; {
+	case entry.length > most:
+		return LocalLengthError, fmt.Errorf("a message holds at most %d bytes, not %d", most, entry.length)
+	case qp.kind == UD && entry.length > qp.mtu:
+		return LocalLengthError, fmt.Errorf("a datagram holds at most the MTU, %d bytes, not %d", qp.mtu, entry.length)
+	case entry.Op == OpCompareSwap || entry.Op == OpFetchAdd:
+		entry.length = 8
+	case entry.Flags&Inline != 0:
+		return Success, nil
+	}
+	for _, sge := range sges {
+		if sge.Length == 0 {
+			continue
+		}
+		if _, err := qp.domain.Local(sge.Key, sge.Address, uint64(sge.Length), need); err != nil {
+			return LocalProtectionError, err
+		}
+	}
+	return Success, nil
+}
+
+func (qp *QP) executeLocal(entry *sendEntry) {
+	var err error
+	status := BindError
+	switch entry.Op {
+	case OpBind:
+		err = qp.domain.Bind(mem.Binding{
+			Key: entry.NewKey, RegionKey: entry.Key, Address: entry.Address, Length: entry.Length, Access: entry.Access,
+		}, qp.number)
+	case OpRegister:
+		err = qp.domain.Activate(entry.registration())
+	default:
+		status, err = LocalOperationError, qp.domain.Invalidate(entry.Immediate, qp.number)
+	}
+	if err != nil {
+		qp.failLocally(entry, status, err)
+	}
+}
+
+// failLocally stops the send queue at this request, which fails once those before it are done.
+func (qp *QP) failLocally(entry *sendEntry, status Status, cause error) {
+	entry.status, qp.req.failure = status, cause
+}
+
+// sent accounts for the PSNs of a packet that has just left.
+func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
+	r := &qp.req
+	cost := qp.costAt(entry, r.next+packets) - qp.costAt(entry, r.next)
+	t.budget -= cost
+	if t.windowed {
+		r.charged += cost
+		qp.nic.window.inFlight += cost
+	}
+	if r.next < r.highest {
+		qp.nic.Counters.Inc(stats.Retransmits)
+	} else if r.timedAt == 0 && entry.Op != OpFlush {
+		r.timedPSN, r.timedAt = r.next, qp.nic.now
+	}
+	r.next += packets
+	r.highest = max(r.highest, r.next)
+	if qp.kind != RC {
+		r.unacked = r.next
+	}
+}

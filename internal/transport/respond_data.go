@@ -1,0 +1,151 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// message is the SEND or WRITE that is arriving.
+type message struct {
+	traits wire.Traits // IsSend or IsWrite; 0 between messages
+	placed uint64
+	// A WRITE's RETH:
+	address, length uint64
+	key             uint32
+}
+
+func (m *message) checkOrder(traits wire.Traits) *refusal {
+	starts := traits&wire.Starts != 0
+	switch {
+	case starts && m.traits != 0:
+		return invalidRequest("the previous message has not ended")
+	case !starts && m.traits&traits == 0:
+		return invalidRequest("no such message has started")
+	}
+	return nil
+}
+
+// executeData places a packet of a SEND or a WRITE.
+func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
+	r, data := &qp.resp, payloadOf(p)
+	length, ends := int64(data.length()), traits&wire.Ends != 0
+	if !qp.fitsMTU(p, length, traits&wire.Starts != 0, ends) {
+		return invalidRequest("%d bytes don't fit the QP's path MTU of %d: both sides must set the same MTU", length, qp.mtu)
+	}
+	m := r.message
+	if traits&wire.Starts != 0 {
+		m = message{traits: traits & (wire.IsSend | wire.IsWrite)}
+	}
+	var refused *refusal
+	if traits&wire.IsSend != 0 {
+		refused = qp.placeSend(p, &m, data, traits)
+	} else {
+		refused = qp.placeWrite(p, &m, data, traits)
+	}
+	if refused != nil {
+		return refused
+	}
+	m.placed += uint64(length)
+	if r.message = m; ends {
+		r.message = message{}
+	}
+	r.executed(qp.packets(length), ends)
+	if qp.kind == RC && (ends || p.Data.BTH().AckRequest()) {
+		qp.oweAck()
+	}
+	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 {
+		qp.completeReceive(receiveCompletion(p, traits, m.placed, qp.route.QPN), p.Data.BTH().Solicited())
+	}
+	return nil
+}
+
+func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source uint32) Completion {
+	c := Completion{Kind: CompletedReceive, Length: uint32(length), SourceQP: source}
+	if traits&wire.IsWrite != 0 {
+		c.Kind = CompletedReceiveWrite
+	}
+	switch {
+	case traits&wire.HasImmediate != 0:
+		c.Flags, c.Immediate = WithImmediate, p.Data.Immediate()
+	case traits&wire.HasInvalidate != 0:
+		c.Flags, c.Immediate = WithInvalidate, p.Data.Immediate()
+	}
+	return c
+}
+
+func (qp *QP) placeSend(p *link.Packet, m *message, data payload, traits wire.Traits) *refusal {
+	if !qp.takeReceive() {
+		return notReady
+	}
+	if refused := qp.fillReceive(m.placed, data, traits&wire.Ends != 0); refused != nil {
+		return refused
+	}
+	if traits&wire.HasInvalidate != 0 {
+		if err := qp.domain.Invalidate(p.Data.Immediate(), qp.number); err != nil {
+			return &refusal{wire.NakAccess, LocalAccessError, err}
+		}
+	}
+	return nil
+}
+
+// fillReceive places a payload in the receive that the responder holds.
+func (qp *QP) fillReceive(offset uint64, data payload, endsMessage bool) *refusal {
+	buffers := &qp.resp.receive
+	if end := offset + uint64(data.length()); end > min(buffers.length, maxWireLength) {
+		return &refusal{wire.NakInvalidRequest, LocalLengthError,
+			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length)}
+	}
+	switch err := qp.nic.scatter(qp.rq.domain, buffers.sges, offset, data, endsMessage); {
+	case err == nil:
+		return nil
+	case errors.Is(err, errPayloadGone):
+		return lost
+	default:
+		return &refusal{wire.NakOperation, LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
+	}
+}
+
+func (qp *QP) placeWrite(p *link.Packet, m *message, data payload, traits wire.Traits) *refusal {
+	if refused := qp.checkRight(caps.RemoteWrite); refused != nil {
+		return refused
+	}
+	if traits&wire.Starts != 0 {
+		reth := p.Data.RETH()
+		m.address, m.key, m.length = reth.Address(), reth.RKey(), uint64(reth.Length())
+	}
+	length, left, ends := uint64(data.length()), m.length-m.placed, traits&wire.Ends != 0
+	if m.length > uint64(qp.nic.Caps.MaxMessage) || length > left || ends != (length == left) {
+		return invalidRequest("its packets don't add up to the %d bytes announced, or those are too many", m.length)
+	}
+	if traits&wire.HasImmediate != 0 && !qp.takeReceive() {
+		return notReady
+	}
+	if length == 0 {
+		return nil
+	}
+	// All that is left is checked, so that a bad range changes no byte.
+	view, err := qp.domain.Remote(m.key, qp.number, m.address+m.placed, left, caps.RemoteWrite)
+	if err != nil {
+		refused := accessError(err)
+		if traits&wire.HasImmediate != 0 && qp.kind == RC {
+			refused.status = LocalAccessError
+		}
+		return refused
+	}
+	return memoryRefusal(qp.nic.place(view.Prefix(int(length)), data, 0, ends))
+}
+
+// memoryRefusal is the answer to an error in memory that a key did grant.
+func memoryRefusal(err error) *refusal {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errPayloadGone):
+		return lost
+	}
+	return &refusal{syndrome: wire.NakOperation, cause: err}
+}

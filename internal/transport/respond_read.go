@@ -1,0 +1,125 @@
+package transport
+
+import (
+	"errors"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// readResponse is what remains to be sent in answer to a READ.
+type readResponse struct {
+	active  bool
+	started bool
+	psn     uint32
+	key     uint32
+	address uint64
+	left    int64
+}
+
+var readResponses = [4]wire.Opcode{wire.ReadResponseFirst, wire.ReadResponseMiddle, wire.ReadResponseLast, wire.ReadResponseOnly}
+
+func (qp *QP) checkRead(p *link.Packet) (readResponse, *refusal) {
+	reth := p.Data.RETH()
+	read := readResponse{active: true, psn: p.Data.BTH().PSN(), key: reth.RKey(), address: reth.Address(), left: int64(reth.Length())}
+	if read.left > qp.nic.Caps.MaxMessage {
+		return read, invalidRequest("%d bytes are more than a message holds", read.left)
+	}
+	if refused := qp.checkRight(caps.RemoteRead); refused != nil || read.left == 0 {
+		return read, refused
+	}
+	if _, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(read.left), caps.RemoteRead); err != nil {
+		return read, accessError(err)
+	}
+	return read, nil
+}
+
+func (qp *QP) executeRead(p *link.Packet) *refusal {
+	read, refused := qp.checkRead(p)
+	if refused != nil {
+		return refused
+	}
+	r := &qp.resp
+	r.read, r.ackDue = read, false
+	r.executed(qp.packets(read.left), true)
+	r.pacer.restart()
+	qp.sendReadResponses()
+	return nil
+}
+
+// repeatRead runs a READ again, perhaps from its middle, in place of any that is being answered:
+// its requester has gone back, and will ask for the later ones again.
+func (qp *QP) repeatRead(p *link.Packet) {
+	r := &qp.resp
+	read, refused := qp.checkRead(p)
+	// The copy may be a stray from the network that arrives after its key has rightly gone, so it
+	// must not end the connection.
+	if refused != nil || qp.packets(read.left) > -int64(wire.PSNDistance(read.psn, r.expected)) {
+		return
+	}
+	if r.read.active {
+		r.pacer.slowDown()
+	} else {
+		r.pacer.restart()
+	}
+	r.read = read
+	qp.sendReadResponses()
+	qp.releaseHeld()
+}
+
+// sendReadResponses sends as much as the pacer and the link allow.
+func (qp *QP) sendReadResponses() {
+	n, r, read := qp.nic, &qp.resp, &qp.resp.read
+	t := qp.newTurn()
+	if !t.lossless {
+		t.budget = r.pacer.take(n.now, n.window.limit/2)
+	}
+	for read.active {
+		switch {
+		case t.budget > 0:
+		case t.lossless:
+			qp.setDeadline(&r.deadline, n.now+1) // after the other QPs have had a turn
+			return
+		default:
+			qp.setDeadline(&r.deadline, r.pacer.refill)
+			return
+		}
+		length := min(read.left, t.segment)
+		refused, busy := qp.sendReadResponse(length)
+		if busy {
+			qp.blockResponder()
+			return
+		}
+		if refused != nil {
+			qp.refuse(wire.ReadRequest, read.psn, refused)
+			return
+		}
+		if t.budget -= length + link.PacketOverhead; !t.lossless {
+			r.pacer.left = t.budget
+		}
+		read.psn = (read.psn + uint32(qp.packets(length))) & wire.Mask24
+		read.address, read.left = read.address+uint64(length), read.left-length
+		read.started, read.active = true, read.left > 0
+	}
+}
+
+func (qp *QP) sendReadResponse(length int64) (refused *refusal, busy bool) {
+	n, read := qp.nic, &qp.resp.read
+	n.gather.Reset()
+	if length > 0 {
+		view, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(length), caps.RemoteRead)
+		if err != nil {
+			return accessError(err), false
+		}
+		if err := n.gather.Add(view); err != nil {
+			return memoryRefusal(err), false
+		}
+	}
+	opcode := readResponses[position(!read.started, length == read.left)]
+	err := n.Network.Send(&qp.route, qp.responseHeader(opcode, read.psn, wire.Ack, length), n.gather.Parts)
+	if errors.Is(err, link.ErrBusy) {
+		return nil, true
+	}
+	return memoryRefusal(err), false
+}

@@ -1,0 +1,225 @@
+package transport
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// responder is the state of the requests that come in on a QP. It executes them strictly in order.
+type responder struct {
+	expected uint32 // the next PSN
+	messages uint32
+	message  message
+	receive  receive
+
+	ackDue bool
+	// refused says that a NAK has asked for expected, and lastGap is the newest PSN seen since.
+	refused bool
+	lastGap uint32
+	// heard says that a first request has arrived.
+	heard bool
+
+	atomics atomicResults
+
+	// While a READ is being answered or a FLUSH is syncing, later requests are held.
+	read     readResponse
+	flush    *pendingFlush
+	held     heldRequests
+	pacer    pacer
+	deadline time.Duration
+	blocked  bool // on a link without room
+}
+
+// refusal is why a request is not executed.
+type refusal struct {
+	syndrome wire.Syndrome
+	// status, if not Success, fails the receive that the request has taken.
+	status Status
+	cause  error
+}
+
+// notReady and lost are the refusals that do a reliable connection no harm.
+var (
+	notReady = &refusal{syndrome: wire.NakRNR}
+	lost     = &refusal{syndrome: wire.NakSequence}
+)
+
+func invalidRequest(format string, args ...any) *refusal {
+	return &refusal{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf(format, args...)}
+}
+
+func accessError(cause error) *refusal { return &refusal{syndrome: wire.NakAccess, cause: cause} }
+
+func (qp *QP) receiveRequest(p *link.Packet) {
+	r := &qp.resp
+	if !r.heard {
+		r.heard = true
+		if qp.state == ReadyToReceive {
+			qp.raise(EventEstablished)
+		}
+		if qp.OnFirstRequest != nil {
+			qp.OnFirstRequest()
+		}
+	}
+	if qp.kind == UC {
+		qp.receiveUnreliable(p)
+		return
+	}
+	switch ahead := wire.PSNDistance(p.Data.BTH().PSN(), r.expected); {
+	case ahead < 0:
+		qp.answerDuplicate(p)
+	case r.suspended():
+		qp.hold(p)
+	case ahead > 0:
+		qp.reportGap(p.Data.BTH().PSN())
+	default:
+		r.refused = false
+		if refused := qp.execute(p); refused != nil {
+			qp.refuse(p.Data.BTH().Opcode(), p.Data.BTH().PSN(), refused)
+		}
+	}
+}
+
+// execute runs the request with the expected PSN.
+func (qp *QP) execute(p *link.Packet) *refusal {
+	opcode := p.Data.BTH().Opcode()
+	traits := opcode.Traits()
+	if traits == 0 {
+		return invalidRequest("this device does not know the opcode")
+	}
+	if refused := qp.resp.message.checkOrder(traits); refused != nil {
+		return refused
+	}
+	switch {
+	case traits&(wire.IsSend|wire.IsWrite) != 0:
+		return qp.executeData(p, traits)
+	case qp.attributes.ResponderResources == 0:
+		return invalidRequest("the QP has no responder resources: set max_dest_rd_atomic, or responder_resources when connecting")
+	case opcode == wire.ReadRequest:
+		return qp.executeRead(p)
+	case opcode == wire.Flush:
+		return qp.executeFlush(p)
+	case opcode == wire.AtomicWrite:
+		return qp.executeAtomicWrite(p)
+	}
+	return qp.executeAtomic(p)
+}
+
+func (qp *QP) checkRight(need caps.Access) *refusal {
+	if missing := need &^ qp.attributes.Access; missing != 0 {
+		return invalidRequest("the QP lacks %v: add it to the QP's access flags", missing)
+	}
+	return nil
+}
+
+// executed moves past a request that took this many PSNs.
+func (r *responder) executed(packets int64, endsMessage bool) {
+	r.expected = (r.expected + uint32(packets)) & wire.Mask24
+	if endsMessage {
+		r.messages++
+	}
+}
+
+func (qp *QP) refuse(opcode wire.Opcode, psn uint32, refused *refusal) {
+	n, r := qp.nic, &qp.resp
+	switch refused {
+	case lost:
+		return
+	case notReady:
+		n.Counters.Inc(stats.RNRSent)
+		r.refused, r.lastGap = true, psn
+		qp.sendAcknowledge(psn, wire.NakRNR|wire.Syndrome(qp.attributes.RNRTimer))
+		if n.Explain != nil {
+			n.Explain(fmt.Errorf("QP %#x told %v to retry a %v: no receive is posted; post receives before the peer sends", qp.number, qp.route.Addr, opcode))
+		}
+		return
+	}
+	n.Counters.Inc(stats.NaksSent)
+	qp.sendAcknowledge(psn, refused.syndrome)
+	qp.failResponder(opcode, refused)
+}
+
+// failResponder ends the connection. The application learns why from the receive that the request
+// took, or else from an event.
+func (qp *QP) failResponder(opcode wire.Opcode, refused *refusal) {
+	cause := fmt.Errorf("refused a %v from %v: %w", opcode, qp.route.Addr, refused.cause)
+	qp.nic.explain(fmt.Errorf("QP %#x %w", qp.number, cause))
+	switch {
+	case refused.status != Success && qp.resp.receive.taken:
+		qp.completeReceive(Completion{Status: refused.status, Kind: CompletedReceive}, false)
+	case refused.syndrome == wire.NakInvalidRequest:
+		qp.raise(EventInvalidRequest)
+	case refused.syndrome == wire.NakAccess:
+		qp.raise(EventAccessError)
+	default:
+		qp.raise(EventQPFatal)
+	}
+	qp.Fail(cause)
+}
+
+// reportGap asks for the expected PSN, once for each round of packets that lacks it. A PSN that
+// doesn't rise shows a new round.
+func (qp *QP) reportGap(psn uint32) {
+	r := &qp.resp
+	qp.nic.Counters.Inc(stats.OutOfSequence)
+	if !r.refused || wire.PSNDistance(psn, r.lastGap) <= 0 {
+		qp.nic.Counters.Inc(stats.NaksSent)
+		qp.sendAcknowledge(r.expected, wire.NakSequence)
+	}
+	r.refused, r.lastGap = true, psn
+}
+
+// answerDuplicate answers a request that has been executed. Only the PSN identifies it, since rxe
+// resends FLUSH and ATOMIC WRITE with another address.
+func (qp *QP) answerDuplicate(p *link.Packet) {
+	qp.nic.Counters.Inc(stats.Duplicates)
+	bth, r := p.Data.BTH(), &qp.resp
+	if r.read.active && wire.PSNDistance(bth.PSN(), r.read.psn) > 0 {
+		qp.hold(p) // responses leave in order
+		return
+	}
+	switch bth.Opcode() {
+	case wire.ReadRequest:
+		qp.repeatRead(p)
+	case wire.CompareSwap, wire.FetchAdd:
+		if found, saved := r.atomics.find(bth.PSN()); saved {
+			qp.sendAtomicResult(bth.PSN(), found)
+		}
+	case wire.Flush, wire.AtomicWrite:
+		qp.sendEmptyResponse(bth.PSN())
+	default:
+		qp.oweAck()
+	}
+}
+
+// receiveUnreliable is the responder of a UC QP: a message with anything wrong is dropped whole,
+// and the receive that it took serves the next.
+func (qp *QP) receiveUnreliable(p *link.Packet) {
+	n, r, bth := qp.nic, &qp.resp, p.Data.BTH()
+	if bth.Opcode().Traits()&wire.Starts != 0 {
+		r.message, r.expected = message{}, bth.PSN()
+	} else if bth.PSN() != r.expected || r.message.traits == 0 {
+		n.Counters.Inc(stats.OutOfSequence)
+		r.message = message{}
+		return
+	}
+	refused := qp.execute(p)
+	if refused == nil {
+		return
+	}
+	r.message = message{}
+	switch {
+	case refused == lost:
+	case refused == notReady:
+		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
+	case refused.status != Success && r.receive.taken:
+		qp.failResponder(bth.Opcode(), refused)
+	default:
+		n.drop(stats.DroppedForeign, p, "QP %#x refused a %v: %v", qp.number, bth.Opcode(), refused.cause)
+	}
+}

@@ -1,0 +1,179 @@
+package transport
+
+import (
+	"fmt"
+	"math/bits"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// sendQueue is a ring of work requests. Its counters only grow, and head ≤ next ≤ started ≤ tail.
+type sendQueue struct {
+	entries []sendEntry
+	sges    []SGE
+	inline  []byte
+	sizes   QPSizes
+	head    uint32 // the oldest request that is not complete
+	next    uint32 // the one being sent, perhaps again
+	started uint32 // the first that has never been started
+	tail    uint32
+}
+
+type sendEntry struct {
+	WorkRequest
+	length int64
+	sges   uint8
+	// status is not Success once the request has failed here. It completes when it is the oldest.
+	status Status
+	// chunk is how many packets one READ request asks for. It stays fixed, since a responder
+	// matches a repeated request against the original.
+	chunk int32
+	// The request's PSNs run from first up to end; a local operation has none.
+	first, end int64
+	// costBefore is the window cost of all earlier requests.
+	costBefore int64
+}
+
+func newSendQueue(sizes QPSizes) sendQueue {
+	slots := 1 << bits.Len(uint(max(sizes.SendDepth, 1)-1))
+	return sendQueue{
+		entries: make([]sendEntry, slots), sges: make([]SGE, slots*sizes.SendSGEs),
+		inline: make([]byte, slots*sizes.Inline), sizes: sizes,
+	}
+}
+
+func (q *sendQueue) slot(index uint32) int      { return int(index) & (len(q.entries) - 1) }
+func (q *sendQueue) at(index uint32) *sendEntry { return &q.entries[q.slot(index)] }
+func (q *sendQueue) clear()                     { q.head, q.next, q.started, q.tail = 0, 0, 0, 0 }
+
+func (q *sendQueue) sgesAt(index uint32) []SGE {
+	return q.sges[q.slot(index)*q.sizes.SendSGEs:][:q.at(index).sges]
+}
+
+func (q *sendQueue) inlineAt(index uint32) []byte {
+	return q.inline[q.slot(index)*q.sizes.Inline:][:q.at(index).length]
+}
+
+// SendRoom returns how many more work requests the send queue takes.
+func (qp *QP) SendRoom() int { return qp.sizes.SendDepth - int(qp.sq.tail-qp.sq.head) }
+
+// Post queues a work request. The next Transmit starts it.
+func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
+	if class := ops[request.Op].class; class == local || class == returnsEmpty {
+		sges = nil
+	}
+	length := totalLength(sges)
+	if err := qp.checkRequest(request, len(sges), length); err != nil {
+		return err
+	}
+	q := &qp.sq
+	entry := q.at(q.tail)
+	*entry = sendEntry{WorkRequest: *request, length: int64(length), sges: uint8(len(sges))}
+	if ops[request.Op].class != carriesData {
+		entry.Flags &^= Inline
+	}
+	if entry.Flags&Inline == 0 {
+		copy(q.sgesAt(q.tail), sges)
+	} else if err := gatherInline(q.inlineAt(q.tail), sges); err != nil {
+		return err
+	}
+	q.tail++
+	if qp.state >= SendError {
+		qp.flushSends()
+	} else {
+		qp.wake()
+	}
+	return nil
+}
+
+// Unpost takes back the newest count requests, so that a list can be posted whole or not at all.
+// No Transmit may have come between.
+func (qp *QP) Unpost(count int) { qp.sq.tail -= min(uint32(count), qp.sq.tail-qp.sq.started) }
+
+func gatherInline(into []byte, sges []SGE) error {
+	const firstPage = 4096
+	for _, sge := range sges {
+		if sge.Length > 0 && (sge.Address < firstPage || dma.Copy(into, dma.At(sge.Address, uint64(sge.Length))) != nil) {
+			return errs.New(syscall.EFAULT, "the inline data at %#x can't be read", sge.Address)
+		}
+		into = into[sge.Length:]
+	}
+	return nil
+}
+
+func (qp *QP) checkRequest(request *WorkRequest, sges int, length uint64) error {
+	op := request.Op
+	if err := qp.nic.CheckOp(qp.kind, op); err != nil {
+		return err
+	}
+	switch {
+	case qp.state < ReadyToSend:
+		return qp.stateError("send")
+	case qp.SendRoom() == 0:
+		return errs.New(syscall.ENOMEM, "the send queue is full with %d requests: wait for completions, or make it deeper", qp.sizes.SendDepth)
+	case sges > qp.sizes.SendSGEs:
+		return errs.Invalid("the request has %d scatter entries, but the QP was made for %d", sges, qp.sizes.SendSGEs)
+	case request.Flags&Inline != 0 && ops[op].class == carriesData && length > uint64(qp.sizes.Inline):
+		return errs.Invalid("%d bytes of inline data are more than the %d that the QP was made for", length, qp.sizes.Inline)
+	case (op == OpCompareSwap || op == OpFetchAdd) && length < 8:
+		return errs.Invalid("%v needs 8 bytes for its result, not %d", op, length)
+	case op == OpFlush:
+		return qp.nic.checkFlush(request)
+	case op == OpRegister:
+		return qp.domain.CheckRegistration(request.registration())
+	case qp.kind == UD:
+		return qp.nic.CheckAddress(request.Dest)
+	}
+	return nil
+}
+
+// CheckOp says whether a kind of QP on this device can post an operation.
+func (n *NIC) CheckOp(kind QPKind, op Op) error {
+	if ops[op].kinds&(1<<kind) == 0 {
+		return errs.Invalid("a %v QP can't post %v", kind, op)
+	}
+	c, supported := n.Caps, true
+	switch op {
+	case OpCompareSwap, OpFetchAdd:
+		supported = c.Atomics
+	case OpFlush:
+		supported = c.FlushGlobal || c.FlushPersistent
+	case OpAtomicWrite:
+		supported = c.AtomicWrite
+	case OpBind:
+		supported = c.Windows1 || c.Windows2
+	case OpInvalidate, OpSendInvalidate:
+		supported = c.FastRegistration || c.Windows2
+	case OpRegister:
+		supported = c.FastRegistration
+	}
+	if !supported {
+		return c.Missing(syscall.EOPNOTSUPP, op.String())
+	}
+	return nil
+}
+
+func (n *NIC) checkFlush(request *WorkRequest) error {
+	if !validFlush(request.Placement, request.Selectivity) {
+		return errs.Invalid("a FLUSH needs placement type 1, 2 or both and selectivity 0 or 1, not %d and %d", request.Placement, request.Selectivity)
+	}
+	if request.Selectivity == wire.SelectRange && request.Length > maxWireLength {
+		return errs.Invalid("a FLUSH covers at most 2 GiB, not %d bytes: flush the whole region instead", request.Length)
+	}
+	if missing := flushRights(request.Placement) &^ n.flushRights(); missing != 0 {
+		return n.Caps.Missing(syscall.EOPNOTSUPP, fmt.Sprintf("this placement type (%v)", missing))
+	}
+	return nil
+}
+
+func (qp *QP) flushSends() {
+	q := &qp.sq
+	for ; q.head != q.tail; q.head++ {
+		entry := q.at(q.head)
+		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: Flushed, Kind: ops[entry.Op].completion}, false)
+	}
+	q.next, q.started = q.tail, q.tail
+}

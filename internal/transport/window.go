@@ -1,0 +1,52 @@
+package transport
+
+import "github.com/softverbs/softverbs/internal/link"
+
+// window is the one budget that all of a NIC's reliable traffic shares: the bytes on their way to
+// a receive buffer, the peer's or, for READs, this one's. It halves on loss and on congestion
+// notifications, and grows back steadily.
+type window struct {
+	limit    int64 // what the receive buffer holds
+	size     int64
+	inFlight int64
+	// recovering counts down the bytes that were in flight at the last back-off: their losses
+	// are the same event.
+	recovering int64
+}
+
+const (
+	// A window below limit/floorShare would cost more in idle time than it saves in resent packets.
+	floorShare = 8
+	// growthShare makes the window grow by limit/growthShare for each window acknowledged.
+	growthShare = 32
+	// burst is what one system call moves with segmentation offload.
+	burst = 15 * (4096 + link.PacketOverhead)
+)
+
+func newWindow(limit int) window { return window{limit: int64(limit), size: int64(limit)} }
+
+// room returns how much may be sent now. It is 0 until a worthwhile batch fits.
+func (w *window) room() int64 {
+	if room := w.size - w.inFlight; room >= min(burst, w.size/4) {
+		return room
+	}
+	return 0
+}
+
+func (w *window) release(cost int64) {
+	w.inFlight -= cost
+	w.recovering = max(w.recovering-cost, 0)
+}
+
+func (w *window) acknowledged(cost int64) {
+	w.release(cost)
+	if w.size < w.limit {
+		w.size = min(w.size+max(cost*(w.limit/growthShare)/w.size, 1), w.limit)
+	}
+}
+
+func (w *window) backOff() {
+	if w.recovering == 0 {
+		w.size, w.recovering = max(w.size/2, w.limit/floorShare), w.inFlight
+	}
+}

@@ -1,0 +1,155 @@
+package transport
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// Op is what a work request does, numbered as in libibverbs.
+type Op uint8
+
+// The operations.
+const (
+	OpWrite          Op = 0
+	OpWriteImmediate Op = 1
+	OpSend           Op = 2
+	OpSendImmediate  Op = 3
+	OpRead           Op = 4
+	OpCompareSwap    Op = 5
+	OpFetchAdd       Op = 6
+	OpInvalidate     Op = 7
+	OpBind           Op = 8
+	OpSendInvalidate Op = 9
+	OpFlush          Op = 14
+	OpAtomicWrite    Op = 15
+	OpRegister       Op = 31 // libibverbs has no such request
+)
+
+type opInfo struct {
+	name       string
+	completion CompletionKind
+	kinds      uint8 // bit per QPKind
+	// packets has the opcodes of a message with a payload: first, middle, last and only.
+	packets [4]wire.Opcode
+	class   opClass
+}
+
+type opClass uint8
+
+const (
+	carriesData  opClass = iota // completed by an ACK
+	returnsData                 // READ and atomics: completed only by their own response
+	returnsEmpty                // FLUSH and ATOMIC WRITE: by their response, or by any later one
+	local                       // sends nothing
+)
+
+const (
+	onRC        = 1 << RC
+	onConnected = onRC | 1<<UC
+	onAll       = onConnected | 1<<UD
+)
+
+func sendPackets(last, only wire.Opcode) [4]wire.Opcode {
+	return [4]wire.Opcode{wire.SendFirst, wire.SendMiddle, last, only}
+}
+
+func writePackets(last, only wire.Opcode) [4]wire.Opcode {
+	return [4]wire.Opcode{wire.WriteFirst, wire.WriteMiddle, last, only}
+}
+
+var ops = [256]opInfo{
+	OpWrite:          {"WRITE", CompletedWrite, onConnected, writePackets(wire.WriteLast, wire.WriteOnly), carriesData},
+	OpWriteImmediate: {"WRITE with immediate", CompletedWrite, onConnected, writePackets(wire.WriteLastImmediate, wire.WriteOnlyImmediate), carriesData},
+	OpSend:           {"SEND", CompletedSend, onAll, sendPackets(wire.SendLast, wire.SendOnly), carriesData},
+	OpSendImmediate:  {"SEND with immediate", CompletedSend, onAll, sendPackets(wire.SendLastImmediate, wire.SendOnlyImmediate), carriesData},
+	OpSendInvalidate: {"SEND with invalidate", CompletedSend, onRC, sendPackets(wire.SendLastInvalidate, wire.SendOnlyInvalidate), carriesData},
+	OpRead:           {name: "READ", completion: CompletedRead, kinds: onRC, class: returnsData},
+	OpCompareSwap:    {name: "compare-and-swap", completion: CompletedCompareSwap, kinds: onRC, class: returnsData},
+	OpFetchAdd:       {name: "fetch-and-add", completion: CompletedFetchAdd, kinds: onRC, class: returnsData},
+	OpFlush:          {name: "FLUSH", completion: CompletedFlush, kinds: onRC, class: returnsEmpty},
+	OpAtomicWrite:    {name: "ATOMIC WRITE", completion: CompletedAtomicWrite, kinds: onRC, class: returnsEmpty},
+	OpInvalidate:     {name: "local invalidate", completion: CompletedInvalidate, kinds: onConnected, class: local},
+	OpBind:           {name: "window bind", completion: CompletedBind, kinds: onConnected, class: local},
+	OpRegister:       {name: "fast registration", completion: CompletedRegister, kinds: onConnected, class: local},
+}
+
+// position indexes opInfo.packets.
+func position(first, last bool) int {
+	switch {
+	case first && last:
+		return 3
+	case last:
+		return 2
+	case first:
+		return 0
+	}
+	return 1
+}
+
+func (o Op) String() string {
+	if name := ops[o].name; name != "" {
+		return name
+	}
+	return fmt.Sprintf("operation %d", uint8(o))
+}
+
+// Flags modify a work request, numbered as in libibverbs.
+type Flags uint8
+
+// The flags.
+const (
+	Fence     Flags = 1 << 0
+	Signaled  Flags = 1 << 1
+	Solicited Flags = 1 << 2
+	Inline    Flags = 1 << 3
+)
+
+// SGE is an entry of a scatter list, laid out as struct ibv_sge.
+type SGE struct {
+	Address uint64
+	Length  uint32
+	Key     uint32
+}
+
+// Address is where a QP's or a datagram's packets go.
+type Address struct {
+	// GID is an IPv6 address, or an IPv4 address mapped into one.
+	GID          [16]byte
+	TrafficClass uint8
+	HopLimit     uint8
+}
+
+// IP returns the GID as an IP address.
+func (a Address) IP() netip.Addr { return netip.AddrFrom16(a.GID).Unmap() }
+
+// WorkRequest is a request for a send queue, without its scatter list. It holds no pointer.
+type WorkRequest struct {
+	ID          uint64
+	Op          Op
+	Flags       Flags
+	Placement   wire.Placement   // FLUSH
+	Selectivity wire.Selectivity // FLUSH
+	// Immediate is the immediate data, in host order, or the key to invalidate.
+	Immediate uint32
+	// Address, Length and Key name remote memory; Length is for FLUSH alone. For a bind they name
+	// the part of a local region.
+	Address, Length uint64
+	Key             uint32
+	// NewKey and Access are what a bind or a fast registration gives its key.
+	NewKey uint32
+	Access caps.Access
+	// DestQP, QKey and Dest say where a datagram goes.
+	DestQP, QKey uint32
+	Dest         Address
+	Ordering     mem.Ordering // fast registration
+	// Operand is the value to swap in, to add or, in the host's byte order, to write atomically.
+	Operand, Compare uint64
+}
+
+func (w *WorkRequest) registration() mem.Registration {
+	return mem.Registration{Key: w.NewKey, Access: w.Access, Ordering: w.Ordering}
+}
