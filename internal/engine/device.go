@@ -81,13 +81,14 @@ type Device struct {
 	mads      madQueue
 	deferred  []func()
 	sleepers  sleeperPool
+	awaited   map[*Signal]struct{} // those with sleepers
 	spinning  bool
 	lingering Signal
 }
 
 // New assembles a device. Its driver calls Step when packets arrive and when Schedule says.
 func New(parts Parts) *Device {
-	d := &Device{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver}
+	d := &Device{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver, awaited: map[*Signal]struct{}{}}
 	d.NIC = transport.NewNIC(transport.Config{
 		Caps: d.Caps, Network: d.link, Host: nicHost{d}, Storage: parts.Storage,
 		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain,
@@ -190,8 +191,7 @@ func (d *Device) Settle() {
 // lingerTime is how long a closing device waits for its disconnects to be answered.
 const lingerTime = 500 * time.Millisecond
 
-// Close stops the device and frees its link. It takes the lock itself. Its caller first ends
-// whatever goroutines are waiting for.
+// Close stops the device and frees its link. It takes the lock itself. Waiters get ErrClosed.
 func (d *Device) Close() error {
 	d.Lock()
 	for limit := d.now + lingerTime; !d.closed && d.CM.Lingering() && d.now < limit; {
@@ -203,6 +203,9 @@ func (d *Device) Close() error {
 	}
 	d.Settle()
 	d.closed = true
+	for signal := range d.awaited {
+		signal.Broadcast()
+	}
 	d.Unlock()
 	d.driver.Stop()
 	return d.link.Close()

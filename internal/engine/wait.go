@@ -15,9 +15,6 @@ type Signal struct{ sleepers []*Sleeper }
 func (s *Signal) Broadcast() {
 	for _, sleeper := range s.sleepers {
 		sleeper.Woken <- struct{}{}
-		if sleeper.OnWake != nil {
-			sleeper.OnWake()
-		}
 	}
 	s.sleepers = s.sleepers[:0]
 }
@@ -26,8 +23,6 @@ func (s *Signal) Broadcast() {
 type Sleeper struct {
 	// Woken gets one value when the goroutine should run.
 	Woken chan struct{}
-	// OnWake is the driver's: if not nil, it is called just after that.
-	OnWake func()
 }
 
 type sleeperPool []*Sleeper
@@ -93,6 +88,7 @@ func (w *Waiter) Wait() error {
 func (d *Device) block(ctx context.Context, signal *Signal) error {
 	sleeper := d.sleepers.get()
 	signal.sleepers = append(signal.sleepers, sleeper)
+	d.awaited[signal] = struct{}{}
 	if !d.spinning {
 		d.driver.HandOver(d.now)
 	}
@@ -101,6 +97,9 @@ func (d *Device) block(ctx context.Context, signal *Signal) error {
 	d.Lock()
 	if i := slices.Index(signal.sleepers, sleeper); i >= 0 {
 		signal.sleepers = slices.Delete(signal.sleepers, i, i+1)
+	}
+	if len(signal.sleepers) == 0 {
+		delete(d.awaited, signal)
 	}
 	select {
 	case <-sleeper.Woken:

@@ -154,3 +154,6 @@ func (d *Domain) Activate(r Registration) error {
 	key.TakeSignatureError()
 	return nil
 }
+
+// StagedRange returns the addresses that the next registration will have.
+func (k *Key) StagedRange() (start, length uint64) { return k.staged.start, k.staged.length }

@@ -54,20 +54,12 @@ func (cq *CQ) Depth() int { return len(cq.ring) }
 // Len returns how many completions wait. Unlike other methods, any goroutine may call it at any time.
 func (cq *CQ) Len() int { return int(cq.count.Load()) }
 
-// Peek returns the oldest completion and leaves it there, or nil.
-func (cq *CQ) Peek() *Completion {
+// Pop takes the oldest completion. It is valid until the next call on the NIC.
+func (cq *CQ) Pop() *Completion {
 	if cq.Len() == 0 {
 		return nil
 	}
-	return &cq.ring[cq.head]
-}
-
-// Pop takes the oldest completion. It is valid until the next call on the NIC.
-func (cq *CQ) Pop() *Completion {
-	oldest := cq.Peek()
-	if oldest == nil {
-		return nil
-	}
+	oldest := &cq.ring[cq.head]
 	if cq.head++; cq.head == len(cq.ring) {
 		cq.head = 0
 	}

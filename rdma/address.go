@@ -1,0 +1,120 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync"
+
+	"github.com/softverbs/softverbs/internal/engine"
+	"github.com/softverbs/softverbs/internal/errs"
+)
+
+// resolve turns "host:port" into an address. An empty host means own, and a name means its first
+// address of own's IP version.
+func resolve(ctx context.Context, address string, own netip.Addr) (netip.AddrPort, error) {
+	host, portText, err := net.SplitHostPort(address)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil {
+		return netip.AddrPort{}, errs.Invalid("%q is not an address: type HOST:PORT, such as 127.0.0.1:7471 or [::1]:7471", address)
+	}
+	addr, err := netip.ParseAddr(host)
+	switch {
+	case host == "" || err == nil && addr.IsUnspecified():
+		addr = own
+	case err != nil:
+		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		if err != nil {
+			return netip.AddrPort{}, fmt.Errorf("find host %q: %w", host, err)
+		}
+		addr = found[0]
+		for _, candidate := range found {
+			if candidate.Unmap().Is4() == own.Is4() {
+				addr = candidate
+				break
+			}
+		}
+	}
+	return netip.AddrPortFrom(addr.Unmap(), uint16(port)), nil
+}
+
+// LocalAddr returns the address of this host from which "host:port" is reached: the one to open a
+// device on. For one of this host's own addresses it is that address. Nothing is sent.
+func LocalAddr(ctx context.Context, address string) (netip.Addr, error) {
+	peer, err := resolve(ctx, address, engine.Loopback)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return localAddr(peer.Addr())
+}
+
+func localAddr(peer netip.Addr) (netip.Addr, error) {
+	if peer.IsLoopback() {
+		return peer, nil
+	}
+	const anyPort = 9
+	route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(peer, anyPort)))
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("find a route to %v: %w", peer, errors.Unwrap(err))
+	}
+	defer route.Close()
+	return route.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
+}
+
+// shared holds the devices that Dial and Listen open, one for each address. Like a card, they stay
+// for the life of the process: what was made on them may outlive any one connection.
+var shared struct {
+	sync.Mutex
+	devices map[netip.Addr]*Device
+}
+
+func sharedDevice(addr netip.Addr) (*Device, error) {
+	shared.Lock()
+	defer shared.Unlock()
+	if d := shared.devices[addr]; d != nil && !get(d, d.engine.Closed) {
+		return d, nil
+	}
+	d, err := Open(Options{Addr: addr})
+	if err != nil {
+		return nil, err
+	}
+	if shared.devices == nil {
+		shared.devices = map[netip.Addr]*Device{}
+	}
+	shared.devices[addr] = d
+	return d, nil
+}
+
+// Dial connects to "host:port", with the default options, on a device that the process shares.
+func Dial(ctx context.Context, address string) (*Conn, error) {
+	peer, err := resolve(ctx, address, engine.Loopback)
+	if err != nil {
+		return nil, err
+	}
+	local, err := localAddr(peer.Addr())
+	if err != nil {
+		return nil, err
+	}
+	d, err := sharedDevice(local)
+	if err != nil {
+		return nil, err
+	}
+	return d.Dial(ctx, peer.String(), ConnOptions{})
+}
+
+// Listen takes connections at "host:port", on a device that the process shares. A device has one
+// address, so an empty or wildcard host means 127.0.0.1. Port 0 picks a free one.
+func Listen(address string) (*Listener, error) {
+	local, err := resolve(context.Background(), address, engine.Loopback)
+	if err != nil {
+		return nil, err
+	}
+	d, err := sharedDevice(local.Addr())
+	if err != nil {
+		return nil, err
+	}
+	return d.Listen(local.Port())
+}

@@ -1,0 +1,86 @@
+package rdma
+
+import (
+	"reflect"
+
+	"github.com/softverbs/softverbs/internal/caps"
+)
+
+// Access is a set of rights and options for memory.
+type Access uint32
+
+// The access flags. Reading local memory needs none.
+const (
+	LocalWrite   Access = 1 << 0 // also needed for RemoteWrite and RemoteAtomic
+	RemoteWrite  Access = 1 << 1 // WRITE and ATOMIC WRITE
+	RemoteRead   Access = 1 << 2
+	RemoteAtomic Access = 1 << 3 // compare-and-swap and fetch-and-add
+	WindowBind   Access = 1 << 4 // windows may be bound to the region
+	ZeroBased    Access = 1 << 5 // requests address the memory from 0
+	OnDemand     Access = 1 << 6 // the memory need not be mapped until it is used
+	FlushGlobal  Access = 1 << 8
+	// FlushPersistent needs a file on a disk, mapped with MAP_SHARED.
+	FlushPersistent Access = 1 << 9
+	// RelaxedOrdering lets the bytes of a WRITE land in any order. A device without it ignores it.
+	RelaxedOrdering Access = 1 << 20
+)
+
+func (a Access) String() string { return caps.Access(a).String() }
+
+// Capabilities is what a device can do. It governs what is registered, posted and answered on the
+// wire. Start from a [Profile] to make one, since later versions may add fields.
+type Capabilities struct {
+	// Profile names the value in errors.
+	Profile string
+
+	// Every device has reliable connections.
+	UC, UD, Multicast bool
+
+	Atomics                      bool // compare-and-swap and fetch-and-add
+	AtomicWrite                  bool
+	FlushGlobal, FlushPersistent bool
+
+	SRQ, ResizeSRQ, ResizeCQ, Timestamps, DrainSQ bool
+
+	// UserAccess and DMAAccess are the flags that ordinary and DMA-style regions take. Another is
+	// EINVAL, or with AccessUnsupported EOPNOTSUPP.
+	UserAccess, DMAAccess Access
+	AccessUnsupported     bool
+
+	Windows1, Windows2, Reregister bool
+	OnDemand, ImplicitOnDemand     bool
+	FastRegistration, Signatures   bool
+
+	// The directions in which relaxed ordering exists, and in which a fast registration may change it.
+	RelaxedWrite, RelaxedRead             bool
+	ChangeRelaxedWrite, ChangeRelaxedRead bool
+
+	// NVMeNonOffload says that an offloaded QP still passes other commands to software.
+	NVMeOffload, NVMeNonOffload bool
+
+	MaxQPs, MaxCQs, MaxSRQs, MaxPDs, MaxAHs, MaxRegions, MaxWindows int
+	MaxQueueDepth, MaxCQDepth, MaxSGEs, MaxInline                   int
+	MaxReadsAndAtomics, MaxFastPages                                int
+	MaxMulticastGroups, MaxMulticastQPs, MaxMTU                     int
+	MaxMessage                                                      int64
+	DeviceMemory                                                    int // bytes
+}
+
+// Profile returns the capabilities of a built-in profile. "default" has everything; the others,
+// which [Profiles] lists, stand for lesser devices.
+func Profile(name string) (Capabilities, error) {
+	c, err := caps.Lookup(name)
+	return convert[Capabilities](c), err
+}
+
+// Profiles returns the names of the built-in profiles.
+func Profiles() []string { return caps.Names() }
+
+// convert copies between a public struct and its internal twin, by field name.
+func convert[To any](from any) (to To) {
+	source, target := reflect.ValueOf(from), reflect.ValueOf(&to).Elem()
+	for field, value := range target.Fields() {
+		value.Set(source.FieldByName(field.Name).Convert(field.Type))
+	}
+	return to
+}
