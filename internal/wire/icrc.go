@@ -91,9 +91,7 @@ func (f *Flow) Seal(datagram, header []byte, payload [][]byte, id uint16) (err e
 	rest := datagram[copy(datagram, header):]
 	crc := crcUpdate(f.begin(datagram, len(datagram), id), datagram[BTHSize:len(header)])
 	for _, part := range payload {
-		if crc, err = crcCopy(crc, rest[:len(part)], part); err != nil {
-			return err
-		}
+		crc = crcCopy(crc, rest[:len(part)], part)
 		rest = rest[len(part):]
 	}
 	pad := len(rest) - ICRCSize

@@ -68,7 +68,7 @@ func crcUpdate(crc uint32, data []byte) uint32 {
 // crcCopy is crcUpdate that also copies src to dst, of the same length. The caller catches faults.
 //
 //go:norace
-func crcCopy(crc uint32, dst, src []byte) (uint32, error) {
+func crcCopy(crc uint32, dst, src []byte) uint32 {
 	if !canFold {
 		return portableCopy(crc, dst, src)
 	}
@@ -77,10 +77,10 @@ func crcCopy(crc uint32, dst, src []byte) (uint32, error) {
 		crc = fold(crc, &dst[0], &src[0], blocks)
 	}
 	if blocks == len(src) {
-		return crc, nil
+		return crc
 	}
 	for i := blocks; i < len(src); i++ {
 		dst[i] = src[i]
 	}
-	return crcUpdate(crc, dst[blocks:]), nil
+	return crcUpdate(crc, dst[blocks:])
 }

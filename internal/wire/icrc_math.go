@@ -3,8 +3,7 @@ package wire
 import (
 	"hash/crc32"
 	"sync"
-
-	"github.com/softverbs/softverbs/internal/dma"
+	"unsafe"
 )
 
 // A CRC register is a polynomial modulo CRC-32's, with x^0 in its top bit. Registers here are
@@ -53,9 +52,12 @@ func portableUpdate(crc uint32, data []byte) uint32 {
 	return ^crc32.Update(^crc, crc32.IEEETable, data)
 }
 
-func portableCopy(crc uint32, dst, src []byte) (uint32, error) {
-	if err := dma.Copy(dst, src); err != nil {
-		return 0, err
-	}
-	return portableUpdate(crc, dst), nil
+// portableCopy avoids the built-in copy, which the race detector sees even under go:norace.
+func portableCopy(crc uint32, dst, src []byte) uint32 {
+	memmove(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(min(len(dst), len(src))))
+	return portableUpdate(crc, dst)
 }
+
+//go:noescape
+//go:linkname memmove runtime.memmove
+func memmove(dst, src unsafe.Pointer, size uintptr)

@@ -4,4 +4,4 @@ package wire
 
 func crcUpdate(crc uint32, data []byte) uint32 { return portableUpdate(crc, data) }
 
-func crcCopy(crc uint32, dst, src []byte) (uint32, error) { return portableCopy(crc, dst, src) }
+func crcCopy(crc uint32, dst, src []byte) uint32 { return portableCopy(crc, dst, src) }

@@ -148,11 +148,11 @@ func TestFastAndPortableCRCAgree(t *testing.T) {
 		if got := crcUpdate(start, src); got != want {
 			t.Fatalf("%d bytes: %#x, want %#x", size, got, want)
 		}
-		for _, copier := range []func(uint32, []byte, []byte) (uint32, error){crcCopy, portableCopy} {
+		for _, copier := range []func(uint32, []byte, []byte) uint32{crcCopy, portableCopy} {
 			dst := make([]byte, size+64)
-			got, err := copier(start, dst[32:32+size], src)
-			if err != nil || got != want || !bytes.Equal(dst, slices.Concat(make([]byte, 32), src, make([]byte, 32))) {
-				t.Fatalf("copying %d bytes: %#x, %v, want %#x; copy %x", size, got, err, want, dst)
+			got := copier(start, dst[32:32+size], src)
+			if got != want || !bytes.Equal(dst, slices.Concat(make([]byte, 32), src, make([]byte, 32))) {
+				t.Fatalf("copying %d bytes: %#x, want %#x; copy %x", size, got, want, dst)
 			}
 		}
 	}

@@ -6,6 +6,7 @@
 // Closing a socket would renumber the rest, so all are parked in flight in the queue of a Unix
 // socket, the vault, which each member holds and only peeks at. Each also holds the door, a
 // listening socket with an abstract name, at which any running member hands both to a newcomer.
+// If all are stopped, the newcomer copies the two from one of them, where the kernel allows it.
 //
 // A slot is held by binding an abstract name, and a service ID by locking a range of a file in
 // the vault. The kernel frees both when their holder dies, and no member waits for another's lock.
@@ -38,6 +39,8 @@ const (
 	socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 	// lingerTime is how long the sockets of a dying last member may take to close.
 	lingerTime = 500 * time.Millisecond
+	// firstPatience is how long a newcomer waits for the answer to its first knock.
+	firstPatience = 100 * time.Millisecond
 	// joinTime is how long a newcomer waits for a member that runs.
 	joinTime = 5 * time.Second
 )
@@ -66,8 +69,8 @@ func (e Endpoint) Socket() (int, error) {
 	return fds.Track(unix.Socket(family, unix.SOCK_DGRAM|socketFlags, 0))
 }
 
-// name returns an abstract name that belongs to the endpoint. It has no version or user in it,
-// so that those who can't share the endpoint meet and can say why.
+// name returns an abstract name that belongs to the endpoint. The door's has no version or user
+// in it, so that those who can't share the endpoint meet there and can say why.
 func (e Endpoint) name(part any) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: fmt.Sprintf("@softverbs/%v/%v", e.AddrPort, part)}
 }
@@ -119,15 +122,18 @@ func Join(endpoint Endpoint) (*Member, error) {
 // enter gets the door and the vault, by making them or from a member.
 func enter(endpoint Endpoint) (door, vault int, err error) {
 	start := time.Now()
-	for patience := 100 * time.Millisecond; ; patience = min(patience*3/2, time.Second) {
+	for patience := firstPatience; ; patience = min(patience*3/2, time.Second) {
 		if door, vault, err = found(endpoint); errors.Is(err, errAgain) {
 			door, vault, err = knock(endpoint, patience)
+		}
+		if errors.Is(err, errAgain) && time.Since(start) >= firstPatience {
+			door, vault, err = borrow(endpoint)
 		}
 		if !errors.Is(err, errAgain) {
 			return door, vault, err
 		}
 		if time.Since(start) > joinTime {
-			return -1, -1, endpoint.inUse("held by softverbs processes that are all stopped")
+			return -1, -1, endpoint.inUse("held by softverbs processes that are all stopped, and one must run to admit another")
 		}
 		time.Sleep(time.Millisecond)
 	}

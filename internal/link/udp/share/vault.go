@@ -18,9 +18,9 @@ import (
 const (
 	commonItem   = 0
 	registryItem = Slots + 1
-
-	vaultName = "vault"
 )
+
+var vaultName = fmt.Sprint("vault", version)
 
 // steering returns a packet's slot, or 0 if it has none. A packet too short to load from gets 0.
 var steering = []unix.SockFilter{
@@ -59,11 +59,12 @@ func tryBuildVault(endpoint Endpoint) (int, error) {
 	vault, _ := fds.Track(pair[0], nil)
 	inlet, _ := fds.Track(pair[1], nil)
 	defer fds.Close(inlet)
-	if err = unix.Bind(vault, endpoint.name(vaultName)); err == nil {
-		err = unix.SetsockoptInt(inlet, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20)
-	}
+	err = unix.SetsockoptInt(inlet, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20)
 	for item := 0; item <= registryItem && err == nil; item++ {
 		err = park(inlet, endpoint, uint8(item))
+	}
+	if err == nil { // only a complete vault has a name
+		err = unix.Bind(vault, endpoint.name(vaultName))
 	}
 	if err != nil {
 		fds.Close(vault)
