@@ -54,6 +54,11 @@ func TestProcessesThatStartAtOnceEachGetTheirPackets(t *testing.T) {
 }
 
 func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
+	var limit unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	if limit.Cur < 10*share.Slots {
+		t.Skipf("%d descriptors are too few for every slot in one process", limit.Cur)
+	}
 	config := Config{Addr: loopback, Port: freePort(t)}
 	members := make([]*peer, share.Slots)
 	for i := range members {
