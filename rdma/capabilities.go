@@ -76,6 +76,14 @@ func Profile(name string) (Capabilities, error) {
 // Profiles returns the names of the built-in profiles.
 func Profiles() []string { return caps.Names() }
 
+func (c *Capabilities) internal() (caps.Caps, error) {
+	if c == nil {
+		return caps.Default(), nil
+	}
+	converted := convert[caps.Caps](*c)
+	return converted, converted.Validate()
+}
+
 // convert copies between a public struct and its internal twin, by field name.
 func convert[To any](from any) (to To) {
 	source, target := reflect.ValueOf(from), reflect.ValueOf(&to).Elem()

@@ -56,18 +56,19 @@ type ender interface{ end(cause error) }
 func init() {
 	bridge.Wrap = func(e *engine.Device) any { return newDevice(e) }
 	bridge.Engine = func(d any) *engine.Device { return d.(*Device).engine }
+	bridge.Caps = func(c any) (caps.Caps, error) { return c.(*Capabilities).internal() }
 }
 
 // Open starts a device.
 func Open(options Options) (*Device, error) {
-	config := engine.Config{
-		Addr: options.Addr, UDPPort: options.UDPPort, Link: string(options.Link),
+	c, err := options.Capabilities.internal()
+	if err != nil {
+		return nil, err
+	}
+	e, err := engine.Open(engine.Config{
+		Caps: &c, Addr: options.Addr, UDPPort: options.UDPPort, Link: string(options.Link),
 		SocketBuffer: options.SocketBuffer, Explain: options.Explain,
-	}
-	if options.Capabilities != nil {
-		config.Caps = new(convert[caps.Caps](*options.Capabilities))
-	}
-	e, err := engine.Open(config)
+	})
 	if err != nil {
 		return nil, err
 	}

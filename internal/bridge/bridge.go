@@ -1,12 +1,20 @@
-// Package bridge lets this module's own packages pass between an engine and its public face,
-// which package rdma doesn't show. Package rdma sets the functions; the values are *rdma.Device.
+// Package bridge lets this module's own packages reach what the public ones don't show. Packages
+// rdma and rdmatest set the functions.
 package bridge
 
-import "github.com/softverbs/softverbs/internal/engine"
+import (
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/engine"
+	"github.com/softverbs/softverbs/internal/link/sim"
+)
 
 var (
-	// Wrap gives an engine its public face.
+	// Wrap gives an engine its public face, an *rdma.Device.
 	Wrap func(*engine.Device) any
-	// Engine returns the engine behind one.
+	// Engine returns the engine behind an *rdma.Device.
 	Engine func(any) *engine.Device
+	// Caps checks and converts an *rdma.Capabilities; a nil one is the default.
+	Caps func(any) (caps.Caps, error)
+	// Network returns the network of an *rdmatest.Fabric.
+	Network func(any) *sim.Network
 )

@@ -193,22 +193,28 @@ const lingerTime = 500 * time.Millisecond
 
 // Close stops the device and frees its link. It takes the lock itself. Waiters get ErrClosed.
 func (d *Device) Close() error {
+	if !d.shutDown() {
+		return nil
+	}
+	d.driver.Stop()
+	return d.link.Close()
+}
+
+func (d *Device) shutDown() (first bool) {
 	d.Lock()
+	defer d.Unlock()
 	for limit := d.now + lingerTime; !d.closed && d.CM.Lingering() && d.now < limit; {
 		_ = d.block(context.Background(), &d.lingering) // the DREQ's own timer ends the wait
 	}
 	if d.closed {
-		d.Unlock()
-		return nil
+		return false
 	}
 	d.Settle()
 	d.closed = true
 	for signal := range d.awaited {
 		signal.Broadcast()
 	}
-	d.Unlock()
-	d.driver.Stop()
-	return d.link.Close()
+	return true
 }
 
 type nicHost struct{ *Device }

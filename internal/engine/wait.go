@@ -93,7 +93,12 @@ func (d *Device) block(ctx context.Context, signal *Signal) error {
 		d.driver.HandOver(d.now)
 	}
 	d.Unlock()
-	err := d.driver.Block(ctx, sleeper)
+	// A simulator ends a goroutine by unwinding it from Block, and its callers expect the lock.
+	defer d.wakeUp(signal, sleeper)
+	return d.driver.Block(ctx, sleeper)
+}
+
+func (d *Device) wakeUp(signal *Signal, sleeper *Sleeper) {
 	d.Lock()
 	if i := slices.Index(signal.sleepers, sleeper); i >= 0 {
 		signal.sleepers = slices.Delete(signal.sleepers, i, i+1)
@@ -106,7 +111,6 @@ func (d *Device) block(ctx context.Context, signal *Signal) error {
 	default:
 	}
 	d.sleepers = append(d.sleepers, sleeper)
-	return err
 }
 
 // BeginPoll makes one step of progress on the caller's thread, unless cq has completions already.

@@ -1,0 +1,82 @@
+package rdmatest
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/bridge"
+	"github.com/softverbs/softverbs/internal/engine"
+	"github.com/softverbs/softverbs/internal/link/sim"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/rdma"
+)
+
+// HostOptions describes a host. The zero value gives one with every capability.
+type HostOptions struct {
+	// Addr is by default the next of 192.0.2.1, 192.0.2.2 and so on. Give a crashed host's address
+	// to restart it.
+	Addr netip.Addr
+	// Capabilities, from rdma.Profile, makes the device a lesser one.
+	Capabilities *rdma.Capabilities
+	// MTU is the largest path MTU: 4096 by default.
+	MTU int
+	// SocketBuffer is how many bytes may be in flight: 1 MiB by default.
+	SocketBuffer int
+	// SyncTime is how long a persistent FLUSH keeps the storage busy: 200 µs by default.
+	SyncTime time.Duration
+	// Explain is as in rdma.Options.
+	Explain func(cause error)
+}
+
+// Host is a simulated machine with one device.
+type Host struct {
+	fabric  *Fabric
+	device  *rdma.Device
+	link    *sim.Link
+	disk    disk
+	crashed bool
+}
+
+// NewHost adds a host to the fabric.
+func (f *Fabric) NewHost(o HostOptions) *Host {
+	f.t.Helper()
+	if f.hosts++; !o.Addr.IsValid() {
+		o.Addr = netip.AddrFrom4([4]byte{192, 0, byte(2 + f.hosts>>8), byte(f.hosts)})
+	}
+	capabilities, err := bridge.Caps(o.Capabilities)
+	if err != nil {
+		f.t.Fatalf("rdmatest: %v", err)
+	}
+	h := &Host{fabric: f}
+	h.disk = disk{host: h, syncTime: cmp.Or(o.SyncTime, 200*time.Microsecond)}
+	counters, d := new(stats.Counters), &driver{host: h, scheduler: &f.scheduler, next: engine.Never}
+	h.link = f.network.Attach(sim.Config{
+		Addr: o.Addr, MTU: cmp.Or(o.MTU, wire.MaxMTU), Window: cmp.Or(o.SocketBuffer, 1<<20),
+		Counters: counters, OnArrival: func() { d.Schedule(d.Now() + wakeTime) },
+	})
+	d.device = engine.New(engine.Parts{
+		Caps: capabilities, Link: h.link, Driver: d, Storage: &h.disk, Rand: f.newRand(), Counters: counters, Explain: o.Explain,
+	})
+	h.device = bridge.Wrap(d.device).(*rdma.Device)
+	return h
+}
+
+// Device returns the host's device.
+func (h *Host) Device() *rdma.Device { return h.device }
+
+// Addr returns the host's address.
+func (h *Host) Addr() netip.Addr { return h.device.Addr() }
+
+// Go starts a goroutine on the host. Calling the result waits for it to end.
+func (h *Host) Go(body func()) (wait func()) { return h.fabric.start(h, body) }
+
+// Crash kills the host's process: its device falls silent, and its goroutines end where they wait.
+// Their deferred calls run, but reach no peer. Its files keep all that was written, as the page
+// cache does.
+func (h *Host) Crash() {
+	h.crashed = true
+	_ = h.link.Close() // it never fails
+	h.fabric.scheduler.kill(func(t *task) bool { return t.host == h })
+}
