@@ -8,6 +8,8 @@ const foldBlock = 16
 var canFold = cpu.X86.HasAVX2 && cpu.X86.HasPCLMULQDQ && hasVPCLMULQDQ()
 
 // foldConstants are the multipliers that icrc_amd64.s loads, two at a time.
+//
+//nolint:unused // the linter does not read assembly
 var foldConstants = [...]uint64{
 	foldFactor(1024 + 32), foldFactor(1024 - 32), // to move data 128 bytes on
 	foldFactor(256 + 32), foldFactor(256 - 32), // 32 bytes
@@ -17,6 +19,8 @@ var foldConstants = [...]uint64{
 }
 
 // foldFactor returns x^n, placed for a carry-less multiplication of bit-reversed operands.
+//
+//nolint:unused // only foldConstants calls it
 func foldFactor(n int) uint64 {
 	power := uint32(polynomialOne)
 	for range n {
