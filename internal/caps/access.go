@@ -53,15 +53,6 @@ func (a Access) String() string {
 	return strings.Join(names, "|")
 }
 
-// AccessFlags returns every flag that has a name.
-func AccessFlags() []Access {
-	flags := make([]Access, len(accessNames))
-	for i, known := range accessNames {
-		flags[i] = known.flag
-	}
-	return flags
-}
-
 // ParseAccess returns the flag with this name, whatever its case and underscores.
 func ParseAccess(name string) (Access, error) {
 	var all Access

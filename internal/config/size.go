@@ -55,7 +55,8 @@ func FormatSize(size int64) string {
 }
 
 // Size is a number of bytes that is set from a flag (it is a pflag.Value) or from TOML.
-type Size int64
+// It is unsigned so that TOML refuses a negative number, and always fits an int64.
+type Size uint64
 
 // String is FormatSize, except that zero is "0", which pflag knows as having no default.
 func (s Size) String() string {

@@ -65,7 +65,7 @@ func Decode(name string, text []byte, target any) (*Source, error) {
 	return nil, fmt.Errorf("%s: %w", name, err)
 }
 
-var wrongType = regexp.MustCompile(`^cannot decode TOML (.+?) into (?:struct field \S+ of type |a Go value of type )?\*?(\S+)`)
+var wrongType = regexp.MustCompile(`^cannot decode TOML (.+?) into (?:.* of type )?\*?(\S+)`)
 
 // explain words the decoder's error without Go's names for things.
 func explain(err *toml.DecodeError) string {
