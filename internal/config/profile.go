@@ -36,6 +36,9 @@ func parseProfile(path string, text []byte) (caps.Caps, error) {
 	if err != nil {
 		return caps.Caps{}, err
 	}
+	if len(values) == 0 {
+		return caps.Caps{}, fmt.Errorf(`%s:1: the profile sets nothing; start it with a line such as base = "cx7"`, path)
+	}
 	profile := caps.Default()
 	if base, given := values["base"]; given {
 		if profile, err = caps.Lookup(fmt.Sprint(base)); err != nil {

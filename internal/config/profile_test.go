@@ -53,6 +53,8 @@ func TestBadProfileIsRefusedWithItsLine(t *testing.T) {
 		"\n[limits]\nmax_qps = 1":                `p.toml:2: unknown key "limits"`,
 		"\nbase = \"cx8\"":                       `p.toml:2: base: unknown profile "cx8"`,
 		"\nuc = \"yes\"":                         `p.toml:2: uc: expected true or false`,
+		"# nothing":                              `p.toml:1: the profile sets nothing`,
+		"\nuc =\u00A0true":                       `p.toml:2: a no-break space`,
 		"max_qps = 1.5":                          `p.toml:1: max_qps: expected a whole number`,
 		"max_message = \"big\"":                  `p.toml:1: max_message: "big" isn't a size`,
 		"user_access = [\"Fast\"]":               `p.toml:1: user_access: unknown access flag "Fast"`,

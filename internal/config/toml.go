@@ -59,10 +59,23 @@ func Decode(name string, text []byte, target any) (*Source, error) {
 		return nil, fmt.Errorf("%s:%d: unknown key %q", name, line, strings.Join(strict.Errors[0].Key(), "."))
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := bad.Position()
+		line, column := bad.Position()
+		if isNoBreakSpace(text, line, column) {
+			return nil, fmt.Errorf("%s:%d: a no-break space, as pasted from a web page; use a plain space", name, line)
+		}
 		return nil, fmt.Errorf("%s:%d: %s", name, line, explain(bad))
 	}
 	return nil, fmt.Errorf("%s: %w", name, err)
+}
+
+// isNoBreakSpace looks at a position whose line and column, in bytes, count from 1.
+func isNoBreakSpace(text []byte, line, column int) bool {
+	for content := range bytes.Lines(text) {
+		if line--; line == 0 {
+			return bytes.HasPrefix(content[min(max(column-1, 0), len(content)):], []byte("\u00A0"))
+		}
+	}
+	return false
 }
 
 var wrongType = regexp.MustCompile(`^cannot decode TOML (.+?) into (?:.* of type )?\*?(\S+)`)

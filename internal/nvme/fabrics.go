@@ -64,7 +64,7 @@ type ConnectData struct {
 const (
 	BadQueueID      = 42
 	BadQueueSize    = 44
-	BadHostID       = 1<<16 | 0
+	BadHostID       = 1 << 16
 	BadControllerID = 1<<16 | 16
 	BadSubsystemNQN = 1<<16 | 256
 	BadHostNQN      = 1<<16 | 512
