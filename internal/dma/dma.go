@@ -1,14 +1,13 @@
 // Package dma touches the application's memory as a device does: a page that is unmapped,
 // read-only, past the end of its file or without disk space gives an error, not a crash.
 //
-// Like a card's, these accesses are invisible to the race detector.
+// Like a card's, these accesses are invisible to the race detector; the atomic ones only on amd64.
 package dma
 
 import (
 	"errors"
 	"os"
 	"runtime/debug"
-	"sync/atomic"
 	"unsafe"
 )
 
@@ -31,18 +30,23 @@ func Catch(previous bool, err *error) {
 }
 
 // Copy copies src to the start of dst.
-//
-//go:norace
 func Copy(dst, src []byte) (err error) {
 	defer Catch(debug.SetPanicOnFault(true), &err)
-	copy(dst, src)
+	Move(dst, src)
 	return nil
 }
 
+// Move is the built-in copy, unseen by the race detector. Its caller catches faults.
+func Move(dst, src []byte) {
+	memmove(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(min(len(dst), len(src))))
+}
+
+//go:noescape
+//go:linkname memmove runtime.memmove
+func memmove(dst, src unsafe.Pointer, size uintptr)
+
 // Place is Copy with the final bytes stored last, for programs that poll the end of a message.
 // len(dst) must be at least len(src).
-//
-//go:norace
 func Place(dst, src []byte) (err error) {
 	if len(src) == 0 {
 		return nil
@@ -50,39 +54,35 @@ func Place(dst, src []byte) (err error) {
 	defer Catch(debug.SetPanicOnFault(true), &err)
 	last := len(src) - 1
 	if word := last - 7; word >= 0 && Address(dst[word:])%8 == 0 {
-		// An aligned final word lands whole, so a polled counter never shows torn.
-		copy(dst, src[:word])
-		storeFence()
-		*(*uint64)(unsafe.Pointer(&dst[word])) = *(*uint64)(unsafe.Pointer(&src[word]))
-		return nil
+		last = word // an aligned final word lands whole, so a polled counter never shows torn
 	}
-	copy(dst, src[:last])
-	storeFence()
-	dst[last] = src[last]
+	if last > 0 {
+		Move(dst, src[:last])
+		storeFence()
+	}
+	Move(dst[last:], src[last:])
 	return nil
 }
 
-// storeFence orders earlier stores, streaming ones too, before later ones.
-func storeFence() {
-	var word atomic.Uint32
-	word.Add(1)
-}
+func wordAt(word []byte) *uint64 { return (*uint64)(unsafe.Pointer(&word[0])) }
 
 // CompareSwap stores swap in the aligned word if it holds compare, and returns what it held.
 func CompareSwap(word []byte, compare, swap uint64) (found uint64, err error) {
 	defer Catch(debug.SetPanicOnFault(true), &err)
-	target := (*uint64)(unsafe.Pointer(&word[0]))
-	for {
-		if found = atomic.LoadUint64(target); found != compare || atomic.CompareAndSwapUint64(target, compare, swap) {
-			return found, nil
-		}
-	}
+	return compareSwap(wordAt(word), compare, swap), nil
 }
 
 // FetchAdd adds delta to the aligned word and returns what it held.
 func FetchAdd(word []byte, delta uint64) (found uint64, err error) {
 	defer Catch(debug.SetPanicOnFault(true), &err)
-	return atomic.AddUint64((*uint64)(unsafe.Pointer(&word[0])), delta) - delta, nil
+	return fetchAdd(wordAt(word), delta), nil
+}
+
+// Store writes the aligned word whole, after every earlier store.
+func Store(word []byte, value uint64) (err error) {
+	defer Catch(debug.SetPanicOnFault(true), &err)
+	store(wordAt(word), value)
+	return nil
 }
 
 // Address returns where b starts.
@@ -99,11 +99,4 @@ func At(address, length uint64) []byte {
 func WholePages(b []byte) []byte {
 	lead := Address(b) % uint64(os.Getpagesize())
 	return At(Address(b)-lead, uint64(len(b))+lead)
-}
-
-// Store writes the aligned word whole, after every earlier store.
-func Store(word []byte, value uint64) (err error) {
-	defer Catch(debug.SetPanicOnFault(true), &err)
-	atomic.StoreUint64((*uint64)(unsafe.Pointer(&word[0])), value)
-	return nil
 }

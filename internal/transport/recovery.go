@@ -34,7 +34,7 @@ type recovery struct {
 const (
 	minResendInterval   = time.Millisecond
 	firstResendInterval = 10 * time.Millisecond // before any round trip is known, and for a FLUSH
-	maxResendInterval   = time.Second
+	maxResendInterval   = 250 * time.Millisecond
 	// minAckTimeout keeps a peer that merely lost its CPU from counting as dead. Cards have a floor too.
 	minAckTimeout = 64 * time.Millisecond
 	// MaxFlushWait is how long a FLUSH may keep its responder busy.
@@ -53,12 +53,14 @@ func (qp *QP) ackTimeout() time.Duration {
 func (qp *QP) startTimer() {
 	r := &qp.req
 	r.interval = qp.ackTimeout()
-	if retries := qp.attributes.Retries; retries > 0 && !r.lossless {
+	// A FLUSH is always asked after early, so that a responder that is syncing can say so in time.
+	if flushing := qp.sq.at(qp.sq.head).Op == OpFlush; flushing || qp.attributes.Retries > 0 && !r.lossless {
 		early := max(r.smoothedRTT+4*r.rttVariation, minResendInterval)
-		if r.smoothedRTT == 0 || qp.sq.at(qp.sq.head).Op == OpFlush {
+		if r.smoothedRTT == 0 || flushing {
 			early = max(early, firstResendInterval)
 		}
-		r.interval = min(early<<min(r.timeouts, 16), r.interval, maxResendInterval)
+		backedOff := min(early<<min(r.timeouts, 16), r.interval/4, maxResendInterval)
+		r.interval = min(max(early, backedOff), r.interval)
 	}
 	qp.setDeadline(&r.deadline, qp.nic.now+r.interval)
 }

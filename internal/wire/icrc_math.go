@@ -3,7 +3,8 @@ package wire
 import (
 	"hash/crc32"
 	"sync"
-	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/dma"
 )
 
 // A CRC register is a polynomial modulo CRC-32's, with x^0 in its top bit. Registers here are
@@ -54,10 +55,6 @@ func portableUpdate(crc uint32, data []byte) uint32 {
 
 // portableCopy avoids the built-in copy, which the race detector sees even under go:norace.
 func portableCopy(crc uint32, dst, src []byte) uint32 {
-	memmove(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(min(len(dst), len(src))))
+	dma.Move(dst, src)
 	return portableUpdate(crc, dst)
 }
-
-//go:noescape
-//go:linkname memmove runtime.memmove
-func memmove(dst, src unsafe.Pointer, size uintptr)
