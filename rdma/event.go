@@ -20,12 +20,17 @@ const (
 	EventSQDrained      EventType = 5  // see QP.Drain
 	EventSRQLimit       EventType = 15 // see SRQ.SetLimit
 	EventLastWQE        EventType = 16 // a failed QP will take no more receives from its SRQ
+
+	EventNVMePCIError      EventType = 0x5600 // an NVMeController's drive has failed
+	EventNVMeTimeout       EventType = 0x5601 // or has left a command unanswered
+	EventUnsupportedNVMfOp EventType = 0x5602 // a QP failed on a command that is not offloaded
 )
 
 var eventNames = map[EventType]string{
 	EventCQError: "CQ error", EventQPFatal: "QP fatal error", EventInvalidRequest: "invalid request",
 	EventAccessError: "access error", EventEstablished: "communication established",
 	EventSQDrained: "send queue drained", EventSRQLimit: "SRQ limit reached", EventLastWQE: "last WQE reached",
+	EventNVMePCIError: "NVMe PCI error", EventNVMeTimeout: "NVMe timeout", EventUnsupportedNVMfOp: "unsupported NVMe-oF operation",
 }
 
 func (t EventType) String() string {
@@ -41,6 +46,8 @@ type Event struct {
 	QP   *QP
 	CQ   *CQ
 	SRQ  *SRQ
+	// Controller comes with its SRQ.
+	Controller *NVMeController
 }
 
 // maxEvents bounds the queue of a program that never reads it.
@@ -57,6 +64,7 @@ func (d *Device) queueEvent(e transport.Event) {
 	if e.SRQ != nil {
 		event.SRQ, _ = e.SRQ.Owner.(*SRQ)
 	}
+	event.Controller, _ = e.Controller.(*NVMeController)
 	if len(d.events) == maxEvents {
 		d.popEvent()
 	}

@@ -80,6 +80,7 @@ type Device struct {
 	acks      ackPolicy
 	mads      madQueue
 	deferred  []func()
+	alarms    alarms
 	sleepers  sleeperPool
 	awaited   map[*Signal]struct{} // those with sleepers
 	spinning  bool
@@ -142,6 +143,7 @@ func (d *Device) Step() (worked bool) {
 	d.acks.received(d.NIC, d.now)
 	worked = d.handleMADs(received == 0) || received > 0
 	d.NIC.Expire()
+	d.ringAlarms()
 	if at, any := d.CM.Deadline(); any && at <= d.now {
 		d.CM.Expire(d.now)
 		d.lingering.Broadcast()
@@ -170,7 +172,7 @@ func (d *Device) deadline() time.Duration {
 	if d.NIC.Runnable() || len(d.deferred) > 0 || len(d.mads.waiting) > 0 {
 		return d.now
 	}
-	next := d.acks.deadline()
+	next := min(d.acks.deadline(), d.alarms.deadline())
 	if at, any := d.NIC.Deadline(); any {
 		next = min(next, at)
 	}

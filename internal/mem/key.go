@@ -45,6 +45,7 @@ type Key struct {
 	dmaStyle bool
 	device   *DeviceMemory
 	windows  int  // bound to this region
+	pins     int  // see Pin
 	parent   *Key // of a bound window
 	qp       uint32
 
@@ -74,6 +75,9 @@ func (k *Key) Relaxed() bool { return k.relaxed }
 func (k *Key) Free() error {
 	if k.freed {
 		return nil
+	}
+	if k.pins > 0 {
+		return errPinned
 	}
 	if k.windows > 0 {
 		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)

@@ -78,6 +78,8 @@ func (k *Key) Reregister(domain *Domain, spec RegionSpec) error {
 		return errs.Invalid("only an open region of ordinary memory can be re-registered")
 	case domain.table != t:
 		return errs.Invalid("the protection domain belongs to another device")
+	case k.pins > 0:
+		return errPinned
 	case k.windows > 0:
 		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)
 	}

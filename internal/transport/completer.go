@@ -88,9 +88,7 @@ func (qp *QP) retire() {
 		if entry.end > qp.req.unacked {
 			return
 		}
-		if qp.signalAll || entry.Flags&Signaled != 0 {
-			qp.complete(qp.sendCQ, Completion{ID: entry.ID, Kind: ops[entry.Op].completion, Length: uint32(entry.length)}, false)
-		}
+		qp.completeSend(entry, Success)
 		if q.next == q.head {
 			q.next++
 		}
@@ -99,13 +97,26 @@ func (qp *QP) retire() {
 	qp.checkDrained()
 }
 
+// completeSend reports a request that is leaving the send queue.
+func (qp *QP) completeSend(entry *sendEntry, status Status) {
+	switch {
+	case entry.agent:
+		qp.agentEntryDone(entry, status)
+	case status != Success:
+		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion}, false)
+	case qp.signalAll || entry.Flags&Signaled != 0:
+		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Kind: ops[entry.Op].completion, Length: uint32(entry.length)}, false)
+	}
+}
+
 // failOldest completes the oldest request with an error, and flushes the rest.
 func (qp *QP) failOldest(status Status, cause error) {
 	entry := qp.sq.at(qp.sq.head)
 	qp.sq.head++
 	cause = fmt.Errorf("%v: %w", entry.Op, cause)
 	qp.nic.explain(fmt.Errorf("QP %#x: %v: %w", qp.number, status, cause))
-	qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion}, false)
+	qp.completeSend(entry, status)
+	qp.raiseIfOffloaded()
 	if qp.kind == RC {
 		qp.Fail(cause)
 		return

@@ -96,6 +96,11 @@ const (
 	EventSQDrained      EventType = 5
 	EventSRQLimit       EventType = 15
 	EventLastWQE        EventType = 16
+
+	// Those of NVMe-oF offload lie far above libibverbs' own.
+	EventNVMePCIError      EventType = 0x5600
+	EventNVMeTimeout       EventType = 0x5601
+	EventUnsupportedNVMfOp EventType = 0x5602
 )
 
 // Event is an asynchronous event. It concerns one of the objects.
@@ -104,4 +109,6 @@ type Event struct {
 	QP   *QP
 	CQ   *CQ
 	SRQ  *SRQ
+	// Controller is the Owner of an NVMe controller of that SRQ.
+	Controller any
 }

@@ -80,6 +80,8 @@ type QP struct {
 	rq   *receiveQueue
 	req  requester
 	resp responder
+	// agent is nil unless the QP is offloaded.
+	agent *agentLink
 
 	// cause is why the QP failed; doomed, why it is about to.
 	cause, doomed error
@@ -216,6 +218,9 @@ func (qp *QP) halt() {
 	qp.req.charged, qp.req.deadline = 0, 0
 	qp.stopResponder()
 	qp.nic.timers.remove(qp)
+	if qp.agent != nil {
+		qp.agent.Stopped()
+	}
 }
 
 func (qp *QP) reset() {
@@ -223,6 +228,7 @@ func (qp *QP) reset() {
 	qp.state, qp.cause, qp.doomed = Reset, nil, nil
 	qp.attributes, qp.req, qp.resp = Attributes{}, requester{}, responder{}
 	qp.sq.clear()
+	qp.agent, qp.sq.agents = nil, 0
 	if qp.srq == nil {
 		qp.rq.count = 0
 	}

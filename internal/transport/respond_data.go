@@ -13,6 +13,8 @@ import (
 type message struct {
 	traits wire.Traits // IsSend or IsWrite; 0 between messages
 	placed uint64
+	// forAgent says that the QP's Agent has taken the SEND.
+	forAgent bool
 	// A WRITE's RETH:
 	address, length uint64
 	key             uint32
@@ -41,9 +43,12 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
 		m = message{traits: traits & (wire.IsSend | wire.IsWrite)}
 	}
 	var refused *refusal
-	if traits&wire.IsSend != 0 {
+	switch {
+	case qp.agent != nil:
+		refused = qp.placeBesideAgent(p, &m, data, traits)
+	case traits&wire.IsSend != 0:
 		refused = qp.placeSend(p, &m, data, traits)
-	} else {
+	default:
 		refused = qp.placeWrite(p, &m, data, traits)
 	}
 	if refused != nil {
@@ -57,7 +62,7 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
 	if qp.kind == RC && (ends || p.Data.BTH().AckRequest()) {
 		qp.oweAck()
 	}
-	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 {
+	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 && !m.forAgent {
 		qp.completeReceive(receiveCompletion(p, traits, m.placed, qp.route.QPN), p.Data.BTH().Solicited())
 	}
 	return nil

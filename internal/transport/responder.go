@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -152,6 +153,9 @@ func (qp *QP) failResponder(opcode wire.Opcode, refused *refusal) {
 	switch {
 	case refused.status != Success && qp.resp.receive.taken:
 		qp.completeReceive(Completion{Status: refused.status, Kind: CompletedReceive}, false)
+		qp.raiseIfOffloaded()
+	case errors.Is(refused.cause, ErrNotOffloaded):
+		qp.raise(EventUnsupportedNVMfOp)
 	case refused.syndrome == wire.NakInvalidRequest:
 		qp.raise(EventInvalidRequest)
 	case refused.syndrome == wire.NakAccess:

@@ -20,12 +20,14 @@ type sendQueue struct {
 	next    uint32 // the one being sent, perhaps again
 	started uint32 // the first that has never been started
 	tail    uint32
+	agents  int // how many of the requests are the QP's Agent's
 }
 
 type sendEntry struct {
 	WorkRequest
 	length int64
 	sges   uint8
+	agent  bool
 	// status is not Success once the request has failed here. It completes when it is the oldest.
 	status Status
 	// chunk is how many packets one READ request asks for. It stays fixed, since a responder
@@ -58,7 +60,7 @@ func (q *sendQueue) inlineAt(index uint32) []byte {
 }
 
 // SendRoom returns how many more work requests the send queue takes.
-func (qp *QP) SendRoom() int { return qp.sizes.SendDepth - int(qp.sq.tail-qp.sq.head) }
+func (qp *QP) SendRoom() int { return qp.sizes.SendDepth + qp.sq.agents - int(qp.sq.tail-qp.sq.head) }
 
 // Post queues a work request. The next Transmit starts it.
 func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
@@ -107,6 +109,9 @@ func gatherInline(into []byte, sges []SGE) error {
 func (qp *QP) checkRequest(request *WorkRequest, sges int, length uint64) error {
 	op := request.Op
 	if err := qp.nic.CheckOp(qp.kind, op); err != nil {
+		return err
+	}
+	if err := qp.agent.checkPost(op, qp.sq.tail); err != nil {
 		return err
 	}
 	switch {
@@ -172,8 +177,7 @@ func (n *NIC) checkFlush(request *WorkRequest) error {
 func (qp *QP) flushSends() {
 	q := &qp.sq
 	for ; q.head != q.tail; q.head++ {
-		entry := q.at(q.head)
-		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: Flushed, Kind: ops[entry.Op].completion}, false)
+		qp.completeSend(q.at(q.head), Flushed)
 	}
 	q.next, q.started = q.tail, q.tail
 }

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"errors"
+	"io"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/errs"
@@ -12,6 +13,8 @@ import (
 type SRQ struct {
 	// Owner is the caller's.
 	Owner any
+	// Offload, if not nil, is closed with the queue, and may refuse.
+	Offload io.Closer
 
 	nic       *NIC
 	queue     *receiveQueue
@@ -97,6 +100,12 @@ func (s *SRQ) Resize(depth int) error {
 func (s *SRQ) Destroy() error {
 	if s.qps > 0 {
 		return errs.New(syscall.EBUSY, "the SRQ is still used by QPs (%d open)", s.qps)
+	}
+	if s.Offload != nil {
+		if err := s.Offload.Close(); err != nil {
+			return err
+		}
+		s.Offload = nil
 	}
 	if !s.destroyed {
 		s.destroyed = true

@@ -1,0 +1,45 @@
+package engine
+
+import (
+	"slices"
+	"time"
+)
+
+// alarm is a deadline of a part of the device that has few, such as NVMe-oF offload.
+type alarm struct {
+	at   time.Duration // 0 when not set
+	ring func()
+}
+
+type alarms []*alarm
+
+// Alarm returns a function that sets when ring is next deferred; 0 means never. It needs the lock.
+func (d *Device) Alarm(ring func()) (set func(at time.Duration)) {
+	a := &alarm{ring: ring}
+	return func(at time.Duration) {
+		if at != 0 && a.at == 0 {
+			d.alarms = append(d.alarms, a)
+		} else if at == 0 && a.at != 0 {
+			d.alarms = slices.DeleteFunc(d.alarms, func(other *alarm) bool { return other == a })
+		}
+		a.at = at
+	}
+}
+
+func (d *Device) ringAlarms() {
+	d.alarms = slices.DeleteFunc(d.alarms, func(a *alarm) bool {
+		if a.at <= d.now {
+			a.at = 0
+			d.Defer(a.ring)
+		}
+		return a.at == 0
+	})
+}
+
+func (all alarms) deadline() time.Duration {
+	next := Never
+	for _, a := range all {
+		next = min(next, a.at)
+	}
+	return next
+}

@@ -1,0 +1,206 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// Agent is a part of the device that takes a QP's messages and posts on its send queue, unseen by
+// the application. Its methods may not call back into the NIC.
+type Agent interface {
+	// Begin is offered the first AgentHeadSize bytes of a SEND, or all of a shorter one, and told
+	// whether more follow. It takes the message by returning nil and the room for those. Otherwise
+	// it returns ErrAgentBusy, or an error that matches ErrNotOffloaded. A message may begin again.
+	Begin(head []byte, more bool) (room []byte, err error)
+	// End says that the message has arrived, with this many bytes in its room.
+	End(placed int)
+	// Completed reports the success of a signaled request from PostForAgent.
+	Completed(id uint64)
+	// Stopped says that the QP has failed or been reset, and has dropped the agent's requests.
+	Stopped()
+}
+
+// AgentHeadSize is how much of a message an Agent decides by. Any MTU holds it.
+const AgentHeadSize = 64
+
+// agentInline is the most inline data in an Agent's request.
+const agentInline = 16
+
+// An Agent's reasons not to take a message.
+var (
+	ErrAgentBusy    = errors.New("the device has no room for the message now")
+	ErrNotOffloaded = errors.New("the device serves only offloaded commands on this QP")
+)
+
+// agentLink is what a QP keeps of its Agent.
+type agentLink struct {
+	Agent
+	// exclusive says that the application has one SEND left, and gets no messages.
+	exclusive bool
+	// lastTurn is where the send queue's tail stands until the application has used that SEND.
+	lastTurn uint32
+	head     [AgentHeadSize]byte
+	room     []byte
+}
+
+// SetAgent gives a connected RC QP an Agent, until the QP is reset.
+func (qp *QP) SetAgent(agent Agent, exclusive bool) error {
+	switch {
+	case qp.kind != RC:
+		return errs.Invalid("only an RC QP can be offloaded, not a %v one", qp.kind)
+	case qp.agent != nil:
+		return errs.Invalid("the QP is offloaded already")
+	case qp.state != ReadyToSend:
+		return qp.stateError("be offloaded")
+	case qp.resp.messages == 0:
+		return errs.Invalid("the QP has received nothing: offload it after its CONNECT has arrived")
+	}
+	qp.agent = &agentLink{Agent: agent, exclusive: exclusive, lastTurn: qp.sq.tail}
+	return nil
+}
+
+// SRQ returns the QP's shared receive queue, or nil.
+func (qp *QP) SRQ() *SRQ { return qp.srq }
+
+// Domain returns the QP's protection domain.
+func (qp *QP) Domain() *mem.Domain { return qp.domain }
+
+// Messages returns how many messages the responder has executed.
+func (qp *QP) Messages() uint32 { return qp.resp.messages }
+
+// PostForAgent queues a request with one buffer, or with inline data. It takes no room from the
+// application, so the agent must bound what it has outstanding. Call it from no callback.
+func (qp *QP) PostForAgent(request *WorkRequest, buffer SGE, inline []byte) {
+	q := &qp.sq
+	if q.sizes.Inline < agentInline || q.agents+qp.sizes.SendDepth >= len(q.entries) {
+		q.grow()
+	}
+	entry := q.at(q.tail)
+	*entry = sendEntry{WorkRequest: *request, length: int64(buffer.Length), sges: 1, agent: true}
+	if inline != nil {
+		entry.Flags, entry.length = entry.Flags|Inline, int64(len(inline))
+		copy(q.inlineAt(q.tail), inline)
+	} else {
+		q.sgesAt(q.tail)[0] = buffer
+	}
+	q.tail++
+	q.agents++
+	qp.agent.lastTurn++
+	qp.wake()
+}
+
+// grow doubles the ring, and keeps its requests.
+func (q *sendQueue) grow() {
+	sizes := q.sizes
+	sizes.SendDepth, sizes.Inline = 2*len(q.entries), max(sizes.Inline, agentInline)
+	old, fresh := *q, newSendQueue(sizes)
+	q.entries, q.sges, q.inline, q.sizes = fresh.entries, fresh.sges, fresh.inline, sizes
+	for i := q.head; i != q.tail; i++ {
+		if *q.at(i) = *old.at(i); q.at(i).Flags&Inline != 0 {
+			copy(q.inlineAt(i), old.inlineAt(i))
+		} else {
+			copy(q.sgesAt(i), old.sgesAt(i))
+		}
+	}
+}
+
+// agentEntryDone is called as one of the agent's requests leaves the send queue.
+func (qp *QP) agentEntryDone(entry *sendEntry, status Status) {
+	qp.sq.agents--
+	if status == Success && entry.Flags&Signaled != 0 {
+		qp.agent.Completed(entry.ID)
+	}
+}
+
+// checkPost refuses what the application may not post beside the agent.
+func (a *agentLink) checkPost(op Op, tail uint32) error {
+	isSend := op == OpSend || op == OpSendInvalidate
+	if a != nil && a.exclusive && (!isSend || tail != a.lastTurn) {
+		return errs.New(syscall.EINVAL, "the device lacks nvme_non_offload, so an offloaded QP takes one SEND, the CONNECT response, and nothing else")
+	}
+	return nil
+}
+
+// placeBesideAgent places a packet of a SEND or a WRITE on a QP that has an agent.
+func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data payload, traits wire.Traits) *refusal {
+	a := qp.agent
+	if traits&wire.IsWrite != 0 {
+		if a.exclusive && traits&wire.HasImmediate != 0 {
+			return &refusal{syndrome: wire.NakInvalidRequest, cause: ErrNotOffloaded}
+		}
+		return qp.placeWrite(p, m, data, traits)
+	}
+	skip := 0
+	if traits&wire.Starts != 0 {
+		skip = min(data.length(), AgentHeadSize)
+		if refused := memoryRefusal(data.copyTo(a.head[:skip], 0)); refused != nil {
+			return refused
+		}
+		var err error
+		switch a.room, err = a.Begin(a.head[:skip], data.length() > skip); {
+		case errors.Is(err, ErrAgentBusy):
+			return notReady
+		case err != nil && a.exclusive:
+			return &refusal{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf("%w, and the message starts % x", err, a.head[:min(skip, 8)])}
+		}
+		m.forAgent = err == nil
+	}
+	if !m.forAgent {
+		return qp.placeSend(p, m, data, traits)
+	}
+	return a.place(int(m.placed)+skip-AgentHeadSize, data, skip, traits)
+}
+
+// place copies a payload, but for its first skip bytes, to an offset in the agent's room.
+func (a *agentLink) place(offset int, data payload, skip int, traits wire.Traits) *refusal {
+	end := offset + data.length() - skip
+	switch {
+	case traits&(wire.HasImmediate|wire.HasInvalidate) != 0:
+		return invalidRequest("an offloaded command comes in a plain SEND")
+	case end > len(a.room):
+		return invalidRequest("the capsule has at least %d bytes, but the SRQ takes %d", AgentHeadSize+end, AgentHeadSize+len(a.room))
+	case end > offset:
+		if refused := memoryRefusal(data.copyTo(a.room[offset:end], skip)); refused != nil {
+			return refused
+		}
+	}
+	if traits&wire.Ends != 0 {
+		a.End(end)
+	}
+	return nil
+}
+
+// copyTo fills memory that needs no key.
+func (p payload) copyTo(memory []byte, offset int) error {
+	if p.far == nil {
+		return dma.Copy(memory, p.near[offset:])
+	}
+	err := p.far.CopyTo(memory, offset)
+	if err != nil && !errors.Is(err, dma.ErrFault) {
+		return errPayloadGone
+	}
+	return err
+}
+
+// raiseIfOffloaded reports a failure that only a completion would show, since the application may
+// be polling for none.
+func (qp *QP) raiseIfOffloaded() {
+	if qp.agent != nil {
+		qp.raise(EventQPFatal)
+	}
+}
+
+// Agent returns the QP's agent, or nil.
+func (qp *QP) Agent() Agent {
+	if qp.agent == nil {
+		return nil
+	}
+	return qp.agent.Agent
+}
