@@ -38,5 +38,6 @@ func populate(memory []byte, write bool) error {
 
 // canPopulate is false before Linux 5.14.
 var canPopulate = sync.OnceValue(func() bool {
-	return unix.Madvise(nil, unix.MADV_POPULATE_READ) == nil
+	_, _, errno := unix.Syscall(unix.SYS_MADVISE, 0, 0, unix.MADV_POPULATE_READ)
+	return errno == 0
 })

@@ -71,9 +71,10 @@ func (qp *QP) advance(entry *sendEntry, psn int64) {
 	r.charged -= freed
 	qp.nic.window.acknowledged(freed)
 	r.unacked, r.ackedCost, r.next = psn, cost, max(r.next, psn)
-	qp.progressed()
-	qp.retire()
-	qp.wake()
+	if qp.retire(); qp.state != Error {
+		qp.progressed()
+		qp.wake()
+	}
 }
 
 // retire completes the oldest requests, as far as they are done.

@@ -211,3 +211,5 @@ type tracedPacket struct {
 func (p tracedPacket) String() string {
 	return fmt.Sprintf("%12v %v %v PSN %d, %d bytes", p.at, p.from, p.opcode, p.psn, p.length)
 }
+
+func contains(err error, text string) bool { return strings.Contains(err.Error(), text) }

@@ -1,0 +1,303 @@
+package simulation
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/bridge"
+	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/rdmatest"
+)
+
+func TestBadRequestsGetTheirNAKAndChangeNothing(t *testing.T) {
+	wrongKey := func(r rdma.Remote, flip uint32) rdma.Remote { r.Key ^= flip; return r }
+	before := func(r rdma.Remote) rdma.Remote { r.Address--; return r }
+	for name, c := range map[string]struct {
+		request func(a, b *side) rdma.Request
+		deny    rdma.Access
+		want    rdma.Status
+	}{
+		"unknown key": {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), wrongKey(b.remote, 1<<20)) }, 0, rdma.RemoteAccessError},
+		"stale key":   {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), wrongKey(b.remote, 1)) }, 0, rdma.RemoteAccessError},
+		"another domain": {func(a, b *side) rdma.Request {
+			return rdma.Write(a.region.All(), must(must(b.Device().NewPD()).Register(b.memory, readWrite)).Remote())
+		}, 0, rdma.RemoteAccessError},
+		"last packet overruns": {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), b.remote.At(1)) }, 0, rdma.RemoteAccessError},
+		"starts early":         {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), before(b.remote)) }, 0, rdma.RemoteAccessError},
+		"address wraps": {func(a, b *side) rdma.Request {
+			return rdma.Read(a.region.All(), rdma.Remote{Address: 1<<64 - 8, Key: b.remote.Key})
+		}, 0, rdma.RemoteAccessError},
+		"FLUSH overruns":          {func(_, b *side) rdma.Request { return rdma.Flush(b.remote.Slice(0, 1<<20), 2) }, 0, rdma.RemoteAccessError},
+		"misaligned atomic":       {func(a, b *side) rdma.Request { return fetchAdd(a.region.Slice(0, 8), b.remote.At(4)) }, 0, rdma.RemoteInvalidRequest},
+		"misaligned ATOMIC WRITE": {func(_, b *side) rdma.Request { return rdma.AtomicWrite(b.remote.At(4), 1) }, 0, rdma.RemoteInvalidRequest},
+		"QP denies WRITE":         {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), b.remote) }, rdma.RemoteWrite, rdma.RemoteInvalidRequest},
+		"QP denies ATOMIC WRITE":  {func(_, b *side) rdma.Request { return rdma.AtomicWrite(b.remote, 1) }, rdma.RemoteWrite, rdma.RemoteInvalidRequest},
+		"QP denies READ":          {func(a, b *side) rdma.Request { return rdma.Read(a.region.All(), b.remote) }, rdma.RemoteRead, rdma.RemoteInvalidRequest},
+		"QP denies FLUSH":         {func(_, b *side) rdma.Request { return rdma.Flush(b.remote, 3) }, rdma.FlushPersistent, rdma.RemoteInvalidRequest},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withPair(t, sideOptions{}, rdma.Path{Deny: c.deny}, func(a, b *side) {
+				ours, theirs := slices.Clone(a.memory), slices.Clone(b.memory)
+				a.expect(c.want, c.request(a, b), rdma.WriteInline([]byte("later"), b.remote))
+				expectEqual(t, "the next request", must(a.sendCQ.Wait(ctx)).Status, rdma.Flushed)
+				event := map[rdma.Status]rdma.EventType{rdma.RemoteAccessError: rdma.EventAccessError, rdma.RemoteInvalidRequest: rdma.EventInvalidRequest}
+				expectEqual(t, "the event's QP", b.expectEvent(event[c.want]).QP, b.qp)
+				expectEqual(t, "both states", [2]rdma.State{a.qp.State(), b.qp.State()}, [2]rdma.State{rdma.Failed, rdma.Failed})
+				expectBytes(t, "the requester's memory", a.memory, ours)
+				expectBytes(t, "the responder's memory", b.memory, theirs)
+			})
+		})
+	}
+}
+
+func TestEmptyRequestsIgnoreTheirKeyAndWholeRegionFlushItsRange(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		nowhere := rdma.Remote{Address: 1, Key: 2}
+		a.expect(rdma.Success, rdma.Write(rdma.Buffer{Key: 3}, nowhere), rdma.Read(rdma.Buffer{}, nowhere))
+		a.expect(rdma.Success, rdma.FlushRegion(rdma.Remote{Key: b.remote.Key}, rdma.Persistent))
+		expectEqual(t, "syncs", b.counter("syncs"), 1)
+	})
+}
+
+func TestALocalErrorWaitsItsTurnAndFlushesTheRest(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		readOnly := must(a.pd.Register(a.memory, 0))
+		check(a.qp.PostReceive(9, a.region.All()))
+		check(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1), rdma.Read(readOnly.All(), b.remote), rdma.SendInline(nil)))
+		for _, want := range []rdma.Status{rdma.Success, rdma.LocalProtectionError, rdma.Flushed} {
+			expectEqual(t, "the status", must(a.sendCQ.Wait(ctx)).Status, want)
+		}
+		expectEqual(t, "the receive", a.received().Status, rdma.Flushed)
+		a.expect(rdma.Flushed, rdma.SendInline(nil))
+		check(a.qp.PostReceive(10))
+		expectEqual(t, "a later receive", a.received().ID, 10)
+		if !contains(a.qp.Err(), "lacks LocalWrite") {
+			t.Fatal(a.qp.Err())
+		}
+
+		check(errors.Join(a.qp.Reset(), b.qp.Reset()))
+		connect(a.qp, b.qp, rdma.Path{SendPSN: 500})
+		a.expect(rdma.Success, rdma.Read(a.region.All(), b.remote))
+	})
+}
+
+func TestAShortReceiveFailsBothSides(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		beyond := slices.Clone(b.memory[5000:])
+		check(b.qp.PostReceive(1, b.region.Slice(0, 5000)))
+		a.expect(rdma.RemoteInvalidRequest, rdma.Send(a.region.Slice(0, 5001)))
+		expectEqual(t, "the receive", b.received().Status, rdma.LocalLengthError)
+		expectBytes(t, "the memory after the buffer", b.memory[5000:], beyond)
+	})
+}
+
+func TestRNRRetriesAreCountedOrEndless(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{RNRRetries: 3}}, func(a, b *side) {
+		a.expect(rdma.RNRRetryExceeded, rdma.SendInline(nil))
+		expectEqual(t, "RNR NAKs", b.counter("rnr_sent"), 4)
+	})
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		b.Go(func() {
+			b.fabric.Sleep(20 * time.Second)
+			check(b.qp.PostReceive(1))
+		})
+		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote).WithImmediate(1))
+		expectBytes(t, "the WRITE", b.memory, a.memory)
+	})
+}
+
+func TestASilentPeerExhaustsTheRetriesInTime(t *testing.T) {
+	const timeout = 4096 * time.Nanosecond << 15
+	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{AckTimeout: timeout, Retries: 3}}, func(a, b *side) {
+		b.Crash()
+		a.expect(rdma.RetryExceeded, rdma.Write(a.region.All(), b.remote))
+		// The specification lets each try take one to four times the timeout.
+		if took := a.fabric.Now(); took < 4*timeout || took > 4*4*timeout {
+			t.Fatalf("four tries of %v took %v", timeout, took)
+		}
+	})
+}
+
+func TestADeadPeerDoesNotStarveOtherQPs(t *testing.T) {
+	withPair(t, sideOptions{size: 4 << 20}, rdma.Path{}, func(a, b *side) {
+		for range 20 {
+			dead := a.newQP(rdma.QPOptions{})
+			check(dead.Connect(rdma.Path{Addr: netip.MustParseAddr("192.0.2.99"), QP: 5}))
+			check(dead.Post(rdma.Write(a.region.All(), b.remote)))
+		}
+		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote))
+		if took := a.fabric.Now(); took > 500*time.Millisecond {
+			t.Fatalf("the live QP took %v", took)
+		}
+	})
+}
+
+func TestAHeldSyncHoldsItsQPAlone(t *testing.T) {
+	options := sideOptions{host: rdmatest.HostOptions{SyncTime: 10 * time.Second}, size: 4 << 20}
+	impatient := rdma.Tuning{AckTimeout: time.Millisecond, Retries: rdma.NoRetries, RNRRetries: rdma.NoRetries}
+	withPair(t, options, rdma.Path{SendPSN: 100, Tuning: impatient}, func(a, b *side) {
+		answered := false
+		tap(a.fabric, func(from netip.Addr, p wire.Packet) bool {
+			answered = answered || from == b.Addr() && p.BTH().DestQP() == a.qp.Number() && p.BTH().PSN() > 100
+			return true
+		})
+		tail := slices.Clone(b.memory[:8])
+		check(a.qp.Post(rdma.WriteInline([]byte("data"), b.remote.At(8)), rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 7).Signaled(1)))
+		a.expectQuiet(a.sendCQ, 9*time.Second)
+		other, _ := dial(a, b, rdma.ConnOptions{})
+		check(other.Do(ctx, rdma.Write(a.region.Slice(64, 4<<20), b.remote.At(64))))
+		expectEqual(t, "an answer to the FLUSH has left", answered, false)
+		expectBytes(t, "the tail during the sync", b.memory[:8], tail)
+		expectEqual(t, "the status", must(a.sendCQ.Wait(ctx)).Status, rdma.Success)
+		expectBytes(t, "the tail after it", b.memory[:8], wordBytes(7))
+		expectEqual(t, "syncs", b.counter("syncs"), 1)
+	})
+}
+
+func TestWhatOverflowsTheQueueBehindAFlushIsAskedForAgain(t *testing.T) {
+	options := sideOptions{host: rdmatest.HostOptions{SyncTime: time.Second, SocketBuffer: 8 << 20}, size: 4 << 20}
+	withPair(t, options, rdma.Path{}, func(a, b *side) {
+		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Persistent), rdma.Write(a.region.All(), b.remote))
+		expectBytes(t, "the WRITE", b.memory, a.memory)
+		if b.counter("dropped_overflow") == 0 {
+			t.Fatal("the queue held 4 MiB")
+		}
+	})
+}
+
+func TestAStorageErrorStopsTheCommit(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		tail := slices.Clone(b.memory[:8])
+		b.file.Fail(syscall.EIO)
+		a.expect(rdma.RemoteOperationError, rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 7))
+		expectBytes(t, "the tail", b.memory[:8], tail)
+		expectError(t, b.qp.Err(), syscall.EIO)
+	})
+}
+
+func TestALaterAckCompletesAFlushButNotARead(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		reads := 0
+		tap(a.fabric, func(_ netip.Addr, p wire.Packet) bool {
+			if p.BTH().Opcode() == wire.ReadRequest {
+				reads++
+			}
+			return p.BTH().Opcode() != wire.ReadResponseOnly || reads > 1
+		})
+		later := rdma.WriteInline([]byte{1}, b.remote.At(100))
+		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Global), rdma.AtomicWrite(b.remote, 1), later)
+		expectEqual(t, "resent packets", a.counter("retransmits"), 0)
+		a.expect(rdma.Success, rdma.Read(a.region.Slice(0, 8), b.remote), later)
+		expectBytes(t, "the READ", a.memory[:8], wordBytes(1))
+	})
+}
+
+// inject sends a request in a's name.
+func inject(a, b *side, bth wire.BTHFields, rest []byte) {
+	bth.DestQP = b.qp.Number()
+	bridge.Network(a.fabric).Inject(a.Addr(), b.Addr(), append(bth.Append(nil), rest...))
+}
+
+func TestRxesResentRequestsAreMatchedByPSNAlone(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 1))
+		trace := tracePackets(t, a.fabric)
+		inject(a, b, wire.BTHFields{Opcode: wire.Flush}, wire.AppendRETH(wire.AppendFETH(nil, 2, 0), 0, b.remote.Key, 8))
+		inject(a, b, wire.BTHFields{Opcode: wire.AtomicWrite, PSN: 1}, append(wire.AppendRETH(nil, 0, b.remote.Key, 8), wordBytes(2)...))
+		a.fabric.Sleep(time.Second)
+		expectEqual(t, "answers", len(*trace), 2)
+		for psn, p := range *trace {
+			expectEqual(t, "the answer", [2]uint32{uint32(p.opcode), p.psn}, [2]uint32{uint32(wire.ReadResponseOnly), uint32(psn)})
+		}
+		expectBytes(t, "the word", b.memory[:8], wordBytes(1))
+		expectEqual(t, "syncs", b.counter("syncs"), 1)
+	})
+}
+
+// bytesInFlight returns the most payload that one side sends within any 100 µs.
+func bytesInFlight(trace []tracedPacket, from netip.Addr) (most int) {
+	trace = slices.DeleteFunc(slices.Clone(trace), func(p tracedPacket) bool { return p.from != from })
+	sum, first := 0, 0
+	for _, p := range trace {
+		for sum += p.length; trace[first].at < p.at-100*time.Microsecond; first++ {
+			sum -= trace[first].length
+		}
+		most = max(most, sum)
+	}
+	return most
+}
+
+func TestOneWindowCoversAllQPsAndTheirReads(t *testing.T) {
+	const window = 100_000
+	withPair(t, sideOptions{size: 1 << 20, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
+		a.fabric.SetFaults(rdmatest.Faults{Delay: 200 * time.Microsecond})
+		trace := tracePackets(t, a.fabric)
+		for _, op := range []operation{rdma.Write, rdma.Read} {
+			for range 16 {
+				qp := a.newQP(rdma.QPOptions{})
+				connect(qp, b.newQP(rdma.QPOptions{}), rdma.Path{})
+				check(qp.Post(op(a.region.All(), b.remote).Signaled(1)))
+			}
+			for range 16 {
+				check(must(a.sendCQ.Wait(ctx)).Err())
+			}
+		}
+		if most := max(bytesInFlight(*trace, a.Addr()), bytesInFlight(*trace, b.Addr())); most > window*5/4 {
+			t.Fatalf("%d bytes were in flight, with a window of %d", most, window)
+		}
+	})
+}
+
+func TestResponsesToAnUnsplitReadArePaced(t *testing.T) {
+	const window, size = 100_000, 4 << 20
+	withPair(t, sideOptions{size: size, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
+		trace := tracePackets(t, a.fabric)
+		inject(a, b, wire.BTHFields{Opcode: wire.ReadRequest}, wire.AppendRETH(nil, b.remote.Address, b.remote.Key, size))
+		a.fabric.Sleep(time.Second)
+		expectEqual(t, "responses", len(*trace), size/4096)
+		if most := bytesInFlight(*trace, b.Addr()); most > window {
+			t.Fatalf("%d bytes left at once", most)
+		}
+	})
+}
+
+func TestACNPShrinksTheWindow(t *testing.T) {
+	const window = 400_000
+	withPair(t, sideOptions{size: 1 << 20, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
+		inject(b, a, wire.BTHFields{Opcode: wire.CNP}, make([]byte, wire.CNPPadSize))
+		a.fabric.Sleep(time.Millisecond)
+		trace := tracePackets(t, a.fabric)
+		check(a.qp.Post(rdma.Write(a.region.All(), b.remote)))
+		if sent := bytesInFlight(*trace, a.Addr()); sent > window/2 || sent < window/4 {
+			t.Fatalf("after a CNP, %d bytes left with a window of %d", sent, window)
+		}
+	})
+}
+
+func TestCongestionMarksAreAnsweredWithCNPs(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{TrafficClass: 3}}, func(a, b *side) {
+		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote))
+		expectEqual(t, "CNPs for one burst", a.counter("cnps_received"), 1)
+	})
+}
+
+func TestStrangersAndDebrisAreDroppedAndCounted(t *testing.T) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		before, network := slices.Clone(b.memory), bridge.Network(a.fabric)
+		write := wire.AppendRETH(wire.BTHFields{Opcode: wire.WriteOnly, DestQP: b.qp.Number()}.Append(nil), b.remote.Address, b.remote.Key, 4)
+		network.Inject(netip.MustParseAddr("192.0.2.66"), b.Addr(), append(write, "evil"...))
+		network.Inject(a.Addr(), b.Addr(), write[:20])
+		network.Inject(a.Addr(), b.Addr(), wire.BTHFields{Opcode: wire.SendOnly, DestQP: 77}.Append(nil))
+		inject(a, b, wire.BTHFields{Opcode: wire.UC | wire.SendOnly}, nil)
+		inject(a, b, wire.BTHFields{Opcode: wire.Acknowledge, PSN: 5}, wire.AppendAETH(nil, wire.NakAccess, 0))
+		a.fabric.Sleep(time.Millisecond)
+		expectEqual(t, "drops", [2]uint64{b.counter("dropped_foreign"), b.counter("dropped_malformed")}, [2]uint64{4, 1})
+		expectBytes(t, "the memory", b.memory, before)
+		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote))
+	})
+}
