@@ -1,9 +1,15 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"net/netip"
+
 	"github.com/spf13/cobra"
 
+	"github.com/softverbs/softverbs/internal/bridge"
 	"github.com/softverbs/softverbs/internal/settings"
+	"github.com/softverbs/softverbs/rdma"
 )
 
 // deviceFlags gives a command the flags that describe its device. They default to the environment.
@@ -16,4 +22,42 @@ func deviceFlags(cmd *cobra.Command) *settings.Device {
 		}
 	}
 	return &device
+}
+
+// openDevice starts the device, at addr unless --addr names another. An invalid addr means the default.
+func openDevice(device *settings.Device, addr netip.Addr) (*rdma.Device, error) {
+	if device.Addr == "" && addr.IsValid() {
+		device.Addr = addr.String()
+	}
+	engine, err := device.Open()
+	if err != nil {
+		return nil, err
+	}
+	return bridge.Wrap(engine).(*rdma.Device), nil
+}
+
+// openClient starts a device that reaches the peer at "host:port".
+func openClient(ctx context.Context, device *settings.Device, peer string) (*rdma.Device, error) {
+	local, err := rdma.LocalAddr(ctx, peer)
+	if err != nil {
+		return nil, err
+	}
+	return openDevice(device, local)
+}
+
+// openServer starts a device at "host:port" and listens there. Closing the device closes both.
+func openServer(ctx context.Context, device *settings.Device, listen string) (*rdma.Listener, error) {
+	addr, err := device.ListenAddr(ctx, listen)
+	if err != nil {
+		return nil, err
+	}
+	d, err := openDevice(device, addr.Addr())
+	if err != nil {
+		return nil, err
+	}
+	listener, err := d.Listen(addr.Port())
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return listener, nil
 }

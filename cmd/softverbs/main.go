@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -21,12 +22,14 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "softverbs",
 		Short:         "RDMA for any Linux machine, with no card, kernel module or root",
+		Example:       "  softverbs demo\n  softverbs bench write --size 1MiB\n  softverbs run -- ibv_devinfo",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	for _, command := range commands {
 		root.AddCommand(command())
 	}
+	explainMistakes(root)
 	return root
 }
 
@@ -36,7 +39,7 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "softverbs:", err)
+		fmt.Fprintln(os.Stderr, "softverbs:", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
 		os.Exit(1)
 	}
 }

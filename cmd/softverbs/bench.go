@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/softverbs/softverbs/internal/bench"
+	"github.com/softverbs/softverbs/internal/child"
+	"github.com/softverbs/softverbs/internal/config"
+	"github.com/softverbs/softverbs/internal/settings"
+)
+
+func init() { commands = append(commands, newBench) }
+
+func newBench() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure bandwidth and latency",
+		Long: `Measure one operation against a peer process, and check the data that moved.
+
+Without an address, bench starts its own peer, with the same device flags. Write and send latency
+are half a round trip, as in perftest. Otherwise p50 and p99 run from a Post to its completion.`,
+		Example: `  softverbs bench write --size 1MiB --link udp
+  softverbs bench send --latency --json
+  softverbs bench write --size 8 --batch 32
+  softverbs bench serve --listen 192.0.2.1:7472    # and on another host:
+  softverbs bench read 192.0.2.1:7472`,
+	}
+	cmd.AddCommand(
+		newBenchOf(bench.Write, "Measure WRITE", 64<<10),
+		newBenchOf(bench.Read, "Measure READ", 64<<10),
+		newBenchOf(bench.Send, "Measure SEND", 64<<10),
+		newBenchOf(bench.Atomic, "Measure fetch-and-add", 8),
+		newBenchOf(bench.Flush, "Measure a WRITE and its persistent FLUSH", 4<<10),
+		newBenchServe())
+	return cmd
+}
+
+const dirUsage = "`DIRECTORY` on a disk for temporary files (default: the first usual one with room)"
+
+func newBenchOf(op bench.Op, short string, size config.Size) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: op.String() + " [ADDR]", Short: short, Args: cobra.MaximumNArgs(1),
+		Example: "  softverbs bench " + op.String() + " --duration 5s\n  softverbs bench " + op.String() + " --latency --json",
+	}
+	spec, flags, dir := bench.Spec{Op: op}, cmd.Flags(), ""
+	flags.Var(&size, "size", "`SIZE` of each operation; with --latency the default is 8 B")
+	flags.BoolVar(&spec.Latency, "latency", false, "run one operation at a time")
+	flags.DurationVar(&spec.Duration, "duration", 2*time.Second, "how long to measure")
+	flags.IntVar(&spec.Depth, "depth", 0, "operations outstanding on each QP (default: by size, up to 128)")
+	flags.IntVar(&spec.Batch, "batch", 1, "operations in each Post, of which the last is signalled")
+	flags.IntVar(&spec.QPs, "qps", 1, "active QPs, which share one CQ")
+	if op == bench.Flush {
+		flags.StringVar(&dir, "dir", "", dirUsage)
+	}
+	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+		if spec.Size = int(size); spec.Latency && !flags.Changed("size") {
+			spec.Size = 8
+		}
+		if err := spec.Complete(); err != nil {
+			return err
+		}
+		if len(args) == 0 {
+			peer, err := startServer(ctx, device, "bench", "serve", "--dir", dir)
+			if err != nil {
+				return err
+			}
+			defer peer.Stop()
+			args = []string{peer.Address}
+		} else if dir != "" {
+			return errors.New("the peer holds the file: give --dir to 'softverbs bench serve'")
+		}
+		d, err := openClient(ctx, device, args[0])
+		if err != nil {
+			return err
+		}
+		defer d.Close()
+		result, err := bench.Run(ctx, d, args[0], spec)
+		if err != nil {
+			return err
+		}
+		return report(cmd, *asJSON, result, result.String())
+	})
+	return cmd
+}
+
+// startServer runs one of the serve commands in a child process, on a free port of a like device.
+func startServer(ctx context.Context, device *settings.Device, args ...string) (*child.Server, error) {
+	if _, err := device.Config(); err != nil {
+		return nil, err
+	}
+	host := device.Addr
+	if host == "" {
+		host = "127.0.0.1"
+	}
+	return child.Start(ctx, device.Environ(), append(args, "--json", "--listen", net.JoinHostPort(host, "0"))...)
+}
+
+func newBenchServe() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "serve", Short: "Be the peer of other hosts' benchmarks", Args: cobra.NoArgs,
+		Example: "  softverbs bench serve --listen 192.0.2.1:7472",
+	}
+	listen := cmd.Flags().String("listen", "127.0.0.1:7472", "`HOST:PORT` to serve at")
+	dir := cmd.Flags().String("dir", "", dirUsage)
+	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
+		listener, err := openServer(ctx, device, *listen)
+		if err != nil {
+			return err
+		}
+		defer listener.Device().Close()
+		if err := announce(cmd, *asJSON, "benchmarks", listener.Addr()); err != nil {
+			return err
+		}
+		return bench.Serve(ctx, listener, *dir)
+	})
+	return cmd
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/softverbs/softverbs/internal/child"
+)
+
+func jsonFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("json", false, "report in JSON")
+}
+
+// report prints value as JSON, or else text.
+func report(cmd *cobra.Command, asJSON bool, value any, text string) error {
+	if asJSON {
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(value)
+	}
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
+	return err
+}
+
+// announce is a server's first line, from which a parent process learns its address.
+func announce(cmd *cobra.Command, asJSON bool, what string, addr netip.AddrPort) error {
+	return report(cmd, asJSON, child.Announcement{Address: addr.String()}, fmt.Sprintf("serving %s at %v", what, addr))
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// interruptible makes a RunE whose context ends at SIGINT, SIGTERM or SIGHUP. A second signal kills.
+func interruptible(run func(ctx context.Context, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+		if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+			signals = append(signals, syscall.SIGHUP)
+		}
+		ctx, stop := signal.NotifyContext(cmd.Context(), signals...)
+		defer stop()
+		context.AfterFunc(ctx, stop)
+		err := run(ctx, cmd, args)
+		if err != nil && ctx.Err() != nil {
+			return errInterrupted
+		}
+		return err
+	}
+}
