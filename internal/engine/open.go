@@ -5,10 +5,12 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 
 	"github.com/softverbs/softverbs/internal/caps"
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/link/shm"
 	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/mem"
 	"github.com/softverbs/softverbs/internal/persist"
@@ -65,14 +67,25 @@ func Open(config Config) (*Device, error) {
 }
 
 func openLink(config Config, counters *stats.Counters) (link.Link, error) {
-	if config.Link != "" && config.Link != "auto" && config.Link != "udp" {
-		return nil, errs.Invalid("there is no link %q: use auto or udp", config.Link)
+	if !slices.Contains([]string{"", "auto", "udp", "shm"}, config.Link) {
+		return nil, errs.Invalid("there is no link %q: use auto, udp or shm", config.Link)
 	}
 	addr := config.Addr.Unmap()
 	if !addr.IsValid() {
 		addr = Loopback
 	}
-	return udp.Open(udp.Config{
+	wire, err := udp.Open(udp.Config{
 		Addr: addr, Port: config.UDPPort, Counters: counters, SocketBuffer: config.SocketBuffer, NoOffload: config.NoOffload,
 	})
+	if err != nil || config.Link == "udp" {
+		return wire, err
+	}
+	shared, err := shm.Over(wire, config.Link == "shm", counters)
+	switch {
+	case err == nil:
+		return shared, nil
+	case config.Link == "shm":
+		return nil, errors.Join(err, wire.Close())
+	}
+	return wire, nil
 }

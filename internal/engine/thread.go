@@ -80,8 +80,7 @@ func (t *thread) Schedule(at time.Duration) {
 
 func (t *thread) HandOver(now time.Duration) {
 	t.lastPoll, t.watchUntil = 0, max(t.watchUntil, now+pollGap*2)
-	// A poll may have undone the link's Park.
-	if t.state == standingBy || t.state == watching && !t.device.closed && !t.device.link.Park() {
+	if t.state == standingBy {
 		t.kick()
 	}
 }

@@ -33,9 +33,9 @@ type Link interface {
 	// r may call Send and Flush.
 	Receive(r Receiver) int
 
-	// Park is called before the engine sleeps on Info().FD. From then until the next Receive, that
-	// descriptor must become readable when a packet arrives or an ErrBusy ends. Park returns
-	// false if there is work already.
+	// Park is called before the engine sleeps on Info().FD. That descriptor must then become
+	// readable when a packet arrives or an ErrBusy ends, whoever calls Receive meanwhile. Park
+	// returns false if there is work already.
 	Park() bool
 
 	// Claim makes this device the one at its address that gets connection requests for a service
@@ -82,6 +82,9 @@ type Route struct {
 	QPN          uint32
 	TrafficClass uint8 // DSCP and ECN
 	HopLimit     uint8 // 0 for the system's default
+	// MayBeRxe says that the peer is not known to take a FLUSH with the standard ICRC. A second
+	// copy then follows with rxe's, and the peer drops the one that it finds wrong.
+	MayBeRxe bool
 }
 
 // Receiver takes what a link receives.
@@ -100,17 +103,16 @@ type Packet struct {
 	HopLimit     uint8
 	// Segmented says that the payload may stand for a run of MTU-sized packets.
 	Segmented bool
-	// Far, if not nil, is the payload, still in the sender's memory; Data then has headers only,
-	// and a pad count of 0.
-	Far FarPayload
+	// Detached, if not nil, is the payload, which Data then lacks. Its sender can still change it.
+	Detached []byte
 }
 
-// FarPayload is a payload that is copied once, from its sender straight to its place.
-type FarPayload interface {
-	Len() int
-	// CopyTo fills dst from offset. It returns dma.ErrFault if dst can't be written, and
-	// another error if the payload is gone, in which case the packet counts as lost.
-	CopyTo(dst []byte, offset int) error
+// Payload returns the data of a packet that has been validated.
+func (p *Packet) Payload() []byte {
+	if p.Detached != nil {
+		return p.Detached
+	}
+	return p.Data.Payload()
 }
 
 // Presence is what a link knows of another process.

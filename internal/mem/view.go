@@ -18,9 +18,6 @@ func (v View) Key() *Key { return v.key }
 // Len returns the view's length.
 func (v View) Len() uint64 { return v.length }
 
-// Prefix returns the first n bytes.
-func (v View) Prefix(n int) View { return View{v.key, v.offset, uint64(n)} }
-
 // Bytes returns the memory itself, or nil if it is not one contiguous run. Touch it only through
 // package dma.
 func (v View) Bytes() []byte {
@@ -40,14 +37,12 @@ func (v View) Store() Store { return v.key.store }
 
 // Gather collects the parts of one outgoing payload.
 type Gather struct {
-	Parts [][]byte
-	// Transient says that some part is in scratch memory, which the next payload overwrites.
-	Transient bool
-	scratch   []byte
+	Parts   [][]byte
+	scratch []byte
 }
 
 // Reset starts the next payload.
-func (g *Gather) Reset() { g.Parts, g.scratch, g.Transient = g.Parts[:0], g.scratch[:0], false }
+func (g *Gather) Reset() { g.Parts, g.scratch = g.Parts[:0], g.scratch[:0] }
 
 // Add appends the view's bytes as they go on the wire.
 func (g *Gather) Add(v View) error {
@@ -64,7 +59,7 @@ func (g *Gather) Add(v View) error {
 	}
 	used := len(g.scratch)
 	g.scratch = slices.Grow(g.scratch, int(v.length))[:used+int(v.length)]
-	g.Parts, g.Transient = append(g.Parts, g.scratch[used:]), true
+	g.Parts = append(g.Parts, g.scratch[used:])
 	return v.key.signature.ReadAt(g.scratch[used:], int64(v.offset))
 }
 

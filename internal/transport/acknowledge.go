@@ -58,5 +58,5 @@ func (qp *QP) sendResponse(header []byte) {
 
 func (qp *QP) blockResponder() {
 	qp.resp.blocked = true
-	qp.nic.blocked.push(qp)
+	qp.nic.block(qp)
 }

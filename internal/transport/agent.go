@@ -129,7 +129,7 @@ func (a *agentLink) checkPost(op Op, tail uint32) error {
 }
 
 // placeBesideAgent places a packet of a SEND or a WRITE on a QP that has an agent.
-func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data payload, traits wire.Traits) *refusal {
+func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data []byte, traits wire.Traits) *refusal {
 	a := qp.agent
 	if traits&wire.IsWrite != 0 {
 		if a.exclusive && traits&wire.HasImmediate != 0 {
@@ -139,12 +139,9 @@ func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data payload, traits 
 	}
 	skip := 0
 	if traits&wire.Starts != 0 {
-		skip = min(data.length(), AgentHeadSize)
-		if refused := memoryRefusal(data.copyTo(a.head[:skip], 0)); refused != nil {
-			return refused
-		}
+		skip = copy(a.head[:], data)
 		var err error
-		switch a.room, err = a.Begin(a.head[:skip], data.length() > skip); {
+		switch a.room, err = a.Begin(a.head[:skip], len(data) > skip); {
 		case errors.Is(err, ErrAgentBusy):
 			return notReady
 		case err != nil && a.exclusive:
@@ -159,15 +156,15 @@ func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data payload, traits 
 }
 
 // place copies a payload, but for its first skip bytes, to an offset in the agent's room.
-func (a *agentLink) place(offset int, data payload, skip int, traits wire.Traits) *refusal {
-	end := offset + data.length() - skip
+func (a *agentLink) place(offset int, data []byte, skip int, traits wire.Traits) *refusal {
+	end := offset + len(data) - skip
 	switch {
 	case traits&(wire.HasImmediate|wire.HasInvalidate) != 0:
 		return invalidRequest("an offloaded command comes in a plain SEND")
 	case end > len(a.room):
 		return invalidRequest("the capsule has at least %d bytes, but the SRQ takes %d", AgentHeadSize+end, AgentHeadSize+len(a.room))
 	case end > offset:
-		if refused := memoryRefusal(data.copyTo(a.room[offset:end], skip)); refused != nil {
+		if refused := memoryRefusal(dma.Copy(a.room[offset:end], data[skip:])); refused != nil {
 			return refused
 		}
 	}
@@ -175,18 +172,6 @@ func (a *agentLink) place(offset int, data payload, skip int, traits wire.Traits
 		a.End(end)
 	}
 	return nil
-}
-
-// copyTo fills memory that needs no key.
-func (p payload) copyTo(memory []byte, offset int) error {
-	if p.far == nil {
-		return dma.Copy(memory, p.near[offset:])
-	}
-	err := p.far.CopyTo(memory, offset)
-	if err != nil && !errors.Is(err, dma.ErrFault) {
-		return errPayloadGone
-	}
-	return err
 }
 
 // raiseIfOffloaded reports a failure that only a completion would show, since the application may

@@ -130,15 +130,15 @@ func (qp *QP) failOldest(status Status, cause error) {
 // placeResponse takes the response that the oldest request is waiting for.
 func (qp *QP) placeResponse(p *link.Packet) {
 	n, q := qp.nic, &qp.sq
-	entry, opcode, data := q.at(q.head), p.Data.BTH().Opcode(), payloadOf(p)
-	offset, length := (qp.req.unacked-entry.first)*qp.mtu, int64(data.length())
+	entry, opcode, data := q.at(q.head), p.Data.BTH().Opcode(), p.Payload()
+	offset, length := (qp.req.unacked-entry.first)*qp.mtu, int64(len(data))
 	last := offset+length == entry.length
 
 	var fits bool
 	switch entry.Op {
 	case OpCompareSwap, OpFetchAdd:
 		if fits = opcode == wire.AtomicAcknowledge; fits {
-			data = payload{near: binary.NativeEndian.AppendUint64(n.word[:0], p.Data.AtomicAck())}
+			data = binary.NativeEndian.AppendUint64(n.word[:0], p.Data.AtomicAck())
 		}
 	case OpRead, OpFlush, OpAtomicWrite:
 		// A resent READ's responses may start anywhere, so the length decides and not the opcode.
@@ -149,13 +149,11 @@ func (qp *QP) placeResponse(p *link.Packet) {
 		qp.failOldest(BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
 		return
 	}
-	switch err := n.scatter(qp.domain, q.sgesAt(q.head), uint64(offset), data, last); {
-	case errors.Is(err, errPayloadGone):
-	case err != nil:
+	if err := scatter(qp.domain, q.sgesAt(q.head), uint64(offset), data, last); err != nil {
 		qp.failOldest(LocalProtectionError, err)
-	default:
-		qp.advance(entry, qp.req.unacked+qp.packets(length))
+		return
 	}
+	qp.advance(entry, qp.req.unacked+qp.packets(length))
 }
 
 func (qp *QP) receiveNak(syndrome wire.Syndrome) {

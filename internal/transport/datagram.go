@@ -49,33 +49,33 @@ func (n *NIC) ReleaseAddress(domain *mem.Domain) {
 }
 
 func (qp *QP) receiveDatagram(p *link.Packet) {
-	n, deth, data := qp.nic, p.Data.DETH(), payloadOf(p)
+	n, deth, data := qp.nic, p.Data.DETH(), p.Payload()
 	switch {
 	case deth.QKey() != qp.attributes.QKey:
 		n.drop(stats.DroppedForeign, p, "QP %#x has Q_Key %#x, not %#x", qp.number, qp.attributes.QKey, deth.QKey())
 		return
-	case data.length() > wire.MaxMTU:
-		n.drop(stats.DroppedMalformed, p, "a datagram of %d bytes is longer than any MTU", data.length())
+	case len(data) > wire.MaxMTU:
+		n.drop(stats.DroppedMalformed, p, "a datagram of %d bytes is longer than any MTU", len(data))
 		return
 	case !qp.takeReceive():
 		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
 		return
 	}
 	opcode := p.Data.BTH().Opcode()
-	refused := qp.fillReceive(0, payload{near: n.networkHeader(p)}, false)
+	refused := qp.fillReceive(0, n.networkHeader(p), false)
 	if refused == nil {
 		refused = qp.fillReceive(wire.GRHSize, data, true)
 	}
 	switch {
 	case refused == nil:
-		c := receiveCompletion(p, opcode.Traits(), uint64(wire.GRHSize+data.length()), deth.SourceQP())
+		c := receiveCompletion(p, opcode.Traits(), uint64(wire.GRHSize+len(data)), deth.SourceQP())
 		c.Flags |= WithGRH
 		qp.completeReceive(c, p.Data.BTH().Solicited())
 	case refused.status == LocalLengthError:
 		// Anyone can send a datagram, so a long one must not end the QP.
 		n.explain(refused.cause)
 		qp.completeReceive(Completion{Status: LocalLengthError, Kind: CompletedReceive}, false)
-	case refused != lost:
+	default:
 		qp.route.Addr = p.Source
 		qp.failResponder(opcode, refused)
 	}

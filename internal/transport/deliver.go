@@ -61,6 +61,7 @@ func (qp *QP) deliver(p *link.Packet) {
 	case qp.kind == UD:
 		qp.receiveDatagram(p)
 	default:
+		qp.route.MayBeRxe = !p.Data.BTH().Migrated()
 		if p.TrafficClass&ecnMask == ecnCongested {
 			qp.notifyCongestion()
 		}
@@ -90,7 +91,7 @@ func (n *NIC) deliverManagement(p *link.Packet) {
 		n.drop(stats.DroppedForeign, p, "QP 1 takes management datagrams only")
 		return
 	}
-	n.Host.Management(p.Source, p.Data.Payload())
+	n.Host.Management(p.Source, p.Payload())
 }
 
 // SendManagement sends a datagram to QP 1 at an address. Its sender repeats it if it is lost.

@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"slices"
+
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/stats"
 	"github.com/softverbs/softverbs/internal/wire"
@@ -23,6 +25,8 @@ const (
 
 func (r *responder) suspended() bool { return r.read.active || r.flush != nil }
 
+func heldCost(p *link.Packet) int { return len(p.Data) + len(p.Detached) + link.PacketOverhead }
+
 func (qp *QP) hold(p *link.Packet) {
 	n, r, h, psn := qp.nic, &qp.resp, &qp.resp.held, p.Data.BTH().PSN()
 	if r.flush != nil && psn == r.expected {
@@ -36,14 +40,14 @@ func (qp *QP) hold(p *link.Packet) {
 		n.Counters.Inc(stats.Duplicates)
 		return
 	}
-	cost := len(p.Data) + link.PacketOverhead
-	if p.Far != nil || h.overflowed || h.bytes+cost > maxHeldPerQP || n.heldBytes+cost > maxHeldPerNIC {
+	cost := heldCost(p)
+	if h.overflowed || h.bytes+cost > maxHeldPerQP || n.heldBytes+cost > maxHeldPerNIC {
 		n.Counters.Inc(stats.DroppedOverflow)
 		h.overflowed, h.droppedPSN = true, psn
 		return
 	}
 	held := *p
-	held.Data = append(wire.Packet(nil), p.Data...)
+	held.Data, held.Detached = slices.Clone(p.Data), slices.Clone(p.Detached)
 	h.packets = append(h.packets, held)
 	h.bytes += cost
 	n.heldBytes += cost
@@ -66,7 +70,7 @@ func (qp *QP) releaseHeld() {
 	h.releasing = true
 	for len(h.packets) > 0 && !r.suspended() {
 		p := &h.packets[0]
-		cost := len(p.Data) + link.PacketOverhead
+		cost := heldCost(p)
 		h.packets, h.bytes, qp.nic.heldBytes = h.packets[1:], h.bytes-cost, qp.nic.heldBytes-cost
 		qp.receiveRequest(p)
 	}

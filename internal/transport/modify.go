@@ -233,7 +233,7 @@ func (qp *QP) setAttributes(a *Attributes, mask Mask) {
 		to.MTU = qp.nic.MTU()
 	}
 	qp.mtu = int64(to.MTU)
-	qp.route = link.Route{Addr: to.Dest.IP(), QPN: to.DestQP, TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit}
+	qp.route = link.Route{Addr: to.Dest.IP(), QPN: to.DestQP, TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit, MayBeRxe: true}
 }
 
 func setIf[T any](chosen Mask, field *T, value T) {

@@ -63,9 +63,11 @@ type NIC struct {
 	window window
 	timers timerHeap
 	// runnable QPs have requests to send; starved ones wait for the window, blocked ones for the link.
-	runnable, starved, blocked qpQueue
-	owingAcks                  []*QP
-	heldBytes                  int
+	runnable, starved qpQueue
+	blocked           []*blockedPeer
+	packetsOut        uint
+	owingAcks         []*QP
+	heldBytes         int
 
 	gather mem.Gather
 	header [wire.MaxHeaderSize]byte

@@ -156,7 +156,7 @@ func (qp *QP) responseMissing(psn int64) {
 // recoverLoss resends from unacked, at the responder's word.
 func (qp *QP) recoverLoss() {
 	r := &qp.req
-	tooSoon := r.rewoundPSN == r.unacked && qp.nic.now-r.rewoundAt < r.smoothedRTT/2
+	tooSoon := !r.lossless && r.rewoundPSN == r.unacked && qp.nic.now-r.rewoundAt < r.smoothedRTT/2
 	if r.paused || tooSoon {
 		return
 	}

@@ -64,14 +64,14 @@ func (qp *QP) newTurn() turn {
 }
 
 // runRequester sends what it may, and queues the QP where it must wait.
-func (qp *QP) runRequester(waited bool) (sent bool) {
+func (qp *QP) runRequester(waited bool) {
 	n, r, q := qp.nic, &qp.req, &qp.sq
 	if r.paused || q.next == q.tail {
-		return false
+		return
 	}
 	t := qp.newTurn()
 	if !qp.grantBudget(&t, waited) {
-		return false
+		return
 	}
 	granted, before := t.budget, r.next
 	var err error
@@ -86,15 +86,13 @@ func (qp *QP) runRequester(waited bool) (sent bool) {
 	}
 	switch {
 	case errors.Is(err, link.ErrBusy):
-		n.blocked.push(qp)
+		n.block(qp)
 	case err != nil:
 		qp.failLocally(q.at(q.next), LocalProtectionError, err)
 	case t.budget <= 0:
 		qp.wake()
 	}
-	sent = r.next > before
 	qp.retire()
-	return sent
 }
 
 func (qp *QP) grantBudget(t *turn, waited bool) bool {
@@ -254,6 +252,7 @@ func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	} else if r.timedAt == 0 && entry.Op != OpFlush {
 		r.timedPSN, r.timedAt = r.next, qp.nic.now
 	}
+	qp.nic.packetsOut++
 	r.next += packets
 	r.highest = max(r.highest, r.next)
 	if qp.kind != RC {

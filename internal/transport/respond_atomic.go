@@ -87,7 +87,7 @@ func (qp *QP) executeAtomic(p *link.Packet) *refusal {
 }
 
 func (qp *QP) executeAtomicWrite(p *link.Packet) *refusal {
-	reth, data := p.Data.RETH(), p.Data.Payload()
+	reth, data := p.Data.RETH(), p.Payload()
 	if c := qp.nic.Caps; !c.AtomicWrite {
 		return invalidRequest("profile %s has no ATOMIC WRITE", c.Profile)
 	}

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/softverbs/softverbs/internal/caps"
@@ -33,8 +32,8 @@ func (m *message) checkOrder(traits wire.Traits) *refusal {
 
 // executeData places a packet of a SEND or a WRITE.
 func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
-	r, data := &qp.resp, payloadOf(p)
-	length, ends := int64(data.length()), traits&wire.Ends != 0
+	r, data := &qp.resp, p.Payload()
+	length, ends := int64(len(data)), traits&wire.Ends != 0
 	if !qp.fitsMTU(p, length, traits&wire.Starts != 0, ends) {
 		return invalidRequest("%d bytes don't fit the QP's path MTU of %d: both sides must set the same MTU", length, qp.mtu)
 	}
@@ -82,7 +81,7 @@ func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source
 	return c
 }
 
-func (qp *QP) placeSend(p *link.Packet, m *message, data payload, traits wire.Traits) *refusal {
+func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Traits) *refusal {
 	if !qp.takeReceive() {
 		return notReady
 	}
@@ -98,23 +97,19 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data payload, traits wire.Tr
 }
 
 // fillReceive places a payload in the receive that the responder holds.
-func (qp *QP) fillReceive(offset uint64, data payload, endsMessage bool) *refusal {
+func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *refusal {
 	buffers := &qp.resp.receive
-	if end := offset + uint64(data.length()); end > min(buffers.length, maxWireLength) {
+	if end := offset + uint64(len(data)); end > min(buffers.length, maxWireLength) {
 		return &refusal{wire.NakInvalidRequest, LocalLengthError,
 			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length)}
 	}
-	switch err := qp.nic.scatter(qp.rq.domain, buffers.sges, offset, data, endsMessage); {
-	case err == nil:
-		return nil
-	case errors.Is(err, errPayloadGone):
-		return lost
-	default:
+	if err := scatter(qp.rq.domain, buffers.sges, offset, data, endsMessage); err != nil {
 		return &refusal{wire.NakOperation, LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
 	}
+	return nil
 }
 
-func (qp *QP) placeWrite(p *link.Packet, m *message, data payload, traits wire.Traits) *refusal {
+func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Traits) *refusal {
 	if refused := qp.checkRight(caps.RemoteWrite); refused != nil {
 		return refused
 	}
@@ -122,7 +117,7 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data payload, traits wire.T
 		reth := p.Data.RETH()
 		m.address, m.key, m.length = reth.Address(), reth.RKey(), uint64(reth.Length())
 	}
-	length, left, ends := uint64(data.length()), m.length-m.placed, traits&wire.Ends != 0
+	length, left, ends := uint64(len(data)), m.length-m.placed, traits&wire.Ends != 0
 	if m.length > uint64(qp.nic.Caps.MaxMessage) || length > left || ends != (length == left) {
 		return invalidRequest("its packets don't add up to the %d bytes announced, or those are too many", m.length)
 	}
@@ -141,16 +136,13 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data payload, traits wire.T
 		}
 		return refused
 	}
-	return memoryRefusal(qp.nic.place(view.Prefix(int(length)), data, 0, ends))
+	return memoryRefusal(view.Write(data, ends))
 }
 
 // memoryRefusal is the answer to an error in memory that a key did grant.
 func memoryRefusal(err error) *refusal {
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.Is(err, errPayloadGone):
-		return lost
 	}
 	return &refusal{syndrome: wire.NakOperation, cause: err}
 }

@@ -98,6 +98,7 @@ func (qp *QP) sendReadResponses() {
 		if t.budget -= length + link.PacketOverhead; !t.lossless {
 			r.pacer.left = t.budget
 		}
+		n.packetsOut++
 		read.psn = (read.psn + uint32(qp.packets(length))) & wire.Mask24
 		read.address, read.left = read.address+uint64(length), read.left-length
 		read.started, read.active = true, read.left > 0

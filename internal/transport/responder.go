@@ -44,11 +44,8 @@ type refusal struct {
 	cause  error
 }
 
-// notReady and lost are the refusals that do a reliable connection no harm.
-var (
-	notReady = &refusal{syndrome: wire.NakRNR}
-	lost     = &refusal{syndrome: wire.NakSequence}
-)
+// notReady is the one refusal that does a reliable connection no harm.
+var notReady = &refusal{syndrome: wire.NakRNR}
 
 func invalidRequest(format string, args ...any) *refusal {
 	return &refusal{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf(format, args...)}
@@ -128,10 +125,7 @@ func (r *responder) executed(packets int64, endsMessage bool) {
 
 func (qp *QP) refuse(opcode wire.Opcode, psn uint32, refused *refusal) {
 	n, r := qp.nic, &qp.resp
-	switch refused {
-	case lost:
-		return
-	case notReady:
+	if refused == notReady {
 		n.Counters.Inc(stats.RNRSent)
 		r.refused, r.lastGap = true, psn
 		qp.sendAcknowledge(psn, wire.NakRNR|wire.Syndrome(qp.attributes.RNRTimer))
@@ -218,7 +212,6 @@ func (qp *QP) receiveUnreliable(p *link.Packet) {
 	}
 	r.message = message{}
 	switch {
-	case refused == lost:
 	case refused == notReady:
 		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
 	case refused.status != Success && r.receive.taken:

@@ -1,5 +1,11 @@
 package transport
 
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
 // qpQueue is a FIFO of QPs. A QP is in at most one.
 type qpQueue struct {
 	first, last *QP
@@ -36,19 +42,62 @@ func (qp *QP) wake() {
 	}
 }
 
-// Transmit gives each QP that has work one turn at sending, and reports whether any sent.
+// blockedPeer holds the QPs that wait for the link to have room towards one device.
+type blockedPeer struct {
+	addr    netip.Addr
+	slot    uint32
+	waiting qpQueue
+}
+
+// blockedRetry is how often blocked QPs try again when the link gives no word.
+const blockedRetry = 50 * time.Millisecond
+
+func (n *NIC) block(qp *QP) {
+	addr, slot := qp.route.Addr, qp.route.QPN>>16
+	i := slices.IndexFunc(n.blocked, func(p *blockedPeer) bool { return p.addr == addr && p.slot == slot })
+	if i < 0 {
+		i = len(n.blocked)
+		if n.blocked = slices.Grow(n.blocked, 1)[:i+1]; n.blocked[i] == nil {
+			n.blocked[i] = new(blockedPeer)
+		}
+		n.blocked[i].addr, n.blocked[i].slot = addr, slot
+	}
+	n.blocked[i].waiting.push(qp)
+}
+
+// unblock gives turns until one finds no room. That QP keeps its place, so that all get their share.
+func (n *NIC) unblock(q *qpQueue) {
+	for range q.length {
+		qp, before := q.pop(), n.packetsOut
+		last := q.last
+		if qp.turn(false); n.packetsOut != before || q.last != qp {
+			continue
+		}
+		if last != nil {
+			q.first, qp.nextInQueue, q.last, last.nextInQueue = qp, q.first, last, nil
+		}
+		return
+	}
+}
+
+// Transmit gives each QP that has work one turn at sending, and reports whether any sent data.
 func (n *NIC) Transmit() (sent bool) {
-	for range n.blocked.length {
-		sent = n.blocked.pop().turn(false) || sent
+	before := n.packetsOut
+	for i := len(n.blocked) - 1; i >= 0; i-- {
+		if n.unblock(&n.blocked[i].waiting); n.blocked[i].waiting.length == 0 {
+			last := len(n.blocked) - 1
+			n.blocked[i], n.blocked[last] = n.blocked[last], n.blocked[i] // kept for the next block
+			n.blocked = n.blocked[:last]
+		}
 	}
 	// Those that have waited for the window go first.
 	for n.starved.length > 0 && n.window.room() > 0 {
-		sent = n.starved.pop().turn(true) || sent
+		n.starved.pop().turn(true)
 	}
 	for range n.runnable.length {
-		sent = n.runnable.pop().turn(false) || sent
+		n.runnable.pop().turn(false)
 	}
-	return sent
+	return n.packetsOut != before
 }
 
 // Runnable reports whether another Transmit has work to do at once.
@@ -56,7 +105,7 @@ func (n *NIC) Runnable() bool {
 	return n.runnable.length > 0 || n.starved.length > 0 && n.window.room() > 0
 }
 
-func (qp *QP) turn(waited bool) (sent bool) {
+func (qp *QP) turn(waited bool) {
 	if qp.doomed != nil {
 		qp.Abort(qp.doomed)
 	}
@@ -64,10 +113,9 @@ func (qp *QP) turn(waited bool) (sent bool) {
 		qp.resp.blocked = false
 		qp.resumeResponder()
 	}
-	if qp.state != ReadyToSend && qp.state != Draining {
-		return false
+	if qp.state == ReadyToSend || qp.state == Draining {
+		qp.runRequester(waited)
 	}
-	return qp.runRequester(waited)
 }
 
 // OwesAcks reports whether SendAcks has work to do.

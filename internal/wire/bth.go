@@ -33,6 +33,9 @@ func (h BTH) Opcode() Opcode { return Opcode(h[0]) }
 // Solicited says that the receive completion should raise an event.
 func (h BTH) Solicited() bool { return h[1]&solicitedBit != 0 }
 
+// Migrated is the MigReq bit, which cards and softverbs set and rxe does not.
+func (h BTH) Migrated() bool { return h[1]&migratedBit != 0 }
+
 // Pad is the number of bytes that follow the payload.
 func (h BTH) Pad() int { return int(h[1] >> 4 & 3) }
 

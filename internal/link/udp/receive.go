@@ -95,6 +95,10 @@ func (l *Link) check(flow *wire.Flow, datagram []byte, predicted uint16) (uint16
 		return 0, errRunt
 	}
 	id, ok := flow.Check(datagram, predicted)
+	if !ok && wire.IsFlush(datagram) {
+		wire.FromRxeICRC(datagram)
+		id, ok = flow.Check(datagram, predicted)
+	}
 	if !ok {
 		l.counters.Inc(stats.DroppedICRC)
 		return 0, errICRC

@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -59,17 +60,28 @@ func (o *outbox) init(gso bool) {
 // Send adds a packet to the batch, and transmits the batch if that fills it. It never returns
 // link.ErrBusy: what the socket has no room for is lost, as in a switch.
 func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
+	if to.MayBeRxe && wire.BTH(header).Opcode() == wire.Flush {
+		return errors.Join(l.add(to, header, payload, false), l.add(to, header, payload, true))
+	}
+	return l.add(to, header, payload, false)
+}
+
+func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool) error {
 	o := &l.out
 	size := wire.SealedSize(header, payload)
 	way := path{to.Addr.Unmap(), slotOf(wire.BTH(header).DestQP()), to.TrafficClass, to.HopLimit}
 	r := o.open
-	if r == nil || size > r.segment || r.path != way {
+	// A run of its own is never sealed again.
+	if r == nil || rxeICRC || size > r.segment || r.path != way {
 		if r = l.beginRun(way, size); r == nil {
 			return nil
 		}
 	}
 	if err := o.flow.Seal(o.buffer[o.used:o.used+size], header, payload, uint16(r.packets)); err != nil {
 		return err
+	}
+	if rxeICRC {
+		wire.ToRxeICRC(o.buffer[o.used : o.used+size])
 	}
 	if r.packets == 0 {
 		o.count++
@@ -78,7 +90,7 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	r.end = o.used
 	r.packets++
 	o.open = r
-	if size < r.segment || r.packets == maxRunPackets || r.end-r.start+size > maxRunBytes || !o.gso || way.slot == slotOf(wire.MulticastQP) {
+	if rxeICRC || size < r.segment || r.packets == maxRunPackets || r.end-r.start+size > maxRunBytes || !o.gso || way.slot == slotOf(wire.MulticastQP) {
 		o.open = nil
 		if o.used >= flushBytes {
 			l.Flush()

@@ -1,0 +1,88 @@
+package shm
+
+import (
+	"errors"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// reader is the receiving end of a ring. Its ring is nil until the writer's greeting has come.
+type reader struct {
+	ring
+	socket   int
+	position uint64
+	released uint64
+	// hungUp says that the writer has gone. What it wrote is still read.
+	hungUp bool
+	packet link.Packet
+	// private takes a packet's headers and any short payload, so that they can't change after
+	// they have been checked.
+	private [maxHeader + shortPayload]byte
+}
+
+const (
+	// receiveBytes bounds one receive.
+	receiveBytes = capacity / 2
+	// releaseBytes is how much is read before the writer is told, which costs both a cache miss.
+	releaseBytes = maxPayload
+	// defaultHopLimit is Linux's, for the network header of a datagram.
+	defaultHopLimit = 64
+)
+
+var errScribbled = errors.New("the peer's shared-memory ring is corrupt, and has been closed")
+
+func (r *reader) waiting() bool { return r.control.written.Load() != r.position }
+
+// receive delivers a bounded number of packets, and returns how many, and their bytes.
+func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
+	available := r.control.written.Load() - r.position
+	if available > capacity {
+		return 0, 0, errScribbled
+	}
+	for end, stop := r.position+available, r.position+min(available, receiveBytes); r.position < stop; packets++ {
+		record := r.at(r.position)
+		d, valid := getDescriptor(record)
+		if !valid || d.recordSize() > end-r.position {
+			return packets, bytes, errScribbled
+		}
+		if !r.unpack(d, record) {
+			return packets, bytes, errScribbled
+		}
+		to.Deliver(&r.packet)
+		bytes += d.header + d.payload
+		if r.position += d.recordSize(); r.position-r.released >= releaseBytes {
+			r.release(end)
+		}
+	}
+	return packets, bytes, nil
+}
+
+func (r *reader) unpack(d descriptor, record []byte) (valid bool) {
+	p := &r.packet
+	p.TrafficClass, p.HopLimit, p.Detached = d.trafficClass, d.hopLimit, nil
+	if p.HopLimit == 0 {
+		p.HopLimit = defaultHopLimit
+	}
+	if d.payload <= shortPayload {
+		p.Data = r.private[:copy(r.private[:d.header+d.payload], record[descriptorSize:])]
+		return true
+	}
+	p.Data = r.private[:copy(r.private[:d.header], record[descriptorSize:])]
+	if d.header < wire.BTHSize || p.Data.BTH().Opcode().HeaderSize() != d.header || p.Data.BTH().Opcode().Traits()&wire.HasPayload == 0 {
+		return false
+	}
+	pad := p.Data.BTH().Pad()
+	p.Data, p.Detached = append(p.Data, make([]byte, pad)...), record[line:][:d.payload-pad]
+	return true
+}
+
+// release gives the writer its room back. Waking it for less than half the ring would cost more
+// than it could then write.
+func (r *reader) release(written uint64) {
+	r.released = r.position
+	r.control.read.Store(r.position)
+	if written-r.position <= capacity/2 {
+		wake(&r.control.wantRoom, r.socket)
+	}
+}

@@ -1,0 +1,271 @@
+// Package shm is the link between one user's devices on one host: rings in shared memory, with
+// large packets and no CRC. It sits on another link, which carries connection management, multicast
+// and all traffic to other peers. It knows nothing of queue pair state.
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/fds"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// Link is a link.Link that uses shared memory wherever it can.
+type Link struct {
+	link.Link // the one beneath
+	counters  *stats.Counters
+	// only says that packets for a peer without shared memory are lost.
+	only bool
+	own  link.Info
+
+	poller, listener int
+	writers          map[endpoint]*writer
+	last             *writer
+	unflushed        []*writer
+	readers          []*reader
+	sockets          map[int32]any // *reader or *writer
+	events           [64]unix.EpollEvent
+	// absent holds when each peer without a ring was last looked for.
+	absent map[endpoint]time.Time
+	drops  []drop
+
+	sentPackets, sentBytes int
+	baseUnflushed          bool
+	// baseCredit is for how many more polls the link beneath is read each time.
+	baseCredit int
+	polls      uint
+}
+
+type drop struct {
+	peer  endpoint
+	cause error
+}
+
+const (
+	// maxPeers bounds the rings in each direction. Further peers are reached over the link beneath.
+	maxPeers = 1024
+	// lookAgain is how long a peer that had no ring is left to the link beneath.
+	lookAgain = time.Second
+	// A poll of the rings takes no system call. The sockets are looked at once in socketPolls, and
+	// the link beneath also for basePolls after it was last used.
+	socketPolls = 128
+	basePolls   = 4096
+	maxDrops    = 64
+)
+
+var errNoRing = errors.New("the link is shm, but the peer is on another host, belongs to another user or uses the udp link: use the auto link")
+
+// Over returns a link on top of base, which it closes when it is closed.
+func Over(base link.Link, only bool, counters *stats.Counters) (*Link, error) {
+	l := &Link{
+		Link: base, counters: counters, only: only, own: base.Info(), listener: -1,
+		writers: map[endpoint]*writer{}, sockets: map[int32]any{}, absent: map[endpoint]time.Time{},
+	}
+	var err error
+	if l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC)); err == nil {
+		if l.listener, err = listen(endpoint{l.own.Addr, l.own.Slot}, l.own.Port); err == nil {
+			err = errors.Join(l.watch(l.listener), l.watch(l.own.FD))
+		}
+	}
+	if err != nil {
+		fds.Close(l.poller, l.listener)
+		return nil, fmt.Errorf("set up shared memory: %w", err)
+	}
+	return l, nil
+}
+
+// Info implements link.Link.
+func (l *Link) Info() link.Info {
+	info := l.Link.Info()
+	info.FD = l.poller
+	return info
+}
+
+// Segment implements link.Link.
+func (l *Link) Segment(to *link.Route) int {
+	if l.writerFor(to) == nil {
+		return 0
+	}
+	return maxPayload
+}
+
+func endpointOf(to *link.Route) endpoint { return endpoint{to.Addr, uint8(to.QPN >> 16)} }
+
+func isForBase(to *link.Route) bool { return to.QPN == wire.ManagementQP || to.QPN == wire.MulticastQP }
+
+func (l *Link) writerFor(to *link.Route) *writer {
+	peer := endpointOf(to)
+	if l.last != nil && l.last.to == peer {
+		return l.last
+	}
+	w := l.writers[peer]
+	if w == nil && !isForBase(to) {
+		w = l.lookFor(peer)
+	}
+	if w != nil {
+		l.last = w
+	}
+	return w
+}
+
+func (l *Link) lookFor(peer endpoint) *writer {
+	if looked, known := l.absent[peer]; known && time.Since(looked) < lookAgain || len(l.writers) >= maxPeers {
+		return nil
+	}
+	w, err := connect(l.own.Addr, peer, l.own.Port)
+	if err != nil {
+		if len(l.absent) >= 4*maxPeers {
+			clear(l.absent)
+		}
+		l.absent[peer] = time.Now()
+		return nil
+	}
+	l.writers[peer], l.sockets[int32(w.socket)] = w, w
+	if l.watch(w.socket) != nil {
+		l.closeWriter(w)
+		return nil
+	}
+	return w
+}
+
+// Send implements link.Link.
+func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
+	w := l.writerFor(to)
+	if w == nil {
+		if l.only && !isForBase(to) {
+			l.lose(endpointOf(to), errNoRing)
+			return nil
+		}
+		l.baseUnflushed, l.baseCredit = true, basePolls
+		return l.Link.Send(to, header, payload)
+	}
+	length, err := w.send(to, header, payload)
+	if err != nil {
+		if errors.Is(err, errStalled) {
+			l.lose(w.to, err)
+			return nil
+		}
+		return err
+	}
+	l.sentPackets++
+	l.sentBytes += length
+	if !w.unflushed {
+		w.unflushed, l.unflushed = true, append(l.unflushed, w)
+	}
+	return nil
+}
+
+func (l *Link) lose(peer endpoint, cause error) {
+	l.counters.Inc(stats.SendErrors)
+	if len(l.drops) < maxDrops {
+		l.drops = append(l.drops, drop{peer, cause})
+	}
+}
+
+// Flush implements link.Link.
+func (l *Link) Flush() {
+	if len(l.unflushed) > 0 {
+		for _, w := range l.unflushed {
+			w.publish()
+			w.unflushed = false
+		}
+		l.unflushed = l.unflushed[:0]
+		l.counters.Add(stats.PacketsSent, l.sentPackets)
+		l.counters.Add(stats.SharedMemoryPacketsSent, l.sentPackets)
+		l.counters.Add(stats.BytesSent, l.sentBytes)
+		l.sentPackets, l.sentBytes = 0, 0
+	}
+	if l.baseUnflushed {
+		l.baseUnflushed = false
+		l.Link.Flush()
+	}
+}
+
+// Receive implements link.Link.
+func (l *Link) Receive(to link.Receiver) (packets int) {
+	if l.polls++; l.polls%socketPolls == 0 {
+		l.serveSockets(false)
+	}
+	if l.baseCredit > 0 || len(l.readers) == 0 {
+		l.baseCredit = max(l.baseCredit-1, 0)
+		if packets = l.Link.Receive(to); packets > 0 {
+			l.baseCredit = basePolls
+		}
+	}
+	for i := 0; i < len(l.readers); i++ {
+		if r := l.readers[i]; r.waiting() || r.hungUp {
+			packets += l.receiveFrom(r, to)
+		}
+	}
+	if len(l.drops) > 0 {
+		for _, d := range l.drops {
+			to.Dropped(d.peer.addr, d.cause)
+		}
+		l.drops = l.drops[:0]
+	}
+	return packets
+}
+
+func (l *Link) receiveFrom(r *reader, to link.Receiver) int {
+	packets, bytes, err := r.receive(to)
+	l.counters.Add(stats.PacketsReceived, packets)
+	l.counters.Add(stats.BytesReceived, bytes)
+	if err != nil {
+		l.counters.Inc(stats.DroppedMalformed)
+		to.Dropped(r.packet.Source, err)
+	}
+	if err != nil || r.hungUp && !r.waiting() {
+		l.closeReader(r)
+	}
+	return packets
+}
+
+// Park implements link.Link.
+func (l *Link) Park() bool {
+	idle := !l.serveSockets(true)
+	for _, r := range l.readers {
+		r.control.wantData.Store(1)
+		idle = idle && !r.waiting() && !r.hungUp
+	}
+	if !l.Link.Park() {
+		l.baseCredit, idle = basePolls, false
+	}
+	return idle
+}
+
+// Close implements link.Link.
+func (l *Link) Close() error {
+	l.Flush()
+	fds.Close(l.listener)
+	for _, end := range l.sockets {
+		switch end := end.(type) {
+		case *reader:
+			l.closeReader(end)
+		case *writer:
+			l.closeWriter(end)
+		}
+	}
+	fds.Close(l.poller)
+	return l.Link.Close()
+}
+
+func (l *Link) closeReader(r *reader) {
+	l.readers = slices.DeleteFunc(l.readers, func(other *reader) bool { return other == r })
+	r.unmap()
+	l.closeSocket(r.socket)
+}
+
+func (l *Link) closeWriter(w *writer) {
+	l.unflushed = slices.DeleteFunc(l.unflushed, func(other *writer) bool { return other == w })
+	l.last = nil
+	delete(l.writers, w.to)
+	w.unmap()
+	l.closeSocket(w.socket)
+}

@@ -1,0 +1,105 @@
+package shm
+
+import (
+	"errors"
+	"runtime/debug"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// writer is the sending end of a ring.
+type writer struct {
+	ring
+	socket    int
+	to        endpoint
+	position  uint64
+	published uint64
+	read      uint64 // the reader's position, when last seen
+	unflushed bool
+	// fullSince is when the ring was first found full with the reader where it is now.
+	fullSince time.Time
+}
+
+const (
+	// reserve is kept from long packets, so that acknowledgements always fit.
+	reserve = 16 << 10
+	// patience is how long a full ring holds its senders back. After that the reader is taken to
+	// be stopped, and packets are lost as on any network, so that their senders' timers run.
+	patience = 200 * time.Millisecond
+)
+
+var errStalled = errors.New("the peer has stopped reading its shared-memory ring")
+
+func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length int, err error) {
+	d := descriptor{header: len(header), payload: wire.BTH(header).Pad(), trafficClass: to.TrafficClass, hopLimit: to.HopLimit}
+	for _, part := range payload {
+		d.payload += len(part)
+	}
+	size := d.recordSize()
+	need := size
+	if d.payload > 0 {
+		need += reserve
+	}
+	if w.position+need-w.read > capacity {
+		if err := w.findRoom(need); err != nil {
+			return 0, err
+		}
+	}
+	record := w.at(w.position)
+	if len(payload) > 0 {
+		if err := gather(record[d.payloadOffset():][:d.payload], payload); err != nil {
+			return 0, err
+		}
+	}
+	d.put(record)
+	copy(record[descriptorSize:], header)
+	if w.position += size; w.position-w.published >= maxPayload {
+		w.publish()
+	}
+	return d.header + d.payload, nil
+}
+
+func gather(into []byte, parts [][]byte) (err error) {
+	defer dma.Catch(debug.SetPanicOnFault(true), &err)
+	for _, part := range parts {
+		dma.Move(into, part)
+		into = into[len(part):]
+	}
+	clear(into)
+	return nil
+}
+
+func (w *writer) findRoom(need uint64) error {
+	if w.hasRoom(need) {
+		return nil
+	}
+	w.publish()
+	w.control.wantRoom.Store(1)
+	switch {
+	case w.hasRoom(need):
+		return nil
+	case w.fullSince.IsZero():
+		w.fullSince = time.Now()
+	case time.Since(w.fullSince) > patience:
+		return errStalled
+	}
+	return link.ErrBusy
+}
+
+func (w *writer) hasRoom(need uint64) bool {
+	if read := w.control.read.Load(); read > w.read && read <= w.position {
+		w.read, w.fullSince = read, time.Time{}
+	}
+	return w.position+need-w.read <= capacity
+}
+
+func (w *writer) publish() {
+	if w.published != w.position {
+		w.published = w.position
+		w.control.written.Store(w.position)
+		wake(&w.control.wantData, w.socket)
+	}
+}
