@@ -1,8 +1,28 @@
 package persist
 
-import "sync"
+import (
+	"fmt"
+	"sync"
 
-type fileID struct{ device, inode uint64 }
+	"golang.org/x/sys/unix"
+)
+
+type fileID struct {
+	device, inode uint64
+	// generation tells the file from a later one that gets its inode number.
+	generation string
+}
+
+// generationOf uses both the file's handle and its time of birth, since a file system may lack either.
+func generationOf(path string) string {
+	var stat unix.Statx_t
+	_ = unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME, &stat)
+	generation := fmt.Sprint(stat.Btime.Sec, stat.Btime.Nsec)
+	if handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, path, 0); err == nil {
+		generation += string(handle.Bytes())
+	}
+	return generation
+}
 
 // file is what all regions of one file share. After a failed write-back Linux marks the pages
 // clean, so a later sync would succeed without storing them: the failure is kept for good.

@@ -59,6 +59,7 @@ func filesUnder(memory []byte) ([]fileID, error) {
 			if err := m.checkPersistent(); err != nil {
 				return nil, err
 			}
+			m.file.generation = generationOf(m.path)
 			files, next = append(files, m.file), m.end
 		}
 	}

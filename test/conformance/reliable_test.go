@@ -1,4 +1,4 @@
-package simulation
+package conformance
 
 import (
 	"errors"
@@ -25,7 +25,7 @@ func TestBadRequestsGetTheirNAKAndChangeNothing(t *testing.T) {
 		"unknown key": {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), wrongKey(b.remote, 1<<20)) }, 0, rdma.RemoteAccessError},
 		"stale key":   {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), wrongKey(b.remote, 1)) }, 0, rdma.RemoteAccessError},
 		"another domain": {func(a, b *side) rdma.Request {
-			return rdma.Write(a.region.All(), must(must(b.Device().NewPD()).Register(b.memory, readWrite)).Remote())
+			return rdma.Write(a.region.All(), must(must(b.device.NewPD()).Register(b.memory, readWrite)).Remote())
 		}, 0, rdma.RemoteAccessError},
 		"last packet overruns": {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), b.remote.At(1)) }, 0, rdma.RemoteAccessError},
 		"starts early":         {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), before(b.remote)) }, 0, rdma.RemoteAccessError},
@@ -41,7 +41,7 @@ func TestBadRequestsGetTheirNAKAndChangeNothing(t *testing.T) {
 		"QP denies FLUSH":         {func(_, b *side) rdma.Request { return rdma.Flush(b.remote, 3) }, rdma.FlushPersistent, rdma.RemoteInvalidRequest},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withPair(t, sideOptions{}, rdma.Path{Deny: c.deny}, func(a, b *side) {
+			withPair(t, sideOptions{}, rdma.Path{Deny: c.deny}, func(t *testing.T, a, b *side) {
 				ours, theirs := slices.Clone(a.memory), slices.Clone(b.memory)
 				a.expect(c.want, c.request(a, b), rdma.WriteInline([]byte("later"), b.remote))
 				expectEqual(t, "the next request", must(a.sendCQ.Wait(ctx)).Status, rdma.Flushed)
@@ -56,7 +56,7 @@ func TestBadRequestsGetTheirNAKAndChangeNothing(t *testing.T) {
 }
 
 func TestEmptyRequestsIgnoreTheirKeyAndWholeRegionFlushItsRange(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		nowhere := rdma.Remote{Address: 1, Key: 2}
 		a.expect(rdma.Success, rdma.Write(rdma.Buffer{Key: 3}, nowhere), rdma.Read(rdma.Buffer{}, nowhere))
 		a.expect(rdma.Success, rdma.FlushRegion(rdma.Remote{Key: b.remote.Key}, rdma.Persistent))
@@ -65,7 +65,7 @@ func TestEmptyRequestsIgnoreTheirKeyAndWholeRegionFlushItsRange(t *testing.T) {
 }
 
 func TestALocalErrorWaitsItsTurnAndFlushesTheRest(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		readOnly := must(a.pd.Register(a.memory, 0))
 		check(a.qp.PostReceive(9, a.region.All()))
 		check(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1), rdma.Read(readOnly.All(), b.remote), rdma.SendInline(nil)))
@@ -87,7 +87,7 @@ func TestALocalErrorWaitsItsTurnAndFlushesTheRest(t *testing.T) {
 }
 
 func TestAShortReceiveFailsBothSides(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		beyond := slices.Clone(b.memory[5000:])
 		check(b.qp.PostReceive(1, b.region.Slice(0, 5000)))
 		a.expect(rdma.RemoteInvalidRequest, rdma.Send(a.region.Slice(0, 5001)))
@@ -97,13 +97,13 @@ func TestAShortReceiveFailsBothSides(t *testing.T) {
 }
 
 func TestRNRRetriesAreCountedOrEndless(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{RNRRetries: 3}}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{RNRRetries: 3}}, func(t *testing.T, a, b *side) {
 		a.expect(rdma.RNRRetryExceeded, rdma.SendInline(nil))
 		expectEqual(t, "RNR NAKs", b.counter("rnr_sent"), 4)
 	})
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		b.Go(func() {
-			b.fabric.Sleep(20 * time.Second)
+			b.Sleep(20 * time.Second)
 			check(b.qp.PostReceive(1))
 		})
 		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote).WithImmediate(1))
@@ -113,8 +113,8 @@ func TestRNRRetriesAreCountedOrEndless(t *testing.T) {
 
 func TestASilentPeerExhaustsTheRetriesInTime(t *testing.T) {
 	const timeout = 4096 * time.Nanosecond << 15
-	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{AckTimeout: timeout, Retries: 3}}, func(a, b *side) {
-		b.Crash()
+	withSimulatedPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{AckTimeout: timeout, Retries: 3}}, func(a, b *side) {
+		b.host.Crash()
 		a.expect(rdma.RetryExceeded, rdma.Write(a.region.All(), b.remote))
 		// The specification lets each try take one to four times the timeout.
 		if took := a.fabric.Now(); took < 4*timeout || took > 4*4*timeout {
@@ -124,7 +124,7 @@ func TestASilentPeerExhaustsTheRetriesInTime(t *testing.T) {
 }
 
 func TestADeadPeerDoesNotStarveOtherQPs(t *testing.T) {
-	withPair(t, sideOptions{size: 4 << 20}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{size: 4 << 20}, rdma.Path{}, func(a, b *side) {
 		for range 20 {
 			dead := a.newQP(rdma.QPOptions{})
 			check(dead.Connect(rdma.Path{Addr: netip.MustParseAddr("192.0.2.99"), QP: 5}))
@@ -140,7 +140,7 @@ func TestADeadPeerDoesNotStarveOtherQPs(t *testing.T) {
 func TestAHeldSyncHoldsItsQPAlone(t *testing.T) {
 	options := sideOptions{host: rdmatest.HostOptions{SyncTime: 10 * time.Second}, size: 4 << 20}
 	impatient := rdma.Tuning{AckTimeout: time.Millisecond, Retries: rdma.NoRetries, RNRRetries: rdma.NoRetries}
-	withPair(t, options, rdma.Path{SendPSN: 100, Tuning: impatient}, func(a, b *side) {
+	withSimulatedPair(t, options, rdma.Path{SendPSN: 100, Tuning: impatient}, func(a, b *side) {
 		answered := false
 		tap(a.fabric, func(from netip.Addr, p wire.Packet) bool {
 			answered = answered || from == b.Addr() && p.BTH().DestQP() == a.qp.Number() && p.BTH().PSN() > 100
@@ -161,7 +161,7 @@ func TestAHeldSyncHoldsItsQPAlone(t *testing.T) {
 
 func TestWhatOverflowsTheQueueBehindAFlushIsAskedForAgain(t *testing.T) {
 	options := sideOptions{host: rdmatest.HostOptions{SyncTime: time.Second, SocketBuffer: 8 << 20}, size: 4 << 20}
-	withPair(t, options, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, options, rdma.Path{}, func(a, b *side) {
 		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Persistent), rdma.Write(a.region.All(), b.remote))
 		expectBytes(t, "the WRITE", b.memory, a.memory)
 		if b.counter("dropped_overflow") == 0 {
@@ -171,7 +171,7 @@ func TestWhatOverflowsTheQueueBehindAFlushIsAskedForAgain(t *testing.T) {
 }
 
 func TestAStorageErrorStopsTheCommit(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		tail := slices.Clone(b.memory[:8])
 		b.file.Fail(syscall.EIO)
 		a.expect(rdma.RemoteOperationError, rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 7))
@@ -181,7 +181,7 @@ func TestAStorageErrorStopsTheCommit(t *testing.T) {
 }
 
 func TestALaterAckCompletesAFlushButNotARead(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		reads := 0
 		tap(a.fabric, func(_ netip.Addr, p wire.Packet) bool {
 			if p.BTH().Opcode() == wire.ReadRequest {
@@ -204,12 +204,12 @@ func inject(a, b *side, bth wire.BTHFields, rest []byte) {
 }
 
 func TestRxesResentRequestsAreMatchedByPSNAlone(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 1))
 		trace := tracePackets(t, a.fabric)
 		inject(a, b, wire.BTHFields{Opcode: wire.Flush}, wire.AppendRETH(wire.AppendFETH(nil, 2, 0), 0, b.remote.Key, 8))
 		inject(a, b, wire.BTHFields{Opcode: wire.AtomicWrite, PSN: 1}, append(wire.AppendRETH(nil, 0, b.remote.Key, 8), wordBytes(2)...))
-		a.fabric.Sleep(time.Second)
+		a.Sleep(time.Second)
 		expectEqual(t, "answers", len(*trace), 2)
 		for psn, p := range *trace {
 			expectEqual(t, "the answer", [2]uint32{uint32(p.opcode), p.psn}, [2]uint32{uint32(wire.ReadResponseOnly), uint32(psn)})
@@ -234,7 +234,7 @@ func bytesInFlight(trace []tracedPacket, from netip.Addr) (most int) {
 
 func TestOneWindowCoversAllQPsAndTheirReads(t *testing.T) {
 	const window = 100_000
-	withPair(t, sideOptions{size: 1 << 20, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{size: 1 << 20, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
 		a.fabric.SetFaults(rdmatest.Faults{Delay: 200 * time.Microsecond})
 		trace := tracePackets(t, a.fabric)
 		for _, op := range []operation{rdma.Write, rdma.Read} {
@@ -255,10 +255,10 @@ func TestOneWindowCoversAllQPsAndTheirReads(t *testing.T) {
 
 func TestResponsesToAnUnsplitReadArePaced(t *testing.T) {
 	const window, size = 100_000, 4 << 20
-	withPair(t, sideOptions{size: size, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{size: size, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
 		trace := tracePackets(t, a.fabric)
 		inject(a, b, wire.BTHFields{Opcode: wire.ReadRequest}, wire.AppendRETH(nil, b.remote.Address, b.remote.Key, size))
-		a.fabric.Sleep(time.Second)
+		a.Sleep(time.Second)
 		expectEqual(t, "responses", len(*trace), size/4096)
 		if most := bytesInFlight(*trace, b.Addr()); most > window {
 			t.Fatalf("%d bytes left at once", most)
@@ -268,9 +268,9 @@ func TestResponsesToAnUnsplitReadArePaced(t *testing.T) {
 
 func TestACNPShrinksTheWindow(t *testing.T) {
 	const window = 400_000
-	withPair(t, sideOptions{size: 1 << 20, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{size: 1 << 20, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
 		inject(b, a, wire.BTHFields{Opcode: wire.CNP}, make([]byte, wire.CNPPadSize))
-		a.fabric.Sleep(time.Millisecond)
+		a.Sleep(time.Millisecond)
 		trace := tracePackets(t, a.fabric)
 		check(a.qp.Post(rdma.Write(a.region.All(), b.remote)))
 		if sent := bytesInFlight(*trace, a.Addr()); sent > window/2 || sent < window/4 {
@@ -280,14 +280,14 @@ func TestACNPShrinksTheWindow(t *testing.T) {
 }
 
 func TestCongestionMarksAreAnsweredWithCNPs(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{TrafficClass: 3}}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{TrafficClass: 3}}, func(a, b *side) {
 		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote))
 		expectEqual(t, "CNPs for one burst", a.counter("cnps_received"), 1)
 	})
 }
 
 func TestStrangersAndDebrisAreDroppedAndCounted(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		before, network := slices.Clone(b.memory), bridge.Network(a.fabric)
 		write := wire.AppendRETH(wire.BTHFields{Opcode: wire.WriteOnly, DestQP: b.qp.Number()}.Append(nil), b.remote.Address, b.remote.Key, 4)
 		network.Inject(netip.MustParseAddr("192.0.2.66"), b.Addr(), append(write, "evil"...))
@@ -295,7 +295,7 @@ func TestStrangersAndDebrisAreDroppedAndCounted(t *testing.T) {
 		network.Inject(a.Addr(), b.Addr(), wire.BTHFields{Opcode: wire.SendOnly, DestQP: 77}.Append(nil))
 		inject(a, b, wire.BTHFields{Opcode: wire.UC | wire.SendOnly}, nil)
 		inject(a, b, wire.BTHFields{Opcode: wire.Acknowledge, PSN: 5}, wire.AppendAETH(nil, wire.NakAccess, 0))
-		a.fabric.Sleep(time.Millisecond)
+		a.Sleep(time.Millisecond)
 		expectEqual(t, "drops", [2]uint64{b.counter("dropped_foreign"), b.counter("dropped_malformed")}, [2]uint64{4, 1})
 		expectBytes(t, "the memory", b.memory, before)
 		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote))

@@ -1,4 +1,4 @@
-package simulation
+package conformance
 
 import (
 	"encoding/binary"
@@ -88,8 +88,8 @@ func TestAFlippedBitIsReportedAtItsBlock(t *testing.T) {
 	const size, block = 512, 2
 	protection := rdma.Protection{Type: 1, AppTag: 0x1234, RefTag: 100}
 	for at, field := range map[int]rdma.TagField{7: rdma.GuardField, size + 1: rdma.GuardField, size + 3: rdma.AppField, size + 7: rdma.RefField} {
-		withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{MTU: 256}}, func(a, b *side) {
-			onWire, _ := tagged(randomBytes(a.fabric.Rand(), 4*size), size, protection)
+		withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{MTU: 256}}, func(t *testing.T, a, b *side) {
+			onWire, _ := tagged(randomBytes(a.Rand(), 4*size), size, protection)
 			copy(a.memory, onWire)
 			a.memory[block*(size+8)+at] ^= 1
 			a.memory[3*(size+8)] ^= 1 // only the first bad block is reported

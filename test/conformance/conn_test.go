@@ -1,4 +1,4 @@
-package simulation
+package conformance
 
 import (
 	"context"
@@ -14,25 +14,25 @@ import (
 
 // dial connects two sides through the CM, each in its side's domain.
 func dial(a, b *side, options rdma.ConnOptions) (client, server *rdma.Conn) {
-	listener := must(b.Device().Listen(0))
+	listener := must(b.device.Listen(0))
 	defer listener.Close()
 	accepted := b.Go(func() { server = must(listener.Accept(ctx, rdma.ConnOptions{PD: b.pd})) })
 	options.PD = a.pd
-	client = must(a.Device().Dial(ctx, listener.Addr().String(), options))
+	client = must(a.device.Dial(ctx, listener.Addr().String(), options))
 	accepted()
 	return client, server
 }
 
-func withConn(t *testing.T, options rdma.ConnOptions, body func(a, b *side, client, server *rdma.Conn)) {
-	simulate(t, func(f *rdmatest.Fabric) {
-		a, b := newSide(t, f, sideOptions{}), newSide(t, f, sideOptions{})
+func withConn(t *testing.T, options rdma.ConnOptions, body func(t *testing.T, a, b *side, client, server *rdma.Conn)) {
+	onEveryLink(t, func(t *testing.T, w world) {
+		a, b := newSide(t, w, sideOptions{}), newSide(t, w, sideOptions{})
 		client, server := dial(a, b, options)
-		body(a, b, client, server)
+		body(t, a, b, client, server)
 	})
 }
 
 func TestDoRefusesWhatTheRemoteForbidsAndCarriesOn(t *testing.T) {
-	withConn(t, rdma.ConnOptions{}, func(a, b *side, client, _ *rdma.Conn) {
+	withConn(t, rdma.ConnOptions{}, func(t *testing.T, a, b *side, client, _ *rdma.Conn) {
 		readOnly := must(b.pd.Register(b.memory, rdma.RemoteRead)).Remote()
 		size, good := b.remote.Length, rdma.Write(a.region.Slice(0, 8), b.remote)
 		expectError(t, client.Do(ctx, good, rdma.Flush(readOnly, rdma.Persistent)), rdma.RemoteAccessError, "lacks FlushPersistent")
@@ -40,7 +40,7 @@ func TestDoRefusesWhatTheRemoteForbidsAndCarriesOn(t *testing.T) {
 		expectError(t, client.Do(ctx, rdma.Flush(b.remote.Slice(8, size+1), rdma.Global)), rdma.RemoteAccessError, "outside")
 		expectError(t, client.Do(ctx, good, rdma.SendInline(make([]byte, 65))), syscall.EINVAL, "inline")
 		expectError(t, client.Do(ctx, rdma.Read(a.region.All(), b.remote).WithImmediate(1)), syscall.EINVAL, "WithImmediate")
-		a.fabric.Sleep(time.Millisecond)
+		a.Sleep(time.Millisecond)
 		if string(a.memory[:8]) == string(b.memory[:8]) {
 			t.Fatal("a request before a refused one was sent")
 		}
@@ -50,8 +50,10 @@ func TestDoRefusesWhatTheRemoteForbidsAndCarriesOn(t *testing.T) {
 }
 
 func TestConcurrentDoCallsShareASmallQueue(t *testing.T) {
-	withConn(t, rdma.ConnOptions{QueueSizes: rdma.QueueSizes{SendDepth: 3}}, func(a, b *side, client, _ *rdma.Conn) {
-		a.fabric.SetFaults(rdmatest.Faults{Loss: 0.05})
+	withConn(t, rdma.ConnOptions{QueueSizes: rdma.QueueSizes{SendDepth: 3}}, func(t *testing.T, a, b *side, client, _ *rdma.Conn) {
+		if a.fabric != nil {
+			a.fabric.SetFaults(rdmatest.Faults{Loss: 0.05})
+		}
 		clear(b.memory[:8])
 		requests := make([]rdma.Request, 10)
 		for i := range requests {
@@ -69,7 +71,7 @@ func TestConcurrentDoCallsShareASmallQueue(t *testing.T) {
 }
 
 func TestARemoteErrorEndsBothSidesWithItsCause(t *testing.T) {
-	withConn(t, rdma.ConnOptions{}, func(a, b *side, client, server *rdma.Conn) {
+	withConn(t, rdma.ConnOptions{}, func(t *testing.T, a, b *side, client, server *rdma.Conn) {
 		check(b.region.Close())
 		expectError(t, client.Do(ctx, rdma.Write(a.region.All(), b.remote)), rdma.RemoteAccessError, "WRITE", "rkey")
 		expectError(t, client.Do(ctx, rdma.SendInline(nil)), rdma.Flushed, "rkey")
@@ -80,8 +82,8 @@ func TestARemoteErrorEndsBothSidesWithItsCause(t *testing.T) {
 }
 
 func TestTheEndOfTheContextTakesMemoryBack(t *testing.T) {
-	withConn(t, rdma.ConnOptions{}, func(a, b *side, client, server *rdma.Conn) {
-		limited, cancel := a.fabric.WithTimeout(ctx, time.Second)
+	withConn(t, rdma.ConnOptions{}, func(t *testing.T, a, b *side, client, server *rdma.Conn) {
+		limited, cancel := a.WithTimeout(ctx, time.Second)
 		defer cancel()
 		expectError(t, second(client.Receive(limited, a.region.All())), context.DeadlineExceeded)
 		expectError(t, server.Wait(ctx), syscall.ECONNRESET, "disconnected")
@@ -96,7 +98,7 @@ func TestAnIdleConnectionLearnsOfACrash(t *testing.T) {
 		client, _ := dial(a, b, rdma.ConnOptions{})
 		f.Sleep(time.Duration(f.Rand().IntN(20_000)) * time.Millisecond)
 		check(client.Err())
-		b.Crash()
+		b.host.Crash()
 		crashed := f.Now()
 		expectError(t, client.Wait(ctx), syscall.ETIMEDOUT)
 		if took := f.Now() - crashed; took > 5*time.Second {
@@ -155,8 +157,8 @@ func TestClosingInTheWrongOrderNamesWhatIsOpen(t *testing.T) {
 
 		waiter := f.Go(func() { expectError(t, second(s.receiveCQ.Wait(ctx)), syscall.ENODEV) })
 		f.Sleep(time.Millisecond)
-		check(s.Device().Close())
+		check(s.device.Close())
 		waiter()
-		expectError(t, second(s.Device().NewPD()), syscall.ENODEV)
+		expectError(t, second(s.device.NewPD()), syscall.ENODEV)
 	})
 }

@@ -1,4 +1,4 @@
-package simulation
+package conformance
 
 import (
 	"errors"
@@ -18,7 +18,7 @@ func reconnect(a, b *side) {
 }
 
 func TestRegionsAnswerToTheirOwnAddresses(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		part := b.memory[1000:2000]
 		whole := must(b.pd.RegisterAll(readWrite))
 		implicit := must(b.pd.RegisterAll(readWrite | rdma.OnDemand))
@@ -36,7 +36,7 @@ func TestRegionsAnswerToTheirOwnAddresses(t *testing.T) {
 }
 
 func TestMissingMemoryGivesErrorsNotCrashes(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		pages := must(unix.Mmap(-1, 0, 1<<16, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
 		defer func() { check(unix.Munmap(pages)) }()
 		expectError(t, second(b.pd.Register(pages, readWrite)), syscall.EFAULT)
@@ -59,7 +59,7 @@ func TestMissingMemoryGivesErrorsNotCrashes(t *testing.T) {
 }
 
 func TestReregistrationMovesAKeyOrLeavesItWhole(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		other := make([]byte, 64)
 		expectError(t, b.region.Reregister(b.pd, other, rdma.RemoteWrite), syscall.EINVAL)
 		a.expect(rdma.Success, rdma.WriteInline([]byte("old"), b.remote))
@@ -71,8 +71,8 @@ func TestReregistrationMovesAKeyOrLeavesItWhole(t *testing.T) {
 }
 
 func TestDeviceMemoryIsReachedByCopiesAndRequests(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
-		memory := must(b.Device().NewMemory(64))
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
+		memory := must(b.device.NewMemory(64))
 		region := must(b.pd.RegisterDeviceMemory(memory, 16, 16, readWrite|rdma.RemoteAtomic))
 		must(memory.WriteAt(wordBytes(40), 24))
 		a.expect(rdma.Success, rdma.FetchAdd(a.region.Slice(0, 8), region.Remote().At(8), 2))
@@ -81,7 +81,7 @@ func TestDeviceMemoryIsReachedByCopiesAndRequests(t *testing.T) {
 		expectBytes(t, "the word", word, wordBytes(42))
 		expectError(t, second(memory.ReadAt(word, 60)), syscall.EFAULT)
 		expectError(t, second(memory.ReadAt(word, 1)), syscall.EINVAL)
-		expectError(t, second(b.Device().NewMemory(b.Device().Capabilities().DeviceMemory)), syscall.ENOMEM)
+		expectError(t, second(b.device.NewMemory(b.device.Capabilities().DeviceMemory)), syscall.ENOMEM)
 		expectError(t, memory.Close(), syscall.EBUSY)
 	})
 }
@@ -98,7 +98,7 @@ func TestWindowsKeepToTheirRangeRightsAndQP(t *testing.T) {
 			"another QP": {func(a, b *side, w rdma.Remote) rdma.Request { reconnect(a, b); return rdma.WriteInline([]byte{1}, w) }, [2]rdma.Status{0, 10}},
 		} {
 			t.Run(fmt.Sprint("type ", kind, " ", name), func(t *testing.T) {
-				withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+				withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 					window := must(b.pd.NewWindow(kind))
 					bind, remote := window.Bind(b.region.Slice(100, 200), rdma.RemoteWrite)
 					b.expect(rdma.Success, bind)
@@ -112,7 +112,7 @@ func TestWindowsKeepToTheirRangeRightsAndQP(t *testing.T) {
 }
 
 func TestBindsAndInvalidationsThatBreakTheRulesFail(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		bind := func(w *rdma.Window, access rdma.Access, lent rdma.Access) rdma.Request {
 			request, _ := w.Bind(must(b.pd.Register(b.memory, access)).All(), lent)
 			return request
@@ -133,7 +133,7 @@ func TestBindsAndInvalidationsThatBreakTheRulesFail(t *testing.T) {
 }
 
 func TestAFastKeyIsRegisteredInvalidatedAndReused(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		key := must(b.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 4}))
 		unmapped, _, _ := key.Register(readWrite, rdma.SameOrdering)
 		expectError(t, b.qp.Post(unmapped), syscall.EINVAL, "page list")

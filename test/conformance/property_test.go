@@ -1,4 +1,4 @@
-package simulation
+package conformance
 
 import (
 	"bytes"
@@ -53,9 +53,9 @@ func randomPair(t *testing.T, f *rdmatest.Fabric, retries int) (a, b *side, mtu 
 		connect(a.qp, b.qp, rdma.Path{SendPSN: 1<<24 - 1 - random.Uint32N(50), ReceivePSN: random.Uint32(), Tuning: tuning})
 		return a, b, tuning.MTU
 	}
-	listener := must(b.Device().Listen(0))
+	listener := must(b.device.Listen(0))
 	accepted := b.Go(func() { must(listener.Accept(ctx, rdma.ConnOptions{QP: b.qp, Tuning: tuning})) })
-	must(a.Device().Dial(ctx, listener.Addr().String(), rdma.ConnOptions{QP: a.qp, Tuning: tuning}))
+	must(a.device.Dial(ctx, listener.Addr().String(), rdma.ConnOptions{QP: a.qp, Tuning: tuning}))
 	accepted()
 	return a, b, tuning.MTU
 }
@@ -63,16 +63,17 @@ func randomPair(t *testing.T, f *rdmatest.Fabric, retries int) (a, b *side, mtu 
 // run posts the program, checks each completion, and returns how many steps are known to have
 // succeeded and the first error.
 func (p *program) run(t *testing.T) (done int, failure rdma.Status) {
-	p.to.Go(p.postReceives)
+	random := rand.New(rand.NewPCG(p.random.Uint64(), 0)) // p.random is postReceives's now
+	defer p.to.Go(p.postReceives)()
 	signaled := map[uint64]bool{}
 	for i, s := range p.steps {
 		// An unsignalled request shows with ID 0 if it fails.
-		if id := uint64(i + 1); p.random.IntN(3) > 0 || i == len(p.steps)-1 {
+		if id := uint64(i + 1); random.IntN(3) > 0 || i == len(p.steps)-1 {
 			s.request, signaled[id] = s.request.Signaled(id), true
 		}
 		check(p.from.qp.Post(s.request))
-		if p.random.IntN(8) == 0 {
-			p.from.fabric.Sleep(time.Duration(p.random.IntN(500)) * time.Microsecond)
+		if random.IntN(8) == 0 {
+			p.from.Sleep(time.Duration(random.IntN(500)) * time.Microsecond)
 		}
 	}
 	for last := uint64(0); last < uint64(len(p.steps)); {
@@ -104,7 +105,7 @@ func (p *program) postReceives() {
 			continue
 		}
 		if p.random.IntN(4) == 0 {
-			p.to.fabric.Sleep(time.Duration(p.random.IntN(3000)) * time.Microsecond)
+			p.to.Sleep(time.Duration(p.random.IntN(3000)) * time.Microsecond)
 		}
 		memory, buffer := fresh(p.to, len(s.message)+p.random.IntN(2))
 		first, rest := p.scatter(buffer)
@@ -149,7 +150,7 @@ func TestReliableConnectionsMatchTheModel(t *testing.T) {
 		if partitioned {
 			f.Go(func() {
 				f.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
-				f.Partition(a.Host, b.Host)
+				f.Partition(a.host, b.host)
 			})
 		}
 		// Both directions run at once, each on the other side's memory.
@@ -170,6 +171,24 @@ func TestReliableConnectionsMatchTheModel(t *testing.T) {
 			}
 			p.checkReceives(t, done[i])
 		}
+	})
+}
+
+func TestRealLinksMatchTheModel(t *testing.T) {
+	onRealLinks(t, func(t *testing.T, w *realWorld) {
+		options := sideOptions{size: 200 << 10}
+		a, b := newSide(t, w, options), newSide(t, w, options)
+		for range 10 {
+			mtu := 256 << w.rand.IntN(5)
+			a.qp, b.qp = a.newQP(rdma.QPOptions{}), b.newQP(rdma.QPOptions{})
+			connect(a.qp, b.qp, rdma.Path{SendPSN: 1<<24 - 100, Tuning: rdma.Tuning{MTU: mtu}})
+			p := newProgram(w.rand, a, b, b.remote, mtu, 100)
+			done, failure := p.run(t)
+			expectEqual(t, "the status", failure, rdma.Success)
+			expectBytes(t, "the responder's memory", b.memory, p.model)
+			p.checkReceives(t, done)
+		}
+		expectEqual(t, "shared memory was used", a.counter("shm_packets_sent") > 0, w.config.Link == "shm")
 	})
 }
 

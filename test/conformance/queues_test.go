@@ -1,4 +1,4 @@
-package simulation
+package conformance
 
 import (
 	"errors"
@@ -12,7 +12,7 @@ import (
 )
 
 func TestFullQueuesRefuseWholeLists(t *testing.T) {
-	withPair(t, sideOptions{qp: rdma.QPOptions{QueueSizes: rdma.QueueSizes{SendDepth: 2, ReceiveDepth: 1}}}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{qp: rdma.QPOptions{QueueSizes: rdma.QueueSizes{SendDepth: 2, ReceiveDepth: 1}}}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		write := rdma.Write(a.region.All(), b.remote).Signaled(1)
 		expectError(t, a.qp.Post(write, write, write), syscall.ENOMEM, "full")
 		a.expectQuiet(a.sendCQ, time.Second)
@@ -24,7 +24,7 @@ func TestFullQueuesRefuseWholeLists(t *testing.T) {
 }
 
 func TestAnOverflowingCQFailsItsQP(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		check(a.sendCQ.Resize(1))
 		write := rdma.WriteInline(nil, b.remote).Signaled(1)
 		check(a.qp.Post(write, write))
@@ -36,14 +36,14 @@ func TestAnOverflowingCQFailsItsQP(t *testing.T) {
 }
 
 func TestResizingACQKeepsItsCompletionsAndTheirTimes(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		check(a.sendCQ.Resize(3))
 		a.expect(rdma.Success, rdma.WriteInline(nil, b.remote))
 		var sent []time.Duration
 		for id := range uint64(3) {
-			sent = append(sent, a.Device().Clock())
+			sent = append(sent, a.device.Clock())
 			check(a.qp.Post(rdma.WriteInline(nil, b.remote).Signaled(id)))
-			a.fabric.Sleep(time.Second)
+			a.Sleep(time.Second)
 		}
 		expectError(t, a.sendCQ.Resize(2), syscall.EINVAL, "waiting")
 		check(a.sendCQ.Resize(100))
@@ -56,12 +56,12 @@ func TestResizingACQKeepsItsCompletionsAndTheirTimes(t *testing.T) {
 }
 
 func TestAChannelReportsOnceAndCanWaitForSolicited(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
-		channel := b.Device().NewChannel()
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		channel := b.device.NewChannel()
 		reported := func(request rdma.Request) bool {
 			check(b.qp.PostReceive(1))
 			a.expect(rdma.Success, request)
-			limited, cancel := a.fabric.WithTimeout(ctx, time.Second)
+			limited, cancel := a.WithTimeout(ctx, time.Second)
 			defer cancel()
 			cq, _ := channel.Next(limited)
 			return cq == b.receiveCQ
@@ -75,7 +75,7 @@ func TestAChannelReportsOnceAndCanWaitForSolicited(t *testing.T) {
 }
 
 func TestDrainingFinishesWhatHasStartedAndHoldsTheRest(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		check(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1)))
 		check(a.qp.Drain())
 		check(a.qp.Post(rdma.WriteInline([]byte("held"), b.remote).Signaled(2)))
@@ -89,7 +89,7 @@ func TestDrainingFinishesWhatHasStartedAndHoldsTheRest(t *testing.T) {
 }
 
 func TestAnSRQServesManyQPs(t *testing.T) {
-	withPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		srq := must(b.pd.NewSRQ(3, 1))
 		for id := range uint64(3) {
 			check(srq.PostReceive(id, b.region.All()))
@@ -134,13 +134,13 @@ func TestADatagramIsFoundByLookupAndAnsweredByItsHeader(t *testing.T) {
 		withDatagrams(t, addrs, func(a, b, _ *side) {
 			address := netip.AddrPortFrom(b.Addr(), 99).String()
 			announced := must(b.qp.Announce(99))
-			a.expect(rdma.Success, rdma.SendInline([]byte("ping")).To(must(a.Device().Lookup(ctx, address))))
+			a.expect(rdma.Success, rdma.SendInline([]byte("ping")).To(must(a.device.Lookup(ctx, address))))
 			c := b.received()
 			expectEqual(t, "the message", string(b.memory[rdma.GRHSize:c.Length]), "ping")
-			b.expect(rdma.Success, rdma.SendInline([]byte("pong!")).To(must(b.Device().Sender(c, b.memory, 7))))
+			b.expect(rdma.Success, rdma.SendInline([]byte("pong!")).To(must(b.device.Sender(c, b.memory, 7))))
 			expectEqual(t, "the answer's length", a.received().Length, rdma.GRHSize+5)
 			check(announced.Close())
-			if _, err := a.Device().Lookup(ctx, address); err == nil {
+			if _, err := a.device.Lookup(ctx, address); err == nil {
 				t.Fatal("a closed announcement still answers")
 			}
 		})

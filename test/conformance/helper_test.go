@@ -1,6 +1,7 @@
-package simulation
+package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/local"
 )
 
 var ctx = context.Background()
@@ -44,17 +46,20 @@ func randomBytes(random *rand.Rand, n int) []byte {
 
 // side is a host with one QP and one registered file.
 type side struct {
-	*rdmatest.Host
-	t                 *testing.T
-	fabric            *rdmatest.Fabric
+	world
+	t      *testing.T
+	device *rdma.Device
+	// These are nil on a real link.
+	fabric *rdmatest.Fabric
+	host   *rdmatest.Host
+	file   *rdmatest.File
+
 	pd                *rdma.PD
 	sendCQ, receiveCQ *rdma.CQ
 	qp                *rdma.QP
-	file              *rdmatest.File
 	memory            []byte
 	region            *rdma.Region
 	remote            rdma.Remote
-	explained         []string
 }
 
 type sideOptions struct {
@@ -64,25 +69,27 @@ type sideOptions struct {
 	size   int
 }
 
-func newSide(t *testing.T, f *rdmatest.Fabric, o sideOptions) *side {
-	s := &side{t: t, fabric: f}
-	o.host.Explain = func(cause error) { s.explained = append(s.explained, cause.Error()) }
-	s.Host = f.NewHost(o.host)
-	d := s.Device()
-	s.pd, s.sendCQ, s.receiveCQ = must(d.NewPD()), must(d.NewCQ(256)), must(d.NewCQ(256))
+func newSide(t *testing.T, w world, o sideOptions) *side {
+	s := &side{t: t, world: w}
+	content := randomBytes(w.Rand(), cmp.Or(o.size, 16<<10))
+	switch w := w.(type) {
+	case *rdmatest.Fabric:
+		s.fabric, s.host = w, w.NewHost(o.host)
+		s.device, s.file = s.host.Device(), s.host.NewFile(content)
+		s.memory = s.file.Bytes()
+	case *realWorld:
+		s.memory = local.MapFile(t, len(content))
+		s.device = w.open()
+		copy(s.memory, content)
+	}
+	s.pd, s.sendCQ, s.receiveCQ = must(s.device.NewPD()), must(s.device.NewCQ(256)), must(s.device.NewCQ(256))
 	s.qp = s.newQP(o.qp)
-	if o.size == 0 {
-		o.size = 16 << 10
-	}
-	if o.access == 0 {
-		o.access = everything
-	}
-	s.file = s.NewFile(randomBytes(f.Rand(), o.size))
-	s.memory = s.file.Bytes()
-	s.region = must(s.pd.Register(s.memory, o.access))
+	s.region = must(s.pd.Register(s.memory, cmp.Or(o.access, everything)))
 	s.remote = s.region.Remote()
 	return s
 }
+
+func (s *side) Addr() netip.Addr { return s.device.Addr() }
 
 func (s *side) newQP(o rdma.QPOptions) *rdma.QP {
 	o.SendCQ, o.ReceiveCQ, o.SGEs = s.sendCQ, s.receiveCQ, 4
@@ -101,14 +108,22 @@ func simulate(t *testing.T, body func(f *rdmatest.Fabric)) {
 	rdmatest.Run(t, rdmatest.Options{Seed: 1}, body)
 }
 
-// withPair runs body on two hosts whose QPs are connected.
-func withPair(t *testing.T, o sideOptions, path rdma.Path, body func(a, b *side)) {
-	t.Helper()
-	simulate(t, func(f *rdmatest.Fabric) {
-		a, b := newSide(t, f, o), newSide(t, f, o)
-		connect(a.qp, b.qp, path)
-		body(a, b)
+func newPair(t *testing.T, w world, o sideOptions, path rdma.Path) (a, b *side) {
+	a, b = newSide(t, w, o), newSide(t, w, o)
+	connect(a.qp, b.qp, path)
+	return a, b
+}
+
+// withPair runs body on two devices whose QPs are connected, on every link.
+func withPair(t *testing.T, o sideOptions, path rdma.Path, body func(t *testing.T, a, b *side)) {
+	onEveryLink(t, func(t *testing.T, w world) {
+		a, b := newPair(t, w, o, path)
+		body(t, a, b)
 	})
+}
+
+func withSimulatedPair(t *testing.T, o sideOptions, path rdma.Path, body func(a, b *side)) {
+	simulate(t, func(f *rdmatest.Fabric) { body(newPair(t, f, o, path)) })
 }
 
 // do posts requests and returns the first error, or the last one's completion.
@@ -129,9 +144,7 @@ func (s *side) received() rdma.Completion { return must(s.receiveCQ.Wait(ctx)) }
 
 func (s *side) expectEvent(want rdma.EventType) rdma.Event {
 	s.t.Helper()
-	limited, cancel := s.fabric.WithTimeout(ctx, time.Second)
-	defer cancel()
-	event, err := s.Device().NextEvent(limited)
+	event, err := s.device.NextEvent(ctx)
 	if err != nil || event.Type != want {
 		s.t.Fatalf("got event %q and error %v, want %q", event.Type, err, want)
 	}
@@ -140,14 +153,14 @@ func (s *side) expectEvent(want rdma.EventType) rdma.Event {
 
 func (s *side) expectQuiet(cq *rdma.CQ, d time.Duration) {
 	s.t.Helper()
-	limited, cancel := s.fabric.WithTimeout(ctx, d)
+	limited, cancel := s.WithTimeout(ctx, d)
 	defer cancel()
 	if c, err := cq.Wait(limited); !errors.Is(err, context.DeadlineExceeded) {
 		s.t.Fatalf("got completion %+v and error %v, want neither", c, err)
 	}
 }
 
-func (s *side) counter(name string) uint64 { return s.Device().Counters()[name] }
+func (s *side) counter(name string) uint64 { return s.device.Counters()[name] }
 
 func expectError(t *testing.T, err, want error, words ...string) {
 	t.Helper()

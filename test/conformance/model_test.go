@@ -1,4 +1,4 @@
-package simulation
+package conformance
 
 import (
 	"bytes"
@@ -111,7 +111,7 @@ func (p *program) fastWrite() {
 	}
 	first, _ := p.pick(length / 2)
 	second, _ := p.pick(length - length/2)
-	key := must(p.from.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 16}))
+	key := must(p.from.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 64}))
 	check(key.Map(p.random.Uint64()>>1, first, second))
 	register, local, _ := key.Register(0, rdma.SameOrdering)
 	p.add(step{request: register})

@@ -1,0 +1,56 @@
+package interop
+
+import (
+	"bufio"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/softverbs/softverbs/test/lab"
+)
+
+func TestTsharkDecodesOurPackets(t *testing.T) {
+	l := lab.Use(t)
+	file := filepath.Join(t.TempDir(), "wire.pcap")
+	capture := l.HostCommand("tcpdump", "-Z", "root", "--immediate-mode", "-B", "65536", "-i", "tap0", "-w", file, "udp port 4791")
+	messages := must(capture.StderrPipe())
+	capture.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // the lab's script stands between
+	check(capture.Start())
+	stop := sync.OnceFunc(func() {
+		check(syscall.Kill(-capture.Process.Pid, syscall.SIGINT))
+		_ = capture.Wait()
+	})
+	t.Cleanup(stop)
+	must(bufio.NewReader(messages).ReadString('\n')) // "listening on"
+
+	// A capture would show a GSO batch as one datagram.
+	p := newPair(t, l, setup{noOffload: true})
+	p.connect(true)
+	p.everyOperation()
+	p.disconnect(true)
+	stop()
+
+	// The payloads are random, so tshark must not guess at protocols inside them.
+	tshark := func(filter, field string) []string {
+		args := []string{"-r", file, "-Y", "ip.src == " + lab.HostAddr.String() + " && " + filter, "-T", "fields", "-e", field}
+		for line := range strings.Lines(string(must(exec.Command("tshark", "-G", "heuristic-decodes").Output()))) {
+			if fields := strings.Fields(line); fields[0] == "infiniband.payload" && fields[1] != "infiniband" {
+				args = append(args, "--disable-protocol", fields[1])
+			}
+		}
+		return slices.Compact(slices.Sorted(strings.FieldsSeq(string(must(exec.Command("tshark", args...).Output())))))
+	}
+	if bad := tshark("(_ws.malformed || _ws.expert.severity >= warning || !infiniband)", "frame.number"); len(bad) > 0 {
+		t.Errorf("tshark finds fault with frames %v", bad)
+	}
+	opcodes := tshark("infiniband", "infiniband.bth.opcode")
+	for want := range strings.FieldsSeq("0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 28 29 100") {
+		if !slices.Contains(opcodes, want) {
+			t.Errorf("tshark saw no opcode %s among %v", want, opcodes)
+		}
+	}
+}

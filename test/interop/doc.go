@@ -1,0 +1,2 @@
+// Package interop tests softverbs against Linux's Soft-RoCE (rxe) and its connection manager.
+package interop
