@@ -3,15 +3,15 @@ package main
 import (
 	"context"
 	"errors"
-	"net"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/softverbs/softverbs/internal/bench"
-	"github.com/softverbs/softverbs/internal/child"
 	"github.com/softverbs/softverbs/internal/config"
-	"github.com/softverbs/softverbs/internal/settings"
+	"github.com/softverbs/softverbs/internal/scratch"
 )
 
 func init() { commands = append(commands, newBench) }
@@ -36,7 +36,7 @@ are half a round trip, as in perftest. Otherwise p50 and p99 run from a Post to 
 		newBenchOf(bench.Send, "Measure SEND", 64<<10),
 		newBenchOf(bench.Atomic, "Measure fetch-and-add", 8),
 		newBenchOf(bench.Flush, "Measure a WRITE and its persistent FLUSH", 4<<10),
-		newBenchServe())
+		newBenchAppend(), newBenchServe())
 	return cmd
 }
 
@@ -89,16 +89,43 @@ func newBenchOf(op bench.Op, short string, size config.Size) *cobra.Command {
 	return cmd
 }
 
-// startServer runs one of the serve commands in a child process, on a free port of a like device.
-func startServer(ctx context.Context, device *settings.Device, args ...string) (*child.Server, error) {
-	if _, err := device.Config(); err != nil {
-		return nil, err
+func newBenchAppend() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "append", Short: "Measure durable log appends, beside a local write and fdatasync done twice", Args: cobra.NoArgs,
+		Example: "  softverbs bench append --size 4k --dir /mnt/ssd",
 	}
-	host := device.Addr
-	if host == "" {
-		host = "127.0.0.1"
-	}
-	return child.Start(ctx, device.Environ(), append(args, "--json", "--listen", net.JoinHostPort(host, "0"))...)
+	spec, size := bench.Spec{Op: bench.Append, Latency: true}, config.Size(4<<10)
+	cmd.Flags().Var(&size, "size", "`SIZE` of each record")
+	cmd.Flags().DurationVar(&spec.Duration, "duration", 2*time.Second, "how long to append, up to 512 MiB")
+	parent := cmd.Flags().String("dir", "", dirUsage)
+	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
+		spec.Size = int(size)
+		if err := spec.Complete(); err != nil {
+			return err
+		}
+		dir, err := scratch.Dir(*parent, 2*spec.LogSize())
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		server, err := startLogServer(ctx, device, filepath.Join(dir, "log"), spec.LogSize())
+		if err != nil {
+			return err
+		}
+		defer server.Stop()
+		d, err := openClient(ctx, device, server.Address)
+		if err != nil {
+			return err
+		}
+		defer d.Close()
+		result, err := bench.RunAppend(ctx, d, server.Address, dir, spec)
+		if err != nil {
+			return err
+		}
+		return report(cmd, *asJSON, result, result.String())
+	})
+	return cmd
 }
 
 func newBenchServe() *cobra.Command {
@@ -110,12 +137,15 @@ func newBenchServe() *cobra.Command {
 	dir := cmd.Flags().String("dir", "", dirUsage)
 	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
+		if err := checkDir(*dir); err != nil {
+			return err
+		}
 		listener, err := openServer(ctx, device, *listen)
 		if err != nil {
 			return err
 		}
 		defer listener.Device().Close()
-		if err := announce(cmd, *asJSON, "benchmarks", listener.Addr()); err != nil {
+		if err := announce(cmd, *asJSON, "benchmarks", listener); err != nil {
 			return err
 		}
 		return bench.Serve(ctx, listener, *dir)

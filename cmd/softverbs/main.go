@@ -23,12 +23,14 @@ func newRoot() *cobra.Command {
 		Use:           "softverbs",
 		Short:         "RDMA for any Linux machine, with no card, kernel module or root",
 		Example:       "  softverbs demo\n  softverbs bench write --size 1MiB\n  softverbs run -- ibv_devinfo",
+		Version:       thisBuild().String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	for _, command := range commands {
 		root.AddCommand(command())
 	}
+	root.SetVersionTemplate("{{.Version}}\n")
 	explainMistakes(root)
 	return root
 }

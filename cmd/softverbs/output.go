@@ -5,14 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
-
-	"github.com/softverbs/softverbs/internal/child"
 )
 
 func jsonFlag(cmd *cobra.Command) *bool {
@@ -26,11 +25,6 @@ func report(cmd *cobra.Command, asJSON bool, value any, text string) error {
 	}
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
 	return err
-}
-
-// announce is a server's first line, from which a parent process learns its address.
-func announce(cmd *cobra.Command, asJSON bool, what string, addr netip.AddrPort) error {
-	return report(cmd, asJSON, child.Announcement{Address: addr.String()}, fmt.Sprintf("serving %s at %v", what, addr))
 }
 
 var errInterrupted = errors.New("interrupted")
@@ -51,4 +45,27 @@ func interruptible(run func(ctx context.Context, cmd *cobra.Command, args []stri
 		}
 		return err
 	}
+}
+
+// unlessInterrupted waits for work that may be stuck on a pipe, which no context can end.
+func unlessInterrupted(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return errInterrupted
+	}
+}
+
+// table lines up the columns of rows.
+func table(rows [][]string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // a Builder never fails
+	}
+	_ = w.Flush()
+	return strings.TrimSuffix(text.String(), "\n")
 }

@@ -6,11 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/refusal"
 	"github.com/softverbs/softverbs/internal/scratch"
@@ -157,19 +153,11 @@ func (s *server) export(e *endpoint) error {
 
 // exportFile removes the file once it is registered, so that no way of ending leaves it behind.
 func (s *server) exportFile(e *endpoint) error {
-	dir, err := scratch.Dir(s.dir, int64(e.memorySize()))
+	file, remove, err := scratch.File(s.dir, int64(e.memorySize()))
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
-	file, err := os.Create(filepath.Join(dir, "flush"))
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if err := unix.Fallocate(int(file.Fd()), 0, 0, int64(e.memorySize())); err != nil {
-		return fmt.Errorf("allocate %s: %w", file.Name(), err)
-	}
+	defer remove()
 	return e.open(s.device, int(file.Fd()), rdma.RemoteWrite|rdma.FlushPersistent)
 }
 

@@ -2,8 +2,10 @@
 package scratch
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -46,4 +48,25 @@ func dirIn(parent string, size int64) (string, error) {
 		return "", fmt.Errorf("%s has %s free, and %s is needed", parent, humanize.IBytes(free), humanize.IBytes(uint64(size)))
 	}
 	return os.MkdirTemp(parent, "softverbs-")
+}
+
+// File makes a file of this size, with its blocks allocated, in a Dir of its own. Calling remove
+// closes and deletes it; a mapping of it lives on.
+func File(parent string, size int64) (file *os.File, remove func(), err error) {
+	dir, err := Dir(parent, size)
+	if err != nil {
+		return nil, nil, err
+	}
+	file, err = os.Create(filepath.Join(dir, "region"))
+	remove = func() { _, _ = file.Close(), os.RemoveAll(dir) }
+	if err == nil {
+		if err = unix.Fallocate(int(file.Fd()), 0, 0, size); errors.Is(err, unix.EOPNOTSUPP) {
+			err = file.Truncate(size)
+		}
+	}
+	if err != nil {
+		remove()
+		return nil, nil, fmt.Errorf("make a file in %s: %w", filepath.Dir(dir), err)
+	}
+	return file, remove, nil
 }

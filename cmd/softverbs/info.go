@@ -1,0 +1,77 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/softverbs/softverbs/internal/caps"
+)
+
+func init() { commands = append(commands, newInfo) }
+
+type deviceInfo struct {
+	Profile   string     `json:"profile"`
+	Addr      netip.Addr `json:"addr"`
+	GID       string     `json:"gid"`
+	UDPPort   uint16     `json:"udp_port"`
+	Interface string     `json:"interface"`
+	MTU       int        `json:"mtu"`
+	Link      string     `json:"link"`
+	// Addresses are those that a device can be opened on.
+	Addresses    []string       `json:"addresses"`
+	Capabilities map[string]any `json:"capabilities"`
+}
+
+func newInfo() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "info", Short: "Show the device, addresses and capabilities", Args: cobra.NoArgs,
+		Example: "  softverbs info\n  softverbs info --profile cx7 --json",
+	}
+	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		engine, err := device.Open()
+		if err != nil {
+			return err
+		}
+		defer engine.Close()
+		engine.Lock()
+		link, mtu := engine.Info(), engine.NIC.MTU()
+		engine.Unlock()
+		info := deviceInfo{
+			Profile: engine.Caps.Profile, Addr: link.Addr, GID: netip.AddrFrom16(link.Addr.As16()).String(), UDPPort: link.Port,
+			Interface: link.Interface, MTU: mtu, Link: cmp.Or(device.Link, "auto"),
+			Addresses: hostAddresses(), Capabilities: capabilityValues(engine.Caps),
+		}
+		heading := table([][]string{
+			{"profile", info.Profile},
+			{"address", fmt.Sprintf("%v on %s, UDP port %d", info.Addr, info.Interface, info.UDPPort)},
+			{"GID", info.GID + " (RoCEv2)"},
+			{"MTU", strconv.Itoa(info.MTU)},
+			{"link", info.Link},
+			{"--addr takes", strings.Join(info.Addresses, ", ")},
+		})
+		var rows [][]string
+		for _, field := range caps.Fields() {
+			rows = append(rows, []string{field.Key, field.Description, capabilityText(field, engine.Caps)})
+		}
+		return report(cmd, *asJSON, info, heading+"\n\n"+table(rows))
+	}
+	return cmd
+}
+
+func hostAddresses() []string {
+	usable := []string{}
+	all, _ := net.InterfaceAddrs() // a sandbox may hide them
+	for _, addr := range all {
+		if network, ok := addr.(*net.IPNet); ok && !network.IP.IsLinkLocalUnicast() {
+			usable = append(usable, network.IP.String())
+		}
+	}
+	return usable
+}

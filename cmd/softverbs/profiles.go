@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/config"
+)
+
+func init() { commands = append(commands, newProfiles) }
+
+type profileInfo struct {
+	Profile      string         `json:"profile"`
+	Capabilities map[string]any `json:"capabilities"`
+}
+
+func newProfiles() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "profiles [PROFILE...]", Short: "Compare device profiles in a table",
+		Long:    "Compare the built-in profiles, or those named, which may be TOML files. None was checked on hardware.",
+		Example: "  softverbs profiles\n  softverbs profiles cx7 ./my-card.toml",
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		if len(names) == 0 {
+			names = caps.Names()
+		}
+		var (
+			profiles []caps.Caps
+			infos    []profileInfo
+		)
+		for _, name := range names {
+			profile, err := config.LoadProfile(name)
+			if err != nil {
+				return err
+			}
+			profiles, infos = append(profiles, profile), append(infos, profileInfo{profile.Profile, capabilityValues(&profile)})
+		}
+		return report(cmd, *asJSON, infos, table(append([][]string{append([]string{""}, names...)}, comparison(profiles)...)))
+	}
+	return cmd
+}
+
+// comparison has a row for each capability, and for each access flag that any of the profiles takes.
+func comparison(profiles []caps.Caps) (rows [][]string) {
+	addRow := func(label string, cell func(*caps.Caps) string) {
+		row := []string{label}
+		for i := range profiles {
+			row = append(row, cell(&profiles[i]))
+		}
+		rows = append(rows, row)
+	}
+	for _, field := range caps.Fields() {
+		if _, isAccess := field.Get(&profiles[0]).(caps.Access); !isAccess {
+			addRow(field.Key, func(c *caps.Caps) string { return capabilityText(field, c) })
+			continue
+		}
+		var taken caps.Access
+		for i := range profiles {
+			taken |= field.Get(&profiles[i]).(caps.Access)
+		}
+		for ; taken != 0; taken &= taken - 1 {
+			flag := taken & -taken
+			addRow(field.Key+" "+flag.String(), func(c *caps.Caps) string { return yesOrNo(field.Get(c).(caps.Access)&flag != 0) })
+		}
+	}
+	return rows
+}
+
+func yesOrNo(has bool) string {
+	if has {
+		return "yes"
+	}
+	return "no"
+}
+
+func accessNames(access caps.Access) []string {
+	if access == 0 {
+		return []string{}
+	}
+	return strings.Split(access.String(), "|")
+}
+
+func capabilityText(field caps.Field, c *caps.Caps) string {
+	switch value := field.Get(c).(type) {
+	case bool:
+		return yesOrNo(value)
+	case caps.Access:
+		return strings.Join(accessNames(value), " ")
+	case int64:
+		if field.Bytes {
+			return config.Size(value).String()
+		}
+	}
+	return fmt.Sprint(field.Get(c))
+}
+
+// capabilityValues has the keys and values of a profile file.
+func capabilityValues(c *caps.Caps) map[string]any {
+	values := map[string]any{}
+	for _, field := range caps.Fields() {
+		values[field.Key] = field.Get(c)
+		if access, ok := values[field.Key].(caps.Access); ok {
+			values[field.Key] = accessNames(access)
+		}
+	}
+	return values
+}
