@@ -1,0 +1,168 @@
+package offload_test
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/rdma"
+)
+
+func TestCapabilitiesFollowTheProfile(t *testing.T) {
+	port := freePort()
+	full, only := openDevice(t, "default", port).OffloadCapabilities(), openDevice(t, "offload-only", port).OffloadCapabilities()
+	if full.Ops != allOps || !full.NonOffload || only.Ops != allOps || only.NonOffload {
+		t.Errorf("default has %+v, and offload-only %+v", full, only)
+	}
+	rxe := openDevice(t, "rxe", port)
+	if none := rxe.OffloadCapabilities(); none != (rdma.OffloadCapabilities{}) {
+		t.Errorf("rxe has %+v", none)
+	}
+	_, err := must(rxe.NewPD()).NewOffloadSRQ(1, 1, rdma.OffloadOptions{Ops: allOps})
+	wantError(t, "an offload SRQ on rxe", err, syscall.EOPNOTSUPP)
+}
+
+func TestAnSRQKeepsToTheCapabilities(t *testing.T) {
+	r := newRig(t, "default")
+	can := r.device.OffloadCapabilities()
+	readOnly := must(r.pd.Register(make([]byte, ioSize), 0))
+	foreign := must(must(r.device.NewPD()).Register(make([]byte, ioSize), rdma.LocalWrite))
+	for what, change := range map[string]func(*rdma.OffloadOptions){
+		"no operations":             func(o *rdma.OffloadOptions) { o.Ops = 0 },
+		"no namespaces":             func(o *rdma.OffloadOptions) { o.Namespaces = 0 },
+		"too many namespaces":       func(o *rdma.OffloadOptions) { o.Namespaces = can.MaxNamespaces + 1 },
+		"a short capsule":           func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MinCapsuleSize - 16 },
+		"a long capsule":            func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MaxCapsuleSize + 16 },
+		"an odd capsule":            func(o *rdma.OffloadOptions) { o.CapsuleSize = 72 },
+		"an offset past the data":   func(o *rdma.OffloadOptions) { o.CapsuleSize, o.DataOffset = 80, 32 },
+		"too large an I/O":          func(o *rdma.OffloadOptions) { o.IOSize = can.MaxIOSize + 1 },
+		"too deep a queue":          func(o *rdma.OffloadOptions) { o.QueueDepth = can.MaxQueueDepth + 1 },
+		"staging below one command": func(o *rdma.OffloadOptions) { o.Staging.Length = ioSize - 1 },
+		"staging past its region":   func(o *rdma.OffloadOptions) { o.Staging.Length++ },
+		"read-only staging":         func(o *rdma.OffloadOptions) { o.Staging = readOnly.All() },
+		"staging of another domain": func(o *rdma.OffloadOptions) { o.Staging = foreign.All() },
+	} {
+		options := r.options
+		change(&options)
+		_, err := r.pd.NewOffloadSRQ(1, 1, options)
+		wantError(t, what, err, syscall.EINVAL)
+	}
+	r.options.Ops |= 1 << nvme.OpWriteZeroes
+	_, err := r.pd.NewOffloadSRQ(1, 1, r.options)
+	wantError(t, "an unknown operation", err, syscall.EOPNOTSUPP)
+
+	wantError(t, "closing the staging buffer", r.staging.Close(), syscall.EBUSY)
+	wantError(t, "moving the staging buffer", r.staging.Reregister(r.pd, make([]byte, 8), 0), syscall.EBUSY)
+	check(r.srq.Close())
+	check(r.staging.Close())
+}
+
+func TestAControllerNeedsWellFormedQueues(t *testing.T) {
+	r := newRig(t, "default")
+	for what, change := range map[string]func(*rdma.NVMeQueues){
+		"part of an entry":        func(q *rdma.NVMeQueues) { q.Submissions.Length -= 8 },
+		"one entry":               func(q *rdma.NVMeQueues) { q.Completions.Length = 16 },
+		"a misaligned queue":      func(q *rdma.NVMeQueues) { q.Submissions = q.Submissions.Slice(2, 2+128) },
+		"a short doorbell":        func(q *rdma.NVMeQueues) { q.SubmissionTail.Length = 2 },
+		"a long doorbell":         func(q *rdma.NVMeQueues) { q.SubmissionTail.Length = 8 },
+		"one doorbell for both":   func(q *rdma.NVMeQueues) { q.CompletionHead = q.SubmissionTail },
+		"an unregistered queue":   func(q *rdma.NVMeQueues) { q.Completions.Key += 1 << 8 },
+		"a queue in the staging":  func(q *rdma.NVMeQueues) { q.Submissions = r.staging.Slice(0, 128) },
+		"a timeout of below zero": func(q *rdma.NVMeQueues) { q.Timeout = -1 },
+	} {
+		queues := r.queues(0)
+		change(&queues)
+		_, err := r.srq.AttachController(queues)
+		wantError(t, what, err, syscall.EINVAL)
+	}
+	_, err := must(r.pd.NewSRQ(1, 1)).AttachController(r.queues(0))
+	wantError(t, "an ordinary SRQ", err, syscall.EINVAL)
+	check(r.ringRegion.Close()) // no refusal has kept it
+}
+
+func TestControllersAndNamespacesComeApartInOrder(t *testing.T) {
+	r := newRig(t, "default", func(o *rdma.OffloadOptions) { o.IOSize = 128 << 10 })
+	c := must(r.srq.AttachController(r.queues(0)))
+	_, err := r.srq.AttachController(r.queues(0))
+	wantError(t, "the same queues twice", err, syscall.EBUSY)
+	for _, size := range []int{512, 520, 4096, 4099, 4104, 4160, 4096 + 65535} {
+		check(c.Map(1, 1, size))
+		check(c.Unmap(1))
+	}
+	for _, size := range []int{0, 511, 4096 + 65536} {
+		wantError(t, "an unsupported block size", c.Map(1, 1, size), syscall.ENOTSUP)
+	}
+	wantError(t, "namespace 0", c.Map(0, 1, 512), syscall.EINVAL)
+	wantError(t, "the broadcast namespace", c.Map(1, nvme.AllNamespaces, 512), syscall.EINVAL)
+	wantError(t, "unmapping nothing", c.Unmap(1), syscall.ENOENT)
+	check(c.Map(1, 1, 512))
+	wantError(t, "mapping twice", c.Map(1, 2, 512), syscall.EEXIST)
+	check(c.Map(2, 2, 512))
+	wantError(t, "one namespace too many", c.Map(3, 3, 512), syscall.ENOMEM)
+	check(c.Unmap(2))
+
+	wantError(t, "removing while mapped", c.Remove(), syscall.EBUSY)
+	wantError(t, "closing the SRQ first", r.srq.Close(), syscall.EBUSY)
+	wantError(t, "closing the queues first", r.ringRegion.Close(), syscall.EBUSY)
+	check(c.Unmap(1))
+	check(c.Remove())
+	wantError(t, "removing twice", c.Remove(), syscall.ENOENT)
+	wantError(t, "mapping after removal", c.Map(1, 1, 512), syscall.ENOENT)
+	check(r.ringRegion.Close())
+	check(r.srq.Close())
+}
+
+func TestOnlyAConnectedQPOnAnOffloadSRQIsOffloaded(t *testing.T) {
+	r := newRig(t, "default")
+	wantError(t, "without an SRQ", r.newPair(nil).qp.Offload(1, entries), syscall.EINVAL)
+	wantError(t, "on an ordinary SRQ", r.newPair(must(r.pd.NewSRQ(1, 1))).qp.Offload(1, entries), syscall.EINVAL)
+	p := r.newPair(r.srq)
+	wantError(t, "before the CONNECT", p.qp.Offload(1, entries), syscall.EINVAL)
+	p.sendToSoftware(nvme.Connect{QueueID: 1}.Command())
+	wantError(t, "the admin queue", p.qp.Offload(0, entries), syscall.EINVAL)
+	wantError(t, "too deep a queue", p.qp.Offload(1, entries+1), syscall.EINVAL)
+	check(p.qp.Offload(1, entries))
+	wantError(t, "twice", p.qp.Offload(1, entries), syscall.EINVAL)
+}
+
+func TestSoftwareSharesAQPWithNonOffload(t *testing.T) {
+	r := newRig(t, "default", func(o *rdma.OffloadOptions) { o.Ops = rdma.OffloadRead }).withDrive(0)
+	p := r.connect()
+	unmapped := p.io(nvme.OpRead, 0, p.data[:512])
+	unmapped.NSID++
+	for i, command := range []nvme.Command{nvme.DeallocateRanges(frontID, 1), p.io(nvme.OpWrite, 0, p.data[:512]), unmapped} {
+		p.want("a read", p.io(nvme.OpRead, 0, p.data[:512]), nil, nvme.Success)
+		p.sendToSoftware(command)
+		if head := p.qp.OffloadHead(); int(head) != 3+2*i {
+			t.Errorf("after %d commands the head is %d", 3+2*i, head)
+		}
+		check(p.qp.Post(rdma.SendInline(nvme.Bytes(&nvme.Completion{ID: 0xC0})).Signaled(5)))
+		if got, done := p.response(), must(p.cq.Wait(p.ctx)); got.ID != 0xC0 || done.ID != 5 {
+			t.Errorf("software's response arrived as %+v, and completed as %+v", got, done)
+		}
+	}
+}
+
+func TestOffloadOnlyTakesOneSendAndNoOtherCommand(t *testing.T) {
+	r := newRig(t, "offload-only").withDrive(0)
+	p := r.newPair(r.srq)
+	p.sendToSoftware(nvme.Connect{QueueID: 1}.Command())
+	check(p.qp.Offload(1, entries))
+	send := rdma.SendInline(make([]byte, 16))
+	wantError(t, "a WRITE", p.qp.Post(rdma.Write(r.receive.All(), p.region.Remote())), syscall.EINVAL)
+	wantError(t, "two SENDs", p.qp.Post(send, send), syscall.EINVAL)
+	check(p.answerInSoftware())
+	p.response()
+	wantError(t, "a SEND after the response", p.qp.Post(send), syscall.EINVAL)
+	p.want("a read", p.io(nvme.OpRead, 0, p.data[:512]), nil, nvme.Success)
+	wantError(t, "a SEND after the device's", p.qp.Post(send), syscall.EINVAL)
+	p.want("an unmapped namespace", p.keyed(nvme.NewCommand(nvme.OpFlush, 1), nil), nil, nvme.InvalidNamespace)
+
+	check(r.srq.PostReceive(1, r.receive.All()))
+	p.send(nvme.DeallocateRanges(frontID, 1), nil)
+	if event := r.event(rdma.EventUnsupportedNVMfOp); event.QP != p.qp || p.qp.State() != rdma.Failed || p.qp.Err() == nil {
+		t.Errorf("got %+v, with the QP in state %v", event, p.qp.State())
+	}
+	wantError(t, "the host's SEND", must(p.sent.Wait(p.ctx)).Err(), rdma.RemoteInvalidRequest)
+	p.wantNoCompletion()
+}
