@@ -25,6 +25,9 @@ const (
 	defaultTimeout = 30 * time.Second
 	// A drive that raises no interrupts is polled, and less often the longer it takes.
 	busyPoll, idlePoll = 20 * time.Microsecond, 10 * time.Millisecond
+	// readBudget is how much a controller starts to read in one step of the device. What the drive
+	// returns at once is then sent while it is in the cache, and the host works meanwhile.
+	readBudget = 128 << 10
 )
 
 // Controller is a drive that a Subsystem submits commands to.
@@ -41,6 +44,7 @@ type Controller struct {
 	cause     error // why it has failed
 
 	backlog    fifo
+	budget     int          // what is left of readBudget
 	submitted  []submission // by the ID that the drive sees
 	freeIDs    []uint16
 	lastActive time.Duration
@@ -167,7 +171,7 @@ func (c *Controller) drive() (completed bool) {
 
 func (c *Controller) submitBacklog() error {
 	s, any := c.subsystem, false
-	for c.backlog.first != nil && len(c.freeIDs) > 0 {
+	for c.backlog.first != nil && len(c.freeIDs) > 0 && c.budget > 0 {
 		next := c.backlog.first
 		if next.queue.stopped {
 			s.release(c.backlog.pop())
@@ -184,7 +188,9 @@ func (c *Controller) submitBacklog() error {
 		} else if !fits {
 			break
 		}
-		c.lastActive, any = s.engine.Now(), true
+		if c.lastActive, any = s.engine.Now(), true; entry.Opcode == nvme.OpRead {
+			c.budget -= int(entry.Data.Length())
+		}
 		c.submitted[entry.ID], c.freeIDs = submission{c.backlog.pop(), c.lastActive}, c.freeIDs[:last]
 	}
 	if !any {
@@ -232,13 +238,15 @@ func (c *Controller) expired() bool {
 	return now-oldest >= c.timeout
 }
 
-// nextLook returns when to poll the drive, or 0 if it has no commands.
+// nextLook returns when to drive the controller again, or 0 if it has no commands.
 func (c *Controller) nextLook() time.Duration {
-	if c.outstanding() == 0 {
-		return 0
-	}
 	now, wait := c.subsystem.engine.Now(), idlePoll
-	if !c.interrupts {
+	switch {
+	case c.backlog.first != nil && c.budget <= 0:
+		wait = 0
+	case c.outstanding() == 0:
+		return 0
+	case !c.interrupts:
 		wait = min(max((now-c.lastActive)/2, busyPoll), idlePoll)
 	}
 	return now + wait

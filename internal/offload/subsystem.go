@@ -161,6 +161,9 @@ func (s *Subsystem) schedule() {
 // run takes every command as far as it can go. All that arrived in one step of the device share a
 // ring of each doorbell, and what the drive completes at once is answered in that step.
 func (s *Subsystem) run() {
+	for _, c := range s.controllers {
+		c.budget = readBudget
+	}
 	for more := true; more; {
 		for s.starved.first != nil && (len(s.freeSlots) > 0 || s.starved.first.queue.stopped) {
 			s.fetch(s.starved.pop())
