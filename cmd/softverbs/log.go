@@ -78,36 +78,37 @@ func newLogAppend() *cobra.Command {
 	}
 	wait := cmd.Flags().Duration("wait", 10*time.Second, "how long to wait for another writer to finish")
 	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
-	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+	// Signals keep their default. Ctrl-C also ends the program that fills a pipe, and a handler could
+	// run too late to keep that early end of input from being committed.
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
 		d, err := openClient(ctx, device, args[0])
 		if err != nil {
 			return err
 		}
 		defer d.Close()
-		return unlessInterrupted(ctx, func() error {
-			input, size, err := openInput(args[1])
-			if err != nil {
-				return err
-			}
-			defer input.Close()
-			w, err := durablelog.AwaitWriter(ctx, d, args[0], *wait)
-			if errors.Is(err, durablelog.ErrBusy) {
-				return fmt.Errorf("%w: try again, or give --wait more than %v", err, *wait)
-			} else if err != nil {
-				return err
-			}
-			defer w.Close()
-			if err := w.Fits(uint64(size)); err != nil {
-				return err
-			}
-			bar, start := progress.New(cmd.ErrOrStderr(), "append", size), time.Now()
-			record, err := w.Append(ctx, io.TeeReader(input, bar))
-			if bar.Clear(); err != nil {
-				return err
-			}
-			return report(cmd, *asJSON, record, fmt.Sprintf("record %d is durable: %d bytes in %v", record.Number, record.Size, time.Since(start).Round(10*time.Microsecond)))
-		})
-	})
+		input, size, err := openInput(args[1])
+		if err != nil {
+			return err
+		}
+		defer input.Close()
+		w, err := durablelog.AwaitWriter(ctx, d, args[0], *wait)
+		if errors.Is(err, durablelog.ErrBusy) {
+			return fmt.Errorf("%w: try again, or give --wait more than %v", err, *wait)
+		} else if err != nil {
+			return err
+		}
+		defer w.Close()
+		if err := w.Fits(uint64(size)); err != nil {
+			return err
+		}
+		bar, start := progress.New(cmd.ErrOrStderr(), "append", size), time.Now()
+		record, err := w.Append(ctx, io.TeeReader(input, bar))
+		if bar.Clear(); err != nil {
+			return err
+		}
+		return report(cmd, *asJSON, record, fmt.Sprintf("record %d is durable: %d bytes in %v", record.Number, record.Size, time.Since(start).Round(10*time.Microsecond)))
+	}
 	return cmd
 }
 
@@ -132,7 +133,7 @@ func newLogRead() *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "check the records and describe each in a line of JSON, in place of its data")
 	device := deviceFlags(cmd)
-	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var number uint64
 		if len(args) == 2 {
 			if number, err = strconv.ParseUint(args[1], 10, 64); err != nil || number == 0 {
@@ -145,19 +146,20 @@ func newLogRead() *cobra.Command {
 				return err
 			}
 			defer log.Close()
-			return unlessInterrupted(ctx, func() error { return printRecords(cmd, log.Reader, number, *asJSON) })
+			return printRecords(cmd, log.Reader, number, *asJSON)
 		}
-		d, err := openClient(ctx, device, args[0])
+		d, err := openClient(cmd.Context(), device, args[0])
 		if err != nil {
 			return err
 		}
 		defer d.Close()
-		log, err := durablelog.DialReader(ctx, d, args[0])
+		log, err := durablelog.DialReader(cmd.Context(), d, args[0])
 		if err != nil {
 			return err
 		}
-		return unlessInterrupted(ctx, func() error { return printRecords(cmd, log.Reader, number, *asJSON) })
-	})
+		defer log.Close()
+		return printRecords(cmd, log.Reader, number, *asJSON)
+	}
 	return cmd
 }
 

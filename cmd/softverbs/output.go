@@ -47,18 +47,6 @@ func interruptible(run func(ctx context.Context, cmd *cobra.Command, args []stri
 	}
 }
 
-// unlessInterrupted waits for work that may be stuck on a pipe, which no context can end.
-func unlessInterrupted(ctx context.Context, work func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- work() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return errInterrupted
-	}
-}
-
 // table lines up the columns of rows.
 func table(rows [][]string) string {
 	var text strings.Builder

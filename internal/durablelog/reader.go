@@ -90,6 +90,10 @@ func (r *Reader) view(offset uint64) ([]byte, error) {
 }
 
 func (r *Reader) cached(into []byte, offset uint64) error {
+	// A head that lies across two windows would make a backward walk fetch both again.
+	if len(into) == frameHead && offset%windowSize > windowSize-frameHead {
+		return r.fetch(into, offset)
+	}
 	for len(into) > 0 {
 		b, err := r.view(offset)
 		if err != nil {

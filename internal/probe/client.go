@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,13 +74,7 @@ func try(ctx context.Context, device *rdma.Device, server string, index int) (Re
 		return Result{}, err
 	}
 
-	r := Result{Operation: t.name}
-	if w.Errno != 0 {
-		r.Errno = unix.ErrnoName(syscall.Errno(w.Errno))
-		if r.Errno == "" {
-			r.Errno = fmt.Sprint("errno ", w.Errno)
-		}
-	}
+	r := Result{Operation: t.name, Errno: errnoName(syscall.Errno(w.Errno))}
 	if err := conn.Do(ctx, t.requests(localRegion.All(), w)...); err != nil {
 		if conn.Err() == nil { // so nothing was sent
 			_ = fetchReport(ctx, conn, answerRegion) // only to let the server go on
@@ -91,6 +86,16 @@ func try(ctx context.Context, device *rdma.Device, server string, index int) (Re
 		return r.with(Failed, "it completed, but the server sent no report: %v", err), nil
 	}
 	return r.judge(t, local, answer), nil
+}
+
+func errnoName(errno syscall.Errno) string {
+	switch errno {
+	case 0:
+		return ""
+	case syscall.EOPNOTSUPP:
+		return "EOPNOTSUPP" // as verbs spell ENOTSUP
+	}
+	return cmp.Or(unix.ErrnoName(errno), errno.Error())
 }
 
 func fetchReport(ctx context.Context, conn *rdma.Conn, into *rdma.Region) error {

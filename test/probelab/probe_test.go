@@ -72,10 +72,14 @@ func serveInGuest(t *testing.T, l *lab.Lab, file string) string {
 	lines.Scan()
 	pid := lines.Text()
 	t.Cleanup(func() { l.Guest("kill " + pid + " || true"); _ = cmd.Wait() })
-	if lines.Scan(); !strings.HasPrefix(lines.Text(), "serving") {
-		t.Fatalf("the C server said %q", lines.Text())
+	for lines.Scan() {
+		if strings.HasPrefix(lines.Text(), "serving") {
+			return address
+		}
+		t.Log(lines.Text())
 	}
-	return address
+	t.Fatal("the C server did not start")
+	return ""
 }
 
 func TestProbeReportsRxe(t *testing.T) {
