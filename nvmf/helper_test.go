@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"net"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/local"
 )
 
 const (
@@ -71,9 +71,7 @@ type rig struct {
 }
 
 func newRig(t testing.TB, mode string) *rig {
-	socket := must(net.ListenPacket("udp", "127.0.0.1:0"))
-	port := uint16(socket.LocalAddr().(*net.UDPAddr).Port)
-	check(socket.Close())
+	port := local.UDPPort(t)
 	r := &rig{t: t, mode: mode, directory: t.TempDir(), options: TargetOptions{Port: Port, NoOffload: mode == software}}
 	if mode == software {
 		mode = offloaded

@@ -3,7 +3,6 @@ package offload_test
 import (
 	"context"
 	"errors"
-	"net"
 	"path/filepath"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme/ring"
 	"github.com/softverbs/softverbs/nvmf"
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/local"
 )
 
 const (
@@ -47,12 +47,6 @@ func openDevice(t testing.TB, profile string, port uint16) *rdma.Device {
 	return device
 }
 
-func freePort() uint16 {
-	socket := must(net.ListenPacket("udp", "127.0.0.1:0"))
-	defer socket.Close()
-	return uint16(socket.LocalAddr().(*net.UDPAddr).Port)
-}
-
 // rig is a target's device with an offload SRQ, and a host's device.
 type rig struct {
 	t          testing.TB
@@ -71,7 +65,7 @@ type rig struct {
 }
 
 func newRig(t testing.TB, profile string, changes ...func(*rdma.OffloadOptions)) *rig {
-	port := freePort()
+	port := local.UDPPort(t)
 	r := &rig{t: t, device: openDevice(t, profile, port), hostPD: must(openDevice(t, "default", port).NewPD())}
 	r.pd = must(r.device.NewPD())
 	r.staging = must(r.pd.Register(make([]byte, entries*ioSize), rdma.LocalWrite))

@@ -6,10 +6,11 @@ import (
 
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/local"
 )
 
 func TestCapabilitiesFollowTheProfile(t *testing.T) {
-	port := freePort()
+	port := local.UDPPort(t)
 	full, only := openDevice(t, "default", port).OffloadCapabilities(), openDevice(t, "offload-only", port).OffloadCapabilities()
 	if full.Ops != allOps || !full.NonOffload || only.Ops != allOps || only.NonOffload {
 		t.Errorf("default has %+v, and offload-only %+v", full, only)
