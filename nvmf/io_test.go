@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+
+	"github.com/softverbs/softverbs/test/local"
 )
 
 func TestRandomReadsAndWritesMatchTheRawImage(t *testing.T) {
@@ -205,6 +207,7 @@ func TestATargetRefusesABusyOrDifferentImage(t *testing.T) {
 }
 
 func TestPipelinedReadsAllocateNothing(t *testing.T) {
+	local.SkipUnderRace(t)
 	r := newRig(t, offloaded).serve()
 	_, n := r.connect(HostOptions{})
 	must(n.WriteAt(make([]byte, 4096), 0))

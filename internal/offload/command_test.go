@@ -8,6 +8,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/local"
 )
 
 func TestCommandsAreServedWithoutTheApplication(t *testing.T) {
@@ -106,6 +107,7 @@ func TestABadCommandGetsItsStatus(t *testing.T) {
 }
 
 func TestAnOffloadedReadAllocatesNothing(t *testing.T) {
+	local.SkipUnderRace(t)
 	p := newRig(t, "default").withDrive(0).connect()
 	p.want("the write", p.io(nvme.OpWrite, 0, p.data[:4096]), nil, nvme.Success)
 	read := p.io(nvme.OpRead, 0, p.data[:4096])
