@@ -41,7 +41,7 @@ func recordOf(seed uint64) []byte {
 	var key [32]byte
 	binary.LittleEndian.PutUint64(key[:], seed)
 	source := rand.NewChaCha8(key)
-	data := make([]byte, 8+source.Uint64()%[]uint64{100, 10 << 10, 200 << 10, 3 << 20}[seed%4])
+	data := make([]byte, 8+source.Uint64()%[]uint64{100, 10 << 10, 200 << 10, 6 << 20}[seed%4])
 	_, _ = source.Read(data[copy(data, key[:8]):])
 	return data
 }
@@ -53,7 +53,7 @@ func (r *killRig) command(args ...string) *exec.Cmd {
 }
 
 func (r *killRig) startServer() {
-	r.server = r.command("log", "serve", r.path, "--size", fmt.Sprint(64+8**kills, "MiB"), "--listen", killAddress)
+	r.server = r.command("log", "serve", r.path, "--size", fmt.Sprint(64+12**kills, "MiB"), "--listen", killAddress)
 	r.server.Stderr = os.Stderr
 	output, err := r.server.StdoutPipe()
 	if err == nil {

@@ -56,7 +56,7 @@ func newLogServe() *cobra.Command {
 		}
 		defer file.Close()
 		defer listener.Device().Close()
-		actual := config.Size(len(file.Memory))
+		actual := config.Size(file.Size())
 		if cmd.Flags().Changed("size") && actual != size {
 			cmd.PrintErrf("softverbs: %s exists, and keeps its size of %v\n", args[0], actual)
 		}
@@ -66,7 +66,7 @@ func newLogServe() *cobra.Command {
 		if err := announce(cmd, *asJSON, fmt.Sprintf("%s (%v)", args[0], actual), listener); err != nil {
 			return err
 		}
-		return durablelog.Serve(ctx, listener, file.Memory, func(client func()) { go client() })
+		return file.Serve(ctx, listener)
 	})
 	return cmd
 }

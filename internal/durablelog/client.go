@@ -11,7 +11,8 @@ import (
 )
 
 // A client's private data is one of these. The server's is the log's header and then a Remote for the
-// log from the tail on, so that no key covers the header.
+// log from the tail on, so that no key covers the header. A writer gets a second Remote for the same
+// bytes, through which whole blocks are written faster.
 const (
 	readerHello = "SVLOG1R"
 	writerHello = "SVLOG1W"

@@ -1,6 +1,7 @@
 package durablelog
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/persist"
+	"github.com/softverbs/softverbs/rdma"
 )
 
 // File is a log on a disk, mapped and locked for one server.
 type File struct {
-	// Memory is what Serve takes.
-	Memory []byte
-	file   *os.File
+	pages *pages
+	file  *os.File
 }
 
 // OpenFile opens the log at path, or if nothing is there makes one of this size.
@@ -44,7 +45,7 @@ func openRegular(path string, mode int) (*os.File, error) {
 	}
 	file, err := os.OpenFile(path, mode, 0)
 	if err == nil {
-		// Read-ahead would put the pages that appends touch into large folios: see adviseSmallPages.
+		// Read-ahead would put the pages that appends touch into large folios: see pages.
 		_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM)
 	}
 	return file, err
@@ -81,27 +82,21 @@ func (f *File) mapLog() error {
 	if err := f.file.Sync(); err != nil {
 		return err
 	}
-	if f.Memory, err = unix.Mmap(fd, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
-		return fmt.Errorf("map: %w", err)
-	}
-	f.adviseSmallPages(int(r.tail))
-	return nil
+	f.pages, err = mapPages(f.file, int(size), int(r.tail))
+	return err
 }
 
-// adviseSmallPages keeps read-ahead away from where appends go. It makes folios of up to 2 MiB, and a
-// store through a mapping dirties the whole folio, which every sync would then write. Older records
-// keep their read-ahead. This is only advice, so errors don't matter.
-func (f *File) adviseSmallPages(tail int) {
-	const largestFolio, readAheadReach = 2 << 20, 32 << 20
-	from := max(tail-readAheadReach, 0) &^ (largestFolio - 1)
-	for _, part := range [][2]int{{0, min(largestFolio, len(f.Memory))}, {from, len(f.Memory)}} {
-		_ = unix.Fadvise(int(f.file.Fd()), int64(part[0]), int64(part[1]-part[0]), unix.FADV_DONTNEED)
-		_ = unix.Madvise(f.Memory[part[0]:part[1]], unix.MADV_RANDOM)
-	}
+// Size returns the size of the log.
+func (f *File) Size() int64 { return int64(len(f.pages.small)) }
+
+// Serve exports the log until the context ends. Close the device before the File.
+func (f *File) Serve(ctx context.Context, listener *rdma.Listener) error {
+	s := &server{memory: f.pages.small, blocks: f.pages.large, afterWriter: f.pages.dropAbandoned}
+	return s.run(ctx, listener, func(client func()) { go client() })
 }
 
 // Close unmaps and unlocks the log.
-func (f *File) Close() error { return errors.Join(unix.Munmap(f.Memory), f.file.Close()) }
+func (f *File) Close() error { return errors.Join(f.pages.close(), f.file.Close()) }
 
 // FileReader is a Reader of a local file.
 type FileReader struct {

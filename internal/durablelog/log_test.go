@@ -87,7 +87,7 @@ func readAll(memory []byte) (records []string, err error) {
 }
 
 func TestRecordsOfAnySizeComeBackOverABadNetwork(t *testing.T) {
-	simulate(t, 8<<20, rdmatest.Faults{Loss: 0.02, Duplicate: 0.01, Reorder: 0.01}, func(r *rig) {
+	simulate(t, 12<<20, rdmatest.Faults{Loss: 0.02, Duplicate: 0.01, Reorder: 0.01}, func(r *rig) {
 		var want []string
 		w := r.writer(r.host())
 		for _, size := range []int{0, 1, 7, 8, 4096, smallChunk - 1, smallChunk, 0, largeChunk, 2*largeChunk + 3, r.Rand().IntN(largeChunk)} {

@@ -44,16 +44,24 @@ func CanPersist(device *rdma.Device) error {
 }
 
 type server struct {
-	device  *rdma.Device
-	memory  []byte
-	header  []byte
-	clients atomic.Int32
-	writer  atomic.Pointer[lease]
+	device *rdma.Device
+	memory []byte
+	header []byte
+	// blocks is memory again, as writers of whole blocks reach it.
+	blocks      []byte
+	afterWriter func()
+	clients     atomic.Int32
+	writer      atomic.Pointer[lease]
 }
 
 // Serve exports the log in memory, until the context ends. Each client gets a goroutine from start.
 // Those end soon after Serve; close the device before unmapping the memory.
 func Serve(ctx context.Context, listener *rdma.Listener, memory []byte, start func(func())) error {
+	return (&server{memory: memory, blocks: memory, afterWriter: func() {}}).run(ctx, listener, start)
+}
+
+func (s *server) run(ctx context.Context, listener *rdma.Listener, start func(func())) error {
+	memory := s.memory
 	r, err := NewReader(bytes.NewReader(memory))
 	if err != nil {
 		return err
@@ -61,7 +69,8 @@ func Serve(ctx context.Context, listener *rdma.Listener, memory []byte, start fu
 	if r.header.size > uint64(len(memory)) {
 		return cutShort(int64(len(memory)), r.header)
 	}
-	s := &server{device: listener.Device(), memory: memory[:r.header.size], header: bytes.Clone(memory[:headerSize])}
+	s.device, s.header = listener.Device(), bytes.Clone(memory[:headerSize])
+	s.memory, s.blocks = memory[:r.header.size], s.blocks[:r.header.size]
 	for {
 		in, err := listener.Next(ctx)
 		switch {
@@ -96,6 +105,7 @@ func (s *server) serve(ctx context.Context, in *rdma.Incoming) error {
 		if err := s.admitWriter(ctx, l); err != nil {
 			return err
 		}
+		defer func() { s.revoke(l); s.afterWriter() }()
 		access |= rdma.LocalWrite | rdma.RemoteWrite | rdma.FlushPersistent
 	default:
 		return errors.New("it is a 'softverbs log serve', and takes only 'softverbs log append' and 'log read'")
@@ -107,10 +117,10 @@ func (s *server) serve(ctx context.Context, in *rdma.Incoming) error {
 	return err
 }
 
-// lease is all that lets one client reach the log: a domain, a key and a QP, shared with no other.
+// lease is all that lets one client reach the log: a domain, keys and a QP, shared with no other.
 type lease struct {
 	pd      *rdma.PD
-	region  *rdma.Region
+	regions []*rdma.Region
 	conn    atomic.Pointer[rdma.Conn] // set last
 	revoked sync.Once
 }
@@ -119,10 +129,10 @@ func (s *server) grant(ctx context.Context, in *rdma.Incoming, l *lease, access 
 	if l.pd, err = s.device.NewPD(); err != nil {
 		return nil, err
 	}
-	if l.region, err = l.pd.Register(s.memory[tailOffset:], access); err != nil {
-		return nil, err
+	welcome, err := l.lend(bytes.Clone(s.header), s.memory, access)
+	if err == nil && access&rdma.RemoteWrite != 0 {
+		welcome, err = l.lend(welcome, s.blocks, rdma.LocalWrite|rdma.RemoteWrite)
 	}
-	welcome, err := l.region.Remote().AppendBinary(bytes.Clone(s.header))
 	if err != nil {
 		return nil, err
 	}
@@ -134,6 +144,16 @@ func (s *server) grant(ctx context.Context, in *rdma.Incoming, l *lease, access 
 	return conn, err
 }
 
+// lend adds a key for the log to the welcome.
+func (l *lease) lend(welcome, log []byte, access rdma.Access) ([]byte, error) {
+	region, err := l.pd.Register(log[tailOffset:], access)
+	if err != nil {
+		return nil, err
+	}
+	l.regions = append(l.regions, region)
+	return region.Remote().AppendBinary(welcome)
+}
+
 // revoke makes way for the next writer only when nothing is left of this one.
 func (s *server) revoke(l *lease) {
 	l.revoked.Do(func() {
@@ -141,8 +161,8 @@ func (s *server) revoke(l *lease) {
 		if conn := l.conn.Load(); conn != nil {
 			_ = conn.Close()
 		}
-		if l.region != nil {
-			_ = l.region.Close()
+		for _, region := range l.regions {
+			_ = region.Close()
 		}
 		if l.pd != nil {
 			_ = l.pd.Close()

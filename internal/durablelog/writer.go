@@ -16,6 +16,7 @@ import (
 type Writer struct {
 	*client
 	tail, records uint64
+	blocks        rdma.Remote
 	// buffer is a frame's head, a chunk of data, and room for the foot.
 	buffer  []byte
 	region  *rdma.Region
@@ -24,7 +25,7 @@ type Writer struct {
 
 const (
 	// The buffer starts small, and grows with the first record that fills it.
-	smallChunk, largeChunk = 16 << 10, 1 << 20
+	smallChunk, largeChunk = 16 << 10, blockSize
 	// flushEvery bounds the time of one sync, and keeps a FLUSH's range within what it can name.
 	flushEvery = 256 << 20
 )
@@ -65,6 +66,9 @@ func (w *Writer) start(ctx context.Context) error {
 	if err := w.conn.CanPersist(w.remote); err != nil {
 		return err
 	}
+	if err := w.blocks.UnmarshalBinary(w.conn.PrivateData()[headerSize+rdma.RemoteSize:]); err != nil {
+		return err
+	}
 	r, err := newReader(remoteFile{ctx, w.client}, w.header)
 	if err != nil {
 		return err
@@ -103,12 +107,15 @@ func (w *Writer) Append(ctx context.Context, data io.Reader) (Record, error) {
 	record := Record{Number: w.records + 1, Offset: w.tail}
 	unflushed := record.Offset
 	for {
+		at := record.Offset + frameHead + record.Size
 		chunk := w.buffer[frameHead : len(w.buffer)-wordSize-frameFoot]
+		if record.Size > 0 {
+			chunk = chunk[:blockSize-at%blockSize]
+		}
 		n, ended, err := fill(chunk, data)
 		if err != nil {
 			return Record{}, err
 		}
-		at := record.Offset + frameHead + record.Size
 		record.Size, record.CRC = record.Size+uint64(n), crc32.Update(record.CRC, castagnoli, chunk[:n])
 		if err := w.Fits(record.Size); err != nil {
 			return Record{}, err
@@ -117,11 +124,15 @@ func (w *Writer) Append(ctx context.Context, data io.Reader) (Record, error) {
 			return record, w.commit(ctx, record, len(appendFoot(chunk[:n], record)), unflushed)
 		}
 		end := at + uint64(n)
-		err = w.conn.Do(ctx, rdma.Write(w.region.Slice(frameHead, frameHead+n), w.span(at, end)))
+		to := w.span(at, end)
+		if n == blockSize && at%blockSize == 0 {
+			to = w.blocks.At(at - tailOffset)
+		}
+		err = w.conn.Do(ctx, rdma.Write(w.region.Slice(frameHead, frameHead+n), to))
 		if err == nil && end-unflushed >= flushEvery {
 			err, unflushed = w.conn.Persist(ctx, w.span(unflushed, end)), end
 		}
-		if err == nil && n < largeChunk {
+		if err == nil && len(w.buffer) < largeChunk {
 			err = w.grow(largeChunk)
 		}
 		if err != nil {
