@@ -60,6 +60,9 @@ type QP struct {
 	OnError func()
 	// OnFirstRequest, if not nil, is called when the peer is first heard from.
 	OnFirstRequest func()
+	// NextReceive, if not nil, is asked for a receive when none is posted. It lets a caller keep the
+	// receive queue where it can be filled without the lock.
+	NextReceive func() (id uint64, sges []SGE, ok bool)
 
 	nic               *NIC
 	number            uint32
@@ -179,6 +182,14 @@ func (qp *QP) State() State { return qp.state }
 // Sizes returns what the queues were granted, which is at least what was asked for.
 func (qp *QP) Sizes() QPSizes { return qp.sizes }
 
+// Outstanding returns how many requests and receives wait in the QP's own queues.
+func (qp *QP) Outstanding() (sends, receives int) {
+	if qp.srq == nil {
+		receives = qp.rq.count
+	}
+	return int(qp.sq.tail - qp.sq.head), receives
+}
+
 // Cause says why the QP, or its send queue, is in error. It is nil if Modify put it there.
 func (qp *QP) Cause() error { return qp.cause }
 
@@ -213,6 +224,10 @@ func (qp *QP) raise(event EventType) { qp.nic.Host.Event(Event{Type: event, QP: 
 
 // halt stops all traffic. What the responder has executed is still acknowledged.
 func (qp *QP) halt() {
+	qp.settleWrites()
+	if w := qp.nic.Watcher; w != nil {
+		w.Stopped(qp.number)
+	}
 	qp.sendAck()
 	qp.nic.window.release(qp.req.charged)
 	qp.req.charged, qp.req.deadline = 0, 0
@@ -241,6 +256,10 @@ func (qp *QP) Fail(cause error) {
 	}
 	qp.halt()
 	qp.state, qp.cause, qp.doomed = Error, cause, nil
+	if cause == nil && qp.nic.Explain != nil && qp.sq.head != qp.sq.tail {
+		qp.nic.Explain(fmt.Errorf("QP %#x: %v: it was disconnected or moved to ERR with %d requests outstanding: wait for their completions first",
+			qp.number, Flushed, qp.sq.tail-qp.sq.head))
+	}
 	qp.flushSends()
 	qp.flushReceives()
 	if qp.srq != nil {
@@ -256,4 +275,12 @@ func (qp *QP) Abort(cause error) {
 	qp.nic.explain(fmt.Errorf("QP %#x failed: %w", qp.number, cause))
 	qp.raise(EventQPFatal)
 	qp.Fail(cause)
+}
+
+// doom aborts the QP once the step in hand is over.
+func (qp *QP) doom(cause error) {
+	if qp.state != Error && qp.doomed == nil {
+		qp.doomed = cause
+		qp.nic.runnable.push(qp)
+	}
 }

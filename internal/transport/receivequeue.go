@@ -91,6 +91,11 @@ func (qp *QP) takeReceive() bool {
 	if qp.resp.receive.taken {
 		return true
 	}
+	if qp.rq.count == 0 && qp.NextReceive != nil {
+		if id, sges, ok := qp.NextReceive(); ok {
+			_ = qp.rq.post(id, sges) // the caller keeps to the queue's sizes
+		}
+	}
 	if !qp.rq.take(&qp.resp.receive) {
 		return false
 	}
