@@ -12,12 +12,15 @@ type EventType int
 
 // The events.
 const (
-	EventCQError        EventType = 0  // a CQ overflowed
-	EventQPFatal        EventType = 1  // a QP failed, and no completion shows why
-	EventInvalidRequest EventType = 2  // a QP failed on a request that it could not execute
-	EventAccessError    EventType = 3  // a QP failed on a bad key, range or right
-	EventEstablished    EventType = 4  // a QP in ReadyToReceive got its first packet
-	EventSQDrained      EventType = 5  // see QP.Drain
+	EventCQError        EventType = 0 // a CQ overflowed
+	EventQPFatal        EventType = 1 // a QP failed, and no completion shows why
+	EventInvalidRequest EventType = 2 // a QP failed on a request that it could not execute
+	EventAccessError    EventType = 3 // a QP failed on a bad key, range or right
+	EventEstablished    EventType = 4 // a QP in ReadyToReceive got its first packet
+	EventSQDrained      EventType = 5 // see QP.Drain
+	EventDeviceFatal    EventType = 8 // this and the next two come from injected faults
+	EventPortActive     EventType = 9
+	EventPortError      EventType = 10
 	EventSRQLimit       EventType = 15 // see SRQ.SetLimit
 	EventLastWQE        EventType = 16 // a failed QP will take no more receives from its SRQ
 
@@ -29,6 +32,7 @@ const (
 var eventNames = map[EventType]string{
 	EventCQError: "CQ error", EventQPFatal: "QP fatal error", EventInvalidRequest: "invalid request",
 	EventAccessError: "access error", EventEstablished: "communication established",
+	EventDeviceFatal: "device fatal error", EventPortActive: "port active", EventPortError: "port error",
 	EventSQDrained: "send queue drained", EventSRQLimit: "SRQ limit reached", EventLastWQE: "last WQE reached",
 	EventNVMePCIError: "NVMe PCI error", EventNVMeTimeout: "NVMe timeout", EventUnsupportedNVMfOp: "unsupported NVMe-oF operation",
 }

@@ -48,7 +48,7 @@ func init() { bridge.Network = func(f any) *sim.Network { return f.(*Fabric).net
 func Run(t testing.TB, options Options, body func(*Fabric)) {
 	t.Helper()
 	seed := chooseSeed(t, options.Seed)
-	f := &Fabric{t: t, scheduler: scheduler{now: start}, rand: rand.New(rand.NewPCG(seed, 0))}
+	f := &Fabric{t: t, scheduler: scheduler{now: start, between: func(bool) {}}, rand: rand.New(rand.NewPCG(seed, 0))}
 	f.network = sim.NewNetwork(&f.scheduler, f.newRand())
 	f.SetFaults(options.Faults)
 

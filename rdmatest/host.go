@@ -8,6 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/bridge"
 	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/internal/link/sim"
+	"github.com/softverbs/softverbs/internal/powercut"
 	"github.com/softverbs/softverbs/internal/stats"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
@@ -26,6 +27,9 @@ type HostOptions struct {
 	SocketBuffer int
 	// SyncTime is how long a persistent FLUSH keeps the storage busy: 200 µs by default.
 	SyncTime time.Duration
+	// RelaxOrdering makes WRITEs to memory with relaxed ordering land out of order: the last word
+	// first. Completions, FLUSH and ATOMIC WRITE still wait for the rest.
+	RelaxOrdering bool
 	// Explain is as in rdma.Options.
 	Explain func(cause error)
 }
@@ -36,6 +40,7 @@ type Host struct {
 	device  *rdma.Device
 	link    *sim.Link
 	disk    disk
+	journal *powercut.Journal
 	crashed bool
 }
 
@@ -51,13 +56,15 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	}
 	h := &Host{fabric: f}
 	h.disk = disk{host: h, syncTime: cmp.Or(o.SyncTime, 200*time.Microsecond)}
+	h.journal = powercut.NewJournal(&h.disk)
 	counters, d := new(stats.Counters), &driver{host: h, scheduler: &f.scheduler, next: engine.Never}
 	h.link = f.network.Attach(sim.Config{
 		Addr: o.Addr, MTU: cmp.Or(o.MTU, wire.MaxMTU), Window: cmp.Or(o.SocketBuffer, 1<<20),
 		Counters: counters, OnArrival: func() { d.Schedule(d.Now() + wakeTime) },
 	})
 	d.device = engine.New(engine.Parts{
-		Caps: capabilities, Link: h.link, Driver: d, Storage: &h.disk, Rand: f.newRand(), Counters: counters, Explain: o.Explain,
+		Caps: capabilities, Link: h.link, Driver: d, Storage: h.journal, Rand: f.newRand(), Counters: counters,
+		Explain: o.Explain, Watcher: journalWatcher{h.journal}, Relax: o.RelaxOrdering,
 	})
 	h.device = bridge.Wrap(d.device).(*rdma.Device)
 	return h

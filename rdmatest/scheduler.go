@@ -3,7 +3,9 @@ package rdmatest
 import (
 	"container/heap"
 	"errors"
+	"fmt"
 	"iter"
+	"runtime/debug"
 	"slices"
 	"time"
 )
@@ -16,6 +18,8 @@ type scheduler struct {
 	made    uint64
 	tasks   []*task
 	current *task
+	// between is called whenever an event or a task has run.
+	between func(taskRan bool)
 }
 
 // start is the first moment; to the engine, a time of 0 means none.
@@ -69,7 +73,7 @@ func (s *scheduler) spawn(host *Host, body func()) *task {
 		defer func() {
 			t.done = true
 			if cause := recover(); cause != nil && cause != any(errKilled) {
-				panic(cause)
+				panic(fmt.Sprintf("%v\n\n%s", cause, debug.Stack())) // or its stack would be lost
 			}
 		}()
 		if t.yield = yield; !t.killed {
@@ -109,6 +113,7 @@ func (s *scheduler) runTasks() {
 				s.current, ran = t, true
 				t.resume()
 				s.current = nil
+				s.between(true)
 			}
 		}
 		if ran {
@@ -125,6 +130,7 @@ func (s *scheduler) runEvent() bool {
 	e := heap.Pop(&s.events).(event)
 	s.now = e.at
 	e.run()
+	s.between(false)
 	return true
 }
 

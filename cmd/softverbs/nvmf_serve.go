@@ -90,6 +90,9 @@ func nvmfServe(ctx context.Context, cmd *cobra.Command, config nvmftool.Config, 
 	if err != nil {
 		return err
 	}
+	if settings.CutsPower() {
+		nvmftool.AddVolatileCaches(&options)
+	}
 	listen, err := config.ListenAddr(ctx, *settings)
 	if err != nil {
 		return err

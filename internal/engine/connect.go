@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -23,6 +24,9 @@ type cmHost struct {
 func (h cmHost) Send(to netip.Addr, mad []byte) { h.device.NIC.SendManagement(to, mad) }
 
 func (h cmHost) Event(event cm.Event) {
+	if event.Kind == cm.Rejected || event.Kind == cm.Unreachable || event.Kind == cm.ConnectError {
+		h.device.Explain(fmt.Errorf("the connection with %v failed: %w", event.ID.Remote(), event.Err))
+	}
 	owner := event.ID.Owner
 	if event.Kind == cm.Request {
 		owner = event.Listener.Owner

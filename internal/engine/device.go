@@ -18,6 +18,7 @@ import (
 	"github.com/softverbs/softverbs/internal/caps"
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/fds"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mem"
 	"github.com/softverbs/softverbs/internal/stats"
@@ -60,6 +61,9 @@ type Parts struct {
 	Rand     *rand.Rand
 	Counters *stats.Counters
 	Explain  func(cause error)
+	// Watcher and Relax are those of transport.Config.
+	Watcher transport.Watcher
+	Relax   bool
 }
 
 // Device is one RDMA device: one link, its QPs, their deadlines and one lock.
@@ -70,6 +74,8 @@ type Device struct {
 	Counters *stats.Counters
 	// OnEvent, if not nil, takes the asynchronous events.
 	OnEvent func(transport.Event)
+	// PortDown says that an injected fault has cut the device off.
+	PortDown bool
 
 	mu        sync.Mutex
 	link      link.Link
@@ -85,6 +91,7 @@ type Device struct {
 	awaited   map[*Signal]struct{} // those with sleepers
 	spinning  bool
 	lingering Signal
+	monitor   *fds.Watcher
 }
 
 // New assembles a device. Its driver calls Step when packets arrive and when Schedule says.
@@ -92,7 +99,7 @@ func New(parts Parts) *Device {
 	d := &Device{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver, awaited: map[*Signal]struct{}{}}
 	d.NIC = transport.NewNIC(transport.Config{
 		Caps: d.Caps, Network: d.link, Host: nicHost{d}, Storage: parts.Storage,
-		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain,
+		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
 	})
 	info := d.link.Info()
 	d.CM = cm.New(cm.Config{
@@ -129,6 +136,20 @@ func (d *Device) Closed() bool { return d.closed }
 
 // Info describes the link. It needs the lock.
 func (d *Device) Info() link.Info { return d.link.Info() }
+
+// Explain passes on why a call or a connection was refused, if the user asked to be told.
+func (d *Device) Explain(cause error) {
+	if d.NIC.Explain != nil {
+		d.NIC.Explain(cause)
+	}
+}
+
+// Raise reports an asynchronous event.
+func (d *Device) Raise(event transport.Event) {
+	if d.OnEvent != nil {
+		d.OnEvent(event)
+	}
+}
 
 // Defer runs f, with the lock held, once the call on the transport or the CM that is under way
 // has returned. Callbacks use it to call back in.
@@ -199,6 +220,9 @@ func (d *Device) Close() error {
 		return nil
 	}
 	d.driver.Stop()
+	if d.monitor != nil {
+		d.monitor.Close()
+	}
 	return d.link.Close()
 }
 
@@ -221,11 +245,7 @@ func (d *Device) shutDown() (first bool) {
 
 type nicHost struct{ *Device }
 
-func (h nicHost) Event(event transport.Event) {
-	if h.OnEvent != nil {
-		h.OnEvent(event)
-	}
-}
+func (h nicHost) Event(event transport.Event) { h.Raise(event) }
 
 func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad) }
 

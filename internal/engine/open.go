@@ -13,6 +13,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link/shm"
 	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/monitor"
 	"github.com/softverbs/softverbs/internal/persist"
 	"github.com/softverbs/softverbs/internal/stats"
 )
@@ -28,9 +29,15 @@ type Config struct {
 	SocketBuffer int
 	NoOffload    bool
 	// Explain is told the cause of each error completion and dropped packet, under the lock.
-	Explain func(cause error)
-	Storage mem.Storage
+	Explain     func(cause error)
+	Storage     mem.Storage
+	Instruments []Instrument
 }
+
+// Instrument changes a device's parts before they are assembled, to watch them or to inject faults.
+// attach, if not nil, is then given the device, with the lock held. A link that it wraps must close
+// the one beneath.
+type Instrument func(*Parts) (attach func(*Device), err error)
 
 // Loopback is the default address.
 var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -56,14 +63,29 @@ func Open(config Config) (*Device, error) {
 	if parts.Link, err = openLink(config, parts.Counters); err != nil {
 		return nil, err
 	}
+	attachments := make([]func(*Device), len(config.Instruments))
+	for i, instrument := range config.Instruments {
+		if attachments[i], err = instrument(&parts); err != nil {
+			return nil, errors.Join(err, parts.Link.Close())
+		}
+	}
 	t, err := newThread(parts.Link.Info().FD)
 	if err != nil {
 		return nil, errors.Join(err, parts.Link.Close())
 	}
 	parts.Driver = t
-	t.device = New(parts)
+	d := New(parts)
+	t.device = d
+	d.Lock()
+	defer d.Unlock()
+	for _, attach := range attachments {
+		if attach != nil {
+			attach(d)
+		}
+	}
+	d.monitor, _ = monitor.Serve(d.describe) // the device works as well unseen
 	go t.run()
-	return t.device, nil
+	return d, nil
 }
 
 func openLink(config Config, counters *stats.Counters) (link.Link, error) {

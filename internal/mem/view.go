@@ -18,6 +18,11 @@ func (v View) Key() *Key { return v.key }
 // Len returns the view's length.
 func (v View) Len() uint64 { return v.length }
 
+// From returns the view from an offset on.
+func (v View) From(offset int) View {
+	return View{v.key, v.offset + uint64(offset), v.length - uint64(offset)}
+}
+
 // Bytes returns the memory itself, or nil if it is not one contiguous run. Touch it only through
 // package dma.
 func (v View) Bytes() []byte {

@@ -17,6 +17,7 @@ import (
 // Device holds each setting as the user typed it; empty means the default.
 type Device struct {
 	Profile, Addr, UDPPort, Link, SocketBuffer string
+	Faults, CheckFlush, Explain, Capture       string
 }
 
 // Setting is one of a Device's fields.
@@ -41,6 +42,10 @@ func (d *Device) Settings() []Setting {
 		{Flag: "udp-port", Value: &d.UDPPort, Usage: "UDP `PORT` of RoCEv2, the same on every peer (default 4791)"},
 		{Flag: "link", Value: &d.Link, Usage: "`LINK` to peers: udp, shm, or auto for shm on this host and udp elsewhere (default auto)"},
 		{Flag: "socket-buffer", Value: &d.SocketBuffer, Usage: "limit the socket's buffers to `SIZE`, as net.core.rmem_max does"},
+		{Flag: "faults", Value: &d.Faults, Usage: "inject `FAULTS`, such as loss=1%,reorder=1%,delay=2ms,seed=7 ('softverbs help faults' lists them)"},
+		{Flag: "check-flush", Value: &d.CheckFlush, Switch: true, Usage: "report persistent memory that is unflushed at an ATOMIC WRITE or a disconnect"},
+		{Flag: "explain", Value: &d.Explain, Switch: true, Usage: "say why each request, call or packet fails, and the likely fix"},
+		{Flag: "capture", Value: &d.Capture, Usage: "record the device's packets in `FILE`, for Wireshark"},
 	}
 }
 
@@ -92,7 +97,7 @@ func (d Device) Config() (c engine.Config, err error) {
 		}
 		c.SocketBuffer = int(size)
 	}
-	return c, nil
+	return c, d.addInstruments(&c)
 }
 
 // Open starts the device.

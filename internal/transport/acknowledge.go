@@ -20,7 +20,7 @@ func (qp *QP) oweAck() {
 // sendAck acknowledges everything executed, if that is owed.
 func (qp *QP) sendAck() {
 	// An ACK that overtook a READ's responses would tell the requester that they were lost.
-	if r := &qp.resp; r.ackDue && !r.read.active {
+	if r := &qp.resp; r.ackDue && !r.read.active && len(r.late) == 0 {
 		qp.sendAcknowledge(r.expected-1, wire.Ack)
 	}
 }
@@ -36,7 +36,9 @@ func (qp *QP) responseHeader(opcode wire.Opcode, psn uint32, syndrome wire.Syndr
 
 func (qp *QP) sendAcknowledge(psn uint32, syndrome wire.Syndrome) {
 	qp.resp.ackDue = false
-	qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome, 0))
+	if qp.settleWrites(); !qp.resp.unsettled {
+		qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome, 0))
+	}
 }
 
 func (qp *QP) sendEmptyResponse(psn uint32) {

@@ -94,6 +94,9 @@ const (
 	EventAccessError    EventType = 3
 	EventEstablished    EventType = 4
 	EventSQDrained      EventType = 5
+	EventDeviceFatal    EventType = 8
+	EventPortActive     EventType = 9
+	EventPortError      EventType = 10
 	EventSRQLimit       EventType = 15
 	EventLastWQE        EventType = 16
 
@@ -103,7 +106,7 @@ const (
 	EventUnsupportedNVMfOp EventType = 0x5602
 )
 
-// Event is an asynchronous event. It concerns one of the objects.
+// Event is an asynchronous event. It concerns one of the objects, or else the device.
 type Event struct {
 	Type EventType
 	QP   *QP

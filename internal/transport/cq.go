@@ -149,11 +149,10 @@ func (cq *CQ) push(c *Completion, solicited bool) bool {
 	return true
 }
 
-// complete adds a completion for the QP. If it is lost the QP fails, once the step in hand is over.
+// complete adds a completion for the QP. If it is lost the QP fails.
 func (qp *QP) complete(cq *CQ, c Completion, solicited bool) {
 	c.QP = qp.number
-	if !cq.push(&c, solicited) && qp.state != Error && qp.doomed == nil {
-		qp.doomed = fmt.Errorf("a completion was lost: %w", cq.Err())
-		qp.nic.runnable.push(qp)
+	if !cq.push(&c, solicited) {
+		qp.doom(fmt.Errorf("a completion was lost: %w", cq.Err()))
 	}
 }

@@ -53,8 +53,9 @@ func (qp *QP) hold(p *link.Packet) {
 	n.heldBytes += cost
 }
 
-// resumeResponder carries on after a wait for the pacer or the link.
+// resumeResponder carries on after a wait for the pacer, the link or late writes.
 func (qp *QP) resumeResponder() {
+	qp.settleWrites()
 	if qp.resp.read.active {
 		qp.sendReadResponses()
 	}

@@ -43,6 +43,10 @@ type Config struct {
 	Counters *stats.Counters
 	// Explain, if not nil, is told the cause of each error completion and dropped packet.
 	Explain func(cause error)
+	// Watcher may be nil.
+	Watcher Watcher
+	// Relax places writes to relaxed memory out of order.
+	Relax bool
 }
 
 // NIC is one device's transport.

@@ -149,6 +149,7 @@ func (qp *QP) start(entry *sendEntry) bool {
 		return false
 	}
 	q.started++
+	qp.watchOperation()
 	entry.first, entry.end, entry.costBefore = r.assigned, r.assigned, r.assignedCost
 	if ops[entry.Op].class == local {
 		qp.executeLocal(entry)

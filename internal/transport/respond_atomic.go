@@ -40,7 +40,7 @@ func (a *atomicResults) find(psn uint32) (found uint64, saved bool) {
 	return 0, false
 }
 
-// remoteWord finds the 8 bytes that an atomic or an ATOMIC WRITE names.
+// remoteWord finds the 8 bytes that an atomic or an ATOMIC WRITE is about to change.
 func (qp *QP) remoteWord(key uint32, address uint64, need caps.Access) ([]byte, *refusal) {
 	if refused := qp.checkRight(need); refused != nil {
 		return nil, refused
@@ -56,6 +56,7 @@ func (qp *QP) remoteWord(key uint32, address uint64, need caps.Access) ([]byte, 
 	if word == nil || dma.Address(word)%8 != 0 {
 		return nil, invalidRequest("address %#x of key %#x is not an aligned word of plain memory", address, key)
 	}
+	qp.watchStore(view, len(word), need == caps.RemoteWrite)
 	return word, nil
 }
 
@@ -80,7 +81,7 @@ func (qp *QP) executeAtomic(p *link.Packet) *refusal {
 	if err != nil {
 		return memoryRefusal(err)
 	}
-	psn := r.answered()
+	psn := qp.answered()
 	r.atomics.save(psn, found, c.MaxReadsAndAtomics)
 	qp.sendAtomicResult(psn, found)
 	return nil
@@ -101,13 +102,13 @@ func (qp *QP) executeAtomicWrite(p *link.Packet) *refusal {
 	if err := dma.Store(word, binary.NativeEndian.Uint64(data)); err != nil {
 		return memoryRefusal(err)
 	}
-	qp.sendEmptyResponse(qp.resp.answered())
+	qp.sendEmptyResponse(qp.answered())
 	return nil
 }
 
 // answered moves past a one-packet request whose own response follows, and returns its PSN.
-func (r *responder) answered() (psn uint32) {
-	psn, r.ackDue = r.expected, false
-	r.executed(1, true)
+func (qp *QP) answered() (psn uint32) {
+	psn, qp.resp.ackDue = qp.resp.expected, false
+	qp.executed(1, true)
 	return psn
 }

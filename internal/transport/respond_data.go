@@ -57,7 +57,7 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
 	if r.message = m; ends {
 		r.message = message{}
 	}
-	r.executed(qp.packets(length), ends)
+	qp.executed(qp.packets(length), ends)
 	if qp.kind == RC && (ends || p.Data.BTH().AckRequest()) {
 		qp.oweAck()
 	}
@@ -136,7 +136,7 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 		}
 		return refused
 	}
-	return memoryRefusal(view.Write(data, ends))
+	return memoryRefusal(qp.store(view, m.address+m.placed, data, traits))
 }
 
 // memoryRefusal is the answer to an error in memory that a key did grant.

@@ -42,7 +42,7 @@ func (qp *QP) executeRead(p *link.Packet) *refusal {
 	}
 	r := &qp.resp
 	r.read, r.ackDue = read, false
-	r.executed(qp.packets(read.left), true)
+	qp.executed(qp.packets(read.left), true)
 	r.pacer.restart()
 	qp.sendReadResponses()
 	return nil

@@ -26,6 +26,9 @@ type responder struct {
 	heard bool
 
 	atomics atomicResults
+	late    []lateWrite
+	// unsettled says that a late write was lost, so nothing more may be answered.
+	unsettled bool
 
 	// While a READ is being answered or a FLUSH is syncing, later requests are held.
 	read     readResponse
@@ -63,6 +66,12 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 		if qp.OnFirstRequest != nil {
 			qp.OnFirstRequest()
 		}
+	}
+	if len(r.late) > 0 && p.Data.BTH().Opcode().Traits()&(wire.IsWrite|wire.HasImmediate) != wire.IsWrite {
+		qp.settleWrites()
+	}
+	if r.unsettled {
+		return
 	}
 	if qp.kind == UC {
 		qp.receiveUnreliable(p)
@@ -116,10 +125,12 @@ func (qp *QP) checkRight(need caps.Access) *refusal {
 }
 
 // executed moves past a request that took this many PSNs.
-func (r *responder) executed(packets int64, endsMessage bool) {
+func (qp *QP) executed(packets int64, endsMessage bool) {
+	r := &qp.resp
 	r.expected = (r.expected + uint32(packets)) & wire.Mask24
 	if endsMessage {
 		r.messages++
+		qp.watchOperation()
 	}
 }
 
@@ -168,6 +179,9 @@ func (qp *QP) reportGap(psn uint32) {
 	if !r.refused || wire.PSNDistance(psn, r.lastGap) <= 0 {
 		qp.nic.Counters.Inc(stats.NaksSent)
 		qp.sendAcknowledge(r.expected, wire.NakSequence)
+		if !r.refused && r.messages == 0 && qp.nic.Explain != nil {
+			qp.nic.Explain(fmt.Errorf("QP %#x expected PSN %#x first, and got %#x: unless packets were lost, check the PSN that each side was given", qp.number, r.expected, psn))
+		}
 	}
 	r.refused, r.lastGap = true, psn
 }

@@ -39,12 +39,13 @@ func randomFaults(random *rand.Rand) rdmatest.Faults {
 }
 
 // randomPair connects two sides over a bad network, by hand near the PSN's wrap or through the CM.
-func randomPair(t *testing.T, f *rdmatest.Fabric, retries int) (a, b *side, mtu int) {
+func randomPair(t *testing.T, f *rdmatest.Fabric, retries int, mayRelax bool) (a, b *side, mtu int) {
 	random := f.Rand()
 	f.SetFaults(randomFaults(random))
 	options := func() sideOptions {
-		return sideOptions{host: rdmatest.HostOptions{
-			SocketBuffer: oneOf(random, 16<<10, 100<<10, 1<<20), SyncTime: oneOf(random, 0, 30*time.Millisecond, 3*time.Second),
+		return sideOptions{access: everything | rdma.RelaxedOrdering, host: rdmatest.HostOptions{
+			RelaxOrdering: mayRelax && random.IntN(3) == 0,
+			SocketBuffer:  oneOf(random, 16<<10, 100<<10, 1<<20), SyncTime: oneOf(random, 0, 30*time.Millisecond, 3*time.Second),
 		}}
 	}
 	a, b = newSide(t, f, options()), newSide(t, f, options())
@@ -146,7 +147,7 @@ func TestReliableConnectionsMatchTheModel(t *testing.T) {
 	forEachSeed(t, func(t *testing.T, f *rdmatest.Fabric) {
 		random := f.Rand()
 		retries, partitioned := oneOf(random, 7, 7, 7, 7, 7, 7, rdma.NoRetries), random.IntN(8) == 0
-		a, b, mtu := randomPair(t, f, retries)
+		a, b, mtu := randomPair(t, f, retries, true)
 		if partitioned {
 			f.Go(func() {
 				f.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
@@ -215,7 +216,7 @@ func lend(random *rand.Rand, b *side) (remote rdma.Remote, revoke func()) {
 
 func TestRevokedMemoryNeverChanges(t *testing.T) {
 	forEachSeed(t, func(t *testing.T, f *rdmatest.Fabric) {
-		a, b, mtu := randomPair(t, f, 7)
+		a, b, mtu := randomPair(t, f, 7, false)
 		remote, revoke := lend(f.Rand(), b)
 		var atRevocation []byte
 		revoked := b.Go(func() {
@@ -284,7 +285,7 @@ func TestASeedReplaysExactly(t *testing.T) {
 	record := func(seed uint64) (trace *[]tracedPacket) {
 		rdmatest.Run(t, rdmatest.Options{Seed: seed}, func(f *rdmatest.Fabric) {
 			trace = tracePackets(t, f)
-			a, b, mtu := randomPair(t, f, 7)
+			a, b, mtu := randomPair(t, f, 7, true)
 			newProgram(f.Rand(), a, b, b.remote, mtu, 40).run(t)
 		})
 		return trace

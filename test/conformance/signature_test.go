@@ -43,7 +43,7 @@ func signatureKey(s *side, signature rdma.Signature, data, tags []byte) (*rdma.F
 func TestSignatureKeysInsertStripAndPassOnABadNetwork(t *testing.T) {
 	forEachSeed(t, func(t *testing.T, f *rdmatest.Fabric) {
 		random := f.Rand()
-		a, b, _ := randomPair(t, f, 7)
+		a, b, _ := randomPair(t, f, 7, true)
 		size := oneOf(random, 512, 4096)
 		data := randomBytes(random, size*(1+random.IntN(3)))
 		protection := func() *rdma.Protection {

@@ -35,11 +35,13 @@ var realLinks = map[string]engine.Config{
 
 func onRealLinks(t *testing.T, body func(t *testing.T, w *realWorld)) {
 	for name, config := range realLinks {
-		t.Run(name, func(t *testing.T) {
-			config.UDPPort = local.UDPPort(t)
-			body(t, &realWorld{t, config, rand.New(rand.NewPCG(1, 2))})
-		})
+		t.Run(name, func(t *testing.T) { body(t, newRealWorld(t, config)) })
 	}
+}
+
+func newRealWorld(t *testing.T, config engine.Config) *realWorld {
+	config.UDPPort = local.UDPPort(t)
+	return &realWorld{t, config, rand.New(rand.NewPCG(1, 2))}
 }
 
 func onEveryLink(t *testing.T, body func(t *testing.T, w world)) {

@@ -146,6 +146,9 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 		l.baseUnflushed, l.baseCredit = true, basePolls
 		return l.Link.Send(to, header, payload)
 	}
+	if to.Corrupt != 0 {
+		return nil // there is no CRC here to catch it, and a card would drop it
+	}
 	length, err := w.send(to, header, payload)
 	if err != nil {
 		if errors.Is(err, errStalled) {
@@ -242,6 +245,9 @@ func (l *Link) Park() bool {
 
 // Close implements link.Link.
 func (l *Link) Close() error {
+	if l.poller < 0 {
+		return nil
+	}
 	l.Flush()
 	fds.Close(l.listener)
 	for _, end := range l.sockets {
@@ -253,6 +259,7 @@ func (l *Link) Close() error {
 		}
 	}
 	fds.Close(l.poller)
+	l.poller = -1
 	return l.Link.Close()
 }
 

@@ -57,8 +57,9 @@ func (n *Network) Heal() { clear(n.cut) }
 // Inject sends a packet in a link's name, with a valid ICRC.
 func (n *Network) Inject(from, to netip.Addr, packet wire.Packet) {
 	d := datagram{from: from, to: to, data: make([]byte, len(packet)+wire.ICRCSize)}
-	copy(d.data, packet)
-	d.flow().Reseal(d.data, 0)
+	if copy(d.data, packet) >= wire.BTHSize {
+		d.flow().Reseal(d.data, 0)
+	}
 	n.carry(d, to, n.clock.Now())
 }
 

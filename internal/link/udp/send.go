@@ -83,6 +83,9 @@ func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool
 	if rxeICRC {
 		wire.ToRxeICRC(o.buffer[o.used : o.used+size])
 	}
+	if to.Corrupt != 0 {
+		o.flow.Corrupt(o.buffer[o.used:o.used+size], to.Corrupt)
+	}
 	if r.packets == 0 {
 		o.count++
 	}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/softverbs/softverbs/internal/instrument"
+	"github.com/softverbs/softverbs/internal/monitor"
+)
+
+func init() { commands = append(commands, statCommand, faultsTopic) }
+
+func statCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "stat",
+		Short: "Show your processes' devices, QPs, rates and errors",
+		Example: `  softverbs stat
+  softverbs stat --watch
+  softverbs stat --json`,
+		Args: cobra.NoArgs,
+	}
+	watch, asJSON := cmd.Flags().Bool("watch", false, "report every second, until interrupted"), jsonFlag(cmd)
+	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
+		all, err := monitor.Ask(nil)
+		for interval := 200 * time.Millisecond; err == nil; interval = time.Second {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(interval):
+			}
+			if all, err = monitor.Ask(all); err != nil {
+				break
+			}
+			text := monitor.Format(all)
+			if *watch {
+				text = time.Now().Format(time.TimeOnly) + "\n" + text + "\n"
+			}
+			if err = report(cmd, *asJSON, map[string]any{"devices": all}, text); !*watch {
+				break
+			}
+		}
+		return err
+	})
+	return cmd
+}
+
+func faultsTopic() *cobra.Command {
+	return &cobra.Command{Use: "faults", Short: "What --faults can inject", Long: instrument.FaultsHelp}
+}

@@ -1,0 +1,199 @@
+package shm
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/link/udp"
+	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/test/local"
+)
+
+type collector struct {
+	payloads [][]byte
+	drops    []error
+}
+
+func (c *collector) Dropped(_ netip.Addr, cause error) { c.drops = append(c.drops, cause) }
+
+func (c *collector) Deliver(p *link.Packet) {
+	if p.Data.Validate() == nil {
+		c.payloads = append(c.payloads, slices.Clone(p.Payload()))
+	}
+}
+
+func openUDP(t *testing.T, port uint16) *udp.Link {
+	base, err := udp.Open(udp.Config{Addr: netip.MustParseAddr("127.0.0.1"), Port: port})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = base.Close() })
+	return base
+}
+
+func open(t *testing.T, port uint16, only bool) *Link {
+	l, err := Over(openUDP(t, port), only, new(stats.Counters))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func header(payload int) []byte {
+	return wire.BTHFields{Opcode: wire.SendOnly, Pad: uint8(wire.Padding(payload))}.Append(nil)
+}
+
+func send(from, to link.Link, payload []byte) error {
+	defer from.Flush()
+	info := to.Info()
+	h := header(len(payload))
+	h[5] = info.Slot
+	return from.Send(&link.Route{Addr: info.Addr, QPN: uint32(info.Slot) << 16}, h, [][]byte{payload})
+}
+
+// drain receives as the engine's thread does, until the link would let it sleep.
+func drain(l link.Link) *collector {
+	c := new(collector)
+	for l.Receive(c) > 0 || !l.Park() {
+		continue
+	}
+	return c
+}
+
+func readable(l link.Link) bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(l.Info().FD), Events: unix.POLLIN}}, 0)
+	return n > 0
+}
+
+func TestPacketsOfAnySizeCrossTheRingInOrder(t *testing.T) {
+	port, random := local.UDPPort(t), rand.New(rand.NewPCG(1, 1))
+	a, b := open(t, port, true), open(t, port, true)
+	for range 20 {
+		var sent [][]byte
+		for {
+			payload := bytes.Repeat([]byte{byte(random.Uint32())}, random.IntN(1+maxPayload>>random.IntN(12)))
+			if errors.Is(send(a, b, payload), link.ErrBusy) {
+				break
+			}
+			sent = append(sent, payload)
+		}
+		if !drain(a).quiet() || readable(a) {
+			t.Fatal("the blocked sender can't sleep")
+		}
+		if got := drain(b).payloads; !slices.EqualFunc(got, sent, bytes.Equal) {
+			t.Fatalf("%d packets were sent, and %d others arrived", len(sent), len(got))
+		}
+		if !readable(a) {
+			t.Fatal("the sender was not woken when there was room")
+		}
+	}
+}
+
+func (c *collector) quiet() bool { return len(c.payloads)+len(c.drops) == 0 }
+
+func TestASleeperIsWokenEvenIfAnotherPolls(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b := open(t, port, true), open(t, port, true)
+	for range 3 {
+		if drain(b); readable(b) {
+			t.Fatal("an idle link can't sleep")
+		}
+		_ = send(a, b, nil)
+		for range 2 * socketPolls {
+			b.Receive(new(collector))
+		}
+		if _ = send(a, b, nil); !readable(b) {
+			t.Fatal("the doorbell was lost")
+		}
+	}
+}
+
+func TestWhatADeadPeerWroteStillArrives(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b := open(t, port, true), open(t, port, true)
+	_, _ = send(a, b, []byte("last words")), send(b, a, nil)
+	_ = a.Close()
+	if got := drain(b).payloads; len(got) != 1 || string(got[0]) != "last words" || len(b.sockets) != 0 {
+		t.Fatalf("got %q, and %d sockets are left", got, len(b.sockets))
+	}
+}
+
+func TestAScribblerBreaksOnlyItsOwnRing(t *testing.T) {
+	port := local.UDPPort(t)
+	scribbler, other, b := open(t, port, true), open(t, port, true), open(t, port, true)
+	_, _ = send(scribbler, b, nil), send(other, b, nil)
+	drain(b)
+	copy(scribbler.last.memory, bytes.Repeat([]byte{0xa5}, ringSize))
+	_ = send(other, b, []byte("fine"))
+	if c := drain(b); len(c.payloads) != 1 || len(c.drops) != 1 || !errors.Is(c.drops[0], errScribbled) {
+		t.Fatalf("got %q and %v", c.payloads, c.drops)
+	}
+}
+
+func TestAStoppedReaderDoesNotBlockForEver(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b := open(t, port, true), open(t, port, true)
+	for send(a, b, make([]byte, maxPayload)) == nil {
+		continue
+	}
+	time.Sleep(patience)
+	if err, c := send(a, b, make([]byte, maxPayload)), drain(a); err != nil || len(c.drops) != 1 {
+		t.Fatalf("got %v and drops %v, want the packet lost", err, c.drops)
+	}
+}
+
+func TestAPeerWithoutRingsIsReachedOverUDPUnlessForbidden(t *testing.T) {
+	port := local.UDPPort(t)
+	auto, only, plain := open(t, port, false), open(t, port, true), openUDP(t, port)
+	_, _ = send(auto, plain, []byte("auto")), send(only, plain, []byte("only"))
+	if got, drops := drain(plain).payloads, drain(only).drops; len(got) != 1 || string(got[0]) != "auto" || len(drops) != 1 {
+		t.Fatalf("got %q and drops %v", got, drops)
+	}
+}
+
+func TestAnUnsealedRingIsRefused(t *testing.T) {
+	file, err := unix.MemfdCreate("ring", 0)
+	if err != nil || unix.Ftruncate(file, ringSize) != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(file)
+	if _, err := mapRing(file); err == nil {
+		t.Fatal("a ring that can shrink was mapped")
+	}
+}
+
+// FuzzRing gives both ends a ring that their peer has filled with anything.
+func FuzzRing(f *testing.F) {
+	memory := make([]byte, ringSize)
+	w := writer{ring: ringIn(memory), socket: -1}
+	for _, size := range []int{0, 5, shortPayload + 1} {
+		_, _ = w.send(new(link.Route), header(size), [][]byte{make([]byte, size)})
+	}
+	f.Add(uint32(0), w.position, slices.Clone(w.data[:w.position]))
+	f.Add(uint32(capacity/line-1), w.position, slices.Clone(w.data[:w.position]))
+	f.Fuzz(func(t *testing.T, startLine uint32, ahead uint64, records []byte) {
+		start := uint64(startLine) * line
+		r := reader{ring: ringIn(memory), socket: -1, position: start, released: start}
+		defer clear(r.at(start))
+		copy(r.at(start), records)
+		r.control.written.Store(start + ahead)
+		if _, _, err := r.receive(new(collector)); err == nil && (r.position-start > ahead || ahead > 0 && r.position == start) {
+			t.Fatalf("the reader went from %d to %d with %d bytes written", start, r.position, ahead)
+		}
+		w := writer{ring: r.ring, socket: -1, position: start + capacity, published: start + capacity, read: start}
+		w.control.read.Store(start + ahead)
+		if w.hasRoom(line) && (ahead < line || ahead > capacity) {
+			t.Fatalf("the writer believed a reader %d bytes on", ahead)
+		}
+	})
+}

@@ -1,0 +1,79 @@
+package monitor
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Status is a Device with its recent rates.
+type Status struct {
+	Device
+	// Stopped says that the process did not answer; only its PID is known.
+	Stopped          bool    `json:"stopped"`
+	SentGbitPerS     float64 `json:"sent_gbit_per_s"`
+	ReceivedGbitPerS float64 `json:"received_gbit_per_s"`
+	PacketsPerS      float64 `json:"packets_per_s"`
+
+	name  string
+	asked time.Time
+}
+
+const maxAnswer = 64 << 20
+
+// Ask returns the devices in this network namespace that are the user's, or for root anyone's. Their
+// rates are those since an earlier result.
+func Ask(earlier []Status) ([]Status, error) {
+	sockets, err := os.ReadFile("/proc/net/unix")
+	if err != nil {
+		return nil, fmt.Errorf("list the devices: %w", err)
+	}
+	var names []string
+	for field := range strings.FieldsSeq(string(sockets)) {
+		if strings.HasPrefix(field, fmt.Sprint(namePrefix, os.Geteuid(), "/")) || os.Geteuid() == 0 && strings.HasPrefix(field, namePrefix) {
+			names = append(names, field)
+		}
+	}
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	all := make([]Status, len(names))
+	var asking sync.WaitGroup
+	for i, name := range names {
+		asking.Go(func() { all[i] = ask(name, earlier) })
+	}
+	asking.Wait()
+	all = slices.DeleteFunc(all, func(s Status) bool { return s.PID == 0 })
+	slices.SortStableFunc(all, func(a, b Status) int { return cmp.Compare(a.PID, b.PID) })
+	return all, nil
+}
+
+// ask returns a zero Status for a device that has gone.
+func ask(name string, earlier []Status) (s Status) {
+	conn, err := net.DialTimeout("unix", name, patience)
+	if err == nil {
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(patience))
+		err = json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(&s.Device)
+	}
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+		var uid int
+		_, _ = fmt.Sscanf(name, namePrefix+"%d/%d.", &uid, &s.PID)
+		s.Stopped = true
+	}
+	s.name, s.asked = name, time.Now()
+	if i := slices.IndexFunc(earlier, func(e Status) bool { return e.name == name && !e.Stopped }); i >= 0 && err == nil {
+		rate := func(counter string) float64 {
+			return float64(s.Counters[counter]-earlier[i].Counters[counter]) / s.asked.Sub(earlier[i].asked).Seconds()
+		}
+		s.SentGbitPerS, s.ReceivedGbitPerS = rate("bytes_sent")*8e-9, rate("bytes_received")*8e-9
+		s.PacketsPerS = rate("packets_sent") + rate("packets_received")
+	}
+	return s
+}

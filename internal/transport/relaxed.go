@@ -1,0 +1,73 @@
+package transport
+
+import (
+	"slices"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// With Config.Relax, the last word of a WRITE to relaxed memory lands at once and the bytes before
+// it a while later, as PCIe allows. They land before anything that must follow them: an ACK, a
+// completion, a write to the same bytes or to strict memory, and every other kind of request.
+
+// lateWrite is data that has been accepted and not yet placed.
+type lateWrite struct {
+	key     uint32
+	address uint64
+	data    []byte
+}
+
+const (
+	lateBy        = 200 * time.Microsecond
+	maxLateWrites = 16
+)
+
+// store places a WRITE's data, which starts at this address.
+func (qp *QP) store(view mem.View, address uint64, data []byte, traits wire.Traits) error {
+	r, ends := &qp.resp, traits&wire.Ends != 0
+	if qp.nic.Relax {
+		key, early := view.Key(), min(len(data)/2, 8)
+		late := lateWrite{key.Value(), address, data[:len(data)-max(early, 1)]}
+		relaxed := key.Relaxed() && key.Kind() != mem.Signature && traits&wire.HasImmediate == 0
+		if !relaxed || len(r.late) == maxLateWrites || r.overlapsLate(key.Value(), address, len(data)) {
+			qp.settleWrites()
+		}
+		if relaxed && ends && len(late.data) > 0 {
+			if late.data = slices.Clone(late.data); len(r.late) == 0 {
+				qp.setDeadline(&r.deadline, qp.nic.now+lateBy)
+			}
+			r.late = append(r.late, late)
+			view, data = view.From(len(late.data)), data[len(late.data):]
+		}
+	}
+	qp.watchStore(view, len(data), false)
+	return view.Write(data, ends)
+}
+
+// overlapsLate is true of any other key too, which may cover the same memory.
+func (r *responder) overlapsLate(key uint32, address uint64, length int) bool {
+	return slices.ContainsFunc(r.late, func(w lateWrite) bool {
+		return w.key != key || address < w.address+uint64(len(w.data)) && w.address < address+uint64(length)
+	})
+}
+
+// settleWrites places the late writes. One whose key or memory has gone since can't be refused any
+// more, so it must never be acknowledged.
+func (qp *QP) settleWrites() {
+	r := &qp.resp
+	for _, w := range r.late {
+		view, err := qp.domain.Remote(w.key, qp.number, w.address, uint64(len(w.data)), caps.RemoteWrite)
+		if err == nil {
+			qp.watchStore(view, len(w.data), false)
+			err = view.Write(w.data, false)
+		}
+		if err != nil {
+			r.unsettled = true
+			qp.doom(err)
+		}
+	}
+	r.late = nil
+}
