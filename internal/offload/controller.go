@@ -3,6 +3,7 @@ package offload
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"syscall"
 	"time"
@@ -138,6 +139,15 @@ func (c *Controller) Remove() error {
 	return nil
 }
 
+// Abandon removes the controller whatever its state, for an owner that is going away.
+func (c *Controller) Abandon() {
+	maps.DeleteFunc(c.subsystem.namespaces, func(_ uint32, mapped namespace) bool { return mapped.controller == c })
+	c.mapped = 0
+	c.refuseSubmitted()
+	c.abandoned = nil // the drive may still be running
+	_ = c.Remove()    // it fails only if that has been done
+}
+
 func (c *Controller) outstanding() int { return len(c.submitted) - len(c.freeIDs) }
 
 // interrupt runs on the drive's goroutine.
@@ -256,16 +266,20 @@ func (c *Controller) nextLook() time.Duration {
 func (c *Controller) fail(event transport.EventType, cause error) {
 	s := c.subsystem
 	c.cause = cause
-	for id, each := range c.submitted {
-		if each.command != nil {
-			c.abandoned, each.command.slot = append(c.abandoned, each.command.slot), noSlot
-			s.respond(c.take(uint16(id)), nvme.InternalError)
-		}
-	}
+	c.refuseSubmitted()
 	if s.nic.Explain != nil {
 		s.nic.Explain(cause)
 	}
 	s.nic.Host.Event(transport.Event{Type: event, SRQ: s.srq, Controller: c.Owner})
+}
+
+func (c *Controller) refuseSubmitted() {
+	for id, each := range c.submitted {
+		if each.command != nil {
+			c.abandoned, each.command.slot = append(c.abandoned, each.command.slot), noSlot
+			c.subsystem.respond(c.take(uint16(id)), nvme.InternalError)
+		}
+	}
 }
 
 func (c *Controller) refuseBacklog() (any bool) {
