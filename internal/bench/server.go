@@ -103,7 +103,7 @@ func (s *server) serve(ctx context.Context, in *rdma.Incoming, h hello) (err err
 		return err
 	}
 	defer leave()
-	defer e.close() //nolint:errcheck // there is nobody to tell
+	defer e.close()
 	if err := errors.Join(e.remote.UnmarshalBinary(h.Memory[:]), s.export(e)); err != nil {
 		return err
 	}
