@@ -1,0 +1,48 @@
+version: "2"
+linters:
+  default: standard
+  enable: [depguard, errorlint, misspell, nolintlint, unconvert]
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    # Imports point down the table in docs/architecture.md.
+    depguard:
+      rules:
+        formats:
+          files: ["**/internal/wire/**", "**/internal/dif/*.go", "**/internal/caps/*.go", "**/internal/stats/*.go", "!$test"]
+          allow:
+            - $gostd
+            - golang.org/x/sys/cpu
+            - github.com/softverbs/softverbs/internal/wire
+            - github.com/softverbs/softverbs/internal/dma
+            - github.com/softverbs/softverbs/internal/errs
+        protocol:
+          files: ["**/internal/transport/*.go", "**/internal/cm/*.go", "!$test"]
+          deny:
+            - {pkg: os, desc: protocol code does no I/O}
+            - {pkg: golang.org/x/sys, desc: protocol code does no I/O}
+            - {pkg: github.com/softverbs/softverbs/internal/link/, desc: protocol code knows no particular link}
+            - {pkg: github.com/softverbs/softverbs/internal/engine, desc: the engine runs the protocol code}
+        beneath-the-transport:
+          files: ["**/internal/link/**", "**/internal/mem/*.go", "**/internal/drive/*.go", "**/internal/nvme/**", "!$test"]
+          deny:
+            - {pkg: github.com/softverbs/softverbs/internal/transport, desc: this knows no QP state}
+            - {pkg: github.com/softverbs/softverbs/internal/cm, desc: this knows no connection}
+            - {pkg: github.com/softverbs/softverbs/internal/engine, desc: the engine lies above}
+            - {pkg: github.com/softverbs/softverbs/rdma, desc: the public packages lie above}
+        engine:
+          files: ["**/internal/engine/*.go", "**/internal/offload/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/softverbs/softverbs/rdma, desc: the public packages lie above}
+            - {pkg: github.com/softverbs/softverbs/internal/config, desc: package rdma depends on x/sys alone}
+        public:
+          files: ["**/rdma/*.go", "**/rdmatest/*.go", "!$test"]
+          allow: [$gostd, golang.org/x/sys, github.com/softverbs/softverbs]
+        nvmf:
+          files: ["**/nvmf/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/softverbs/softverbs/internal/engine, desc: nvmf is written on the public verbs}
+            - {pkg: github.com/softverbs/softverbs/internal/transport, desc: nvmf is written on the public verbs}
+            - {pkg: github.com/softverbs/softverbs/internal/bridge, desc: nvmf is written on the public verbs}
+formatters:
+  enable: [gofmt]

@@ -1,0 +1,99 @@
+// Command speed measures softverbs against its peers, alternately and in one run, and writes the
+// figures into the performance page. `make bench` runs it in a network namespace of its own.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"slices"
+)
+
+var (
+	softverbs = flag.String("softverbs", "bin/softverbs", "the command")
+	ceiling   = flag.String("ceiling", "../shared/lab/udp-ceiling.go", "the source of the UDP ceiling")
+	labScript = flag.String("lab", os.Getenv("SOFTVERBS_LAB"), "the command that runs programs in the Linux guest")
+	rounds    = flag.Int("rounds", 5, "how often each figure is measured")
+	only      = flag.String("only", "", "print just the rows that match this pattern, and write nothing")
+	page      = flag.String("page", "docs/performance.md", "the page to write into; the plots go beside it")
+)
+
+// figure is one thing that is measured.
+type figure struct {
+	unit    string
+	measure func() (float64, error)
+	samples []float64
+	err     error
+}
+
+func (f *figure) sample() {
+	if f.err != nil && len(f.samples) == 0 {
+		return
+	}
+	var value float64
+	if value, f.err = f.measure(); f.err != nil {
+		log.Print(f.err)
+		return
+	}
+	f.samples = append(f.samples, value)
+	slices.Sort(f.samples)
+}
+
+func (f *figure) median() float64 {
+	return (f.samples[len(f.samples)/2] + f.samples[(len(f.samples)-1)/2]) / 2
+}
+
+// measureAll goes round the figures, so that a change in the machine's speed reaches all alike.
+func measureAll(figures []*figure) {
+	for round := range *rounds {
+		log.Printf("round %d of %d", round+1, *rounds)
+		for i, f := range figures {
+			if !slices.Contains(figures[:i], f) {
+				f.sample()
+			}
+		}
+	}
+}
+
+func main() {
+	log.SetFlags(log.Ltime)
+	flag.Parse()
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() (err error) {
+	if scratch, err = os.MkdirTemp("/var/tmp", "softverbs-speed"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	pattern, err := regexp.Compile(*only)
+	if err != nil {
+		return err
+	}
+	rows := slices.DeleteFunc(comparisons(), func(r row) bool { return !pattern.MatchString(r.link + " " + r.work) })
+	var (
+		figures []*figure
+		charts  []chart
+	)
+	for _, r := range rows {
+		figures = append(figures, r.ours, r.theirs)
+	}
+	if *only == "" {
+		charts = plots()
+	}
+	for _, c := range charts {
+		for _, line := range c.lines {
+			figures = append(figures, line.points...)
+		}
+	}
+	measureAll(figures)
+	text := table(rows)
+	if fmt.Print(text); *only != "" {
+		return nil
+	}
+	return publish(text, charts)
+}

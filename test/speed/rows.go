@@ -1,0 +1,93 @@
+package main
+
+import "strconv"
+
+// row compares one of our figures with a peer's.
+type row struct {
+	link, work string
+	ours       *figure
+	peer       string
+	theirs     *figure
+	// target is the least ratio, or for a time the most; 0 for none.
+	target float64
+}
+
+const mebibyte = 1 << 20
+
+func comparisons() []row {
+	var (
+		udpWrite, udpRead = bandwidth("write", "udp", mebibyte), bandwidth("read", "udp", mebibyte)
+		udpCeiling        = ceilingFigure()
+		shmPeer           = ucx("sm", "tag_bw", mebibyte, gigabits)
+		shmPeerLatency    = ucx("sm", "tag_lat", 8, microseconds)
+		inGuest           = guestWrite("")
+		appends, local    = durableAppend()
+		rows              = []row{
+			{"UDP", "1 MiB write", udpWrite, "UDP ceiling", udpCeiling, 0.85},
+			{"UDP", "1 MiB read", udpRead, "UDP ceiling", udpCeiling, 0.85},
+			{"UDP", "1 MiB write, from Go", fromGo(gigabits, "write", "--link=udp", "--size=1MiB"), "UDP ceiling", udpCeiling, 0.7},
+			{"UDP", "1 MiB write", udpWrite, "UCX over TCP, `ucp_put_bw`", ucx("tcp", "ucp_put_bw", mebibyte, gigabits), 3},
+			{"UDP", "1 MiB read", udpRead, "UCX over TCP, `ucp_get`", ucx("tcp", "ucp_get", mebibyte, gigabits), 3},
+			{"UDP", "1 MiB write", udpWrite, "TCP, `iperf3 -l 1M`", bulkTCP(), 0},
+			{"UDP", "1 MiB send", bandwidth("send", "udp", mebibyte), "UCX over TCP, `tag_bw`", ucx("tcp", "tag_bw", mebibyte, gigabits), 0},
+			{"UDP", "8 B write latency", latency("write", "udp", 8), "UCX over TCP, `ucp_put_lat`", ucx("tcp", "ucp_put_lat", 8, microseconds), 0.6},
+			{"UDP", "8 B send latency", latency("send", "udp", 8), "UCX over TCP, `tag_lat`", ucx("tcp", "tag_lat", 8, microseconds), 1.1},
+			{"UDP", "8 B write rate, lists of 32", writeRate("udp"), "UCX over TCP, `ucp_put_bw`", ucx("tcp", "ucp_put_bw", 8, millions), 8},
+			{"UDP", "1 MiB write at 1% loss", bandwidth("write", "udp", mebibyte, "--faults=loss=1%"), "without loss", udpWrite, 0.3},
+			{"UDP", "1 MiB write, buffers of 212,992 B", bandwidth("write", "udp", mebibyte, "--socket-buffer=212992"), "buffers of 4 MiB", udpWrite, 0.5},
+			{"shm", "1 MiB write", bandwidth("write", "shm", mebibyte), "UCX shared memory, `tag_bw`", shmPeer, 1},
+			{"shm", "1 MiB read", bandwidth("read", "shm", mebibyte), "UCX shared memory, `tag_bw`", shmPeer, 1},
+			{"shm", "1 MiB send", bandwidth("send", "shm", mebibyte), "UCX shared memory, `tag_bw`", shmPeer, 1},
+			{"shm", "8 B send latency", latency("send", "shm", 8), "UCX shared memory, `tag_lat`", shmPeerLatency, 3},
+			{"shm", "8 B send latency, from Go", fromGo(microseconds, "send", "--link=shm", "--latency"), "UCX shared memory, `tag_lat`", shmPeerLatency, 2},
+			{"shm", "8 B write rate, lists of 32", writeRate("shm"), "UCX shared memory, `tag_bw`", ucx("sm", "tag_bw", 8, millions), 0},
+			{"shm", "4 KiB durable log append", appends, "local write and `fdatasync`, twice", local, 1.3},
+			{"UDP", "64 KiB write, in the emulated guest", guestWrite("udp"), "rxe in the same guest", inGuest, 1},
+			{"shm", "64 KiB write, in the emulated guest", guestWrite("shm"), "rxe in the same guest", inGuest, 2},
+		}
+	)
+	for _, link := range []string{"udp", "shm"} {
+		name, flag := map[string]string{"udp": "UDP", "shm": "shm"}[link], "--link="+link
+		random := []string{"--size=4k", "--random"}
+		rows = append(rows,
+			row{name, "64 KiB write on 1,000 QPs, from Go", fromGo(gigabits, "write", flag, "--qps=1000"), "one QP", fromGo(gigabits, "write", flag), 0.7},
+			row{name, "NVMe-oF 128 KiB reads", nvmfReads(gigabits, link, true), "128 KiB write, from Go", fromGo(gigabits, "write", flag, "--size=128k", "--depth=32"), 0.6},
+			row{name, "NVMe-oF 4 KiB random reads, offloaded", nvmfReads(millions, link, true, random...), "not offloaded", nvmfReads(millions, link, false, random...), 1})
+	}
+	return rows
+}
+
+// chart plots figures against size.
+type chart struct {
+	file, title string
+	sizes       []int
+	lines       []line
+}
+
+type line struct {
+	name   string
+	points []*figure
+}
+
+func (c *chart) add(name string, at func(size int) *figure) {
+	l := line{name: name}
+	for _, size := range c.sizes {
+		l.points = append(l.points, at(size))
+	}
+	c.lines = append(c.lines, l)
+}
+
+// plots leaves out the sizes that the table has.
+func plots() []chart {
+	speed := chart{file: "bandwidth.svg", title: "Send bandwidth (Gb/s)", sizes: []int{256, 4 << 10, 64 << 10, 4 << 20}}
+	delay := chart{file: "latency.svg", title: "Send latency, half a round trip (µs)", sizes: []int{16, 1 << 10, 64 << 10}}
+	for _, l := range []struct{ ours, theirs, name string }{{"udp", "tcp", "TCP"}, {"shm", "sm", "shared memory"}} {
+		speed.add("softverbs, "+l.ours, func(size int) *figure { return bandwidth("send", l.ours, size) })
+		speed.add("UCX, "+l.name, func(size int) *figure { return ucx(l.theirs, "tag_bw", size, gigabits) })
+		delay.add("softverbs, "+l.ours, func(size int) *figure { return latency("send", l.ours, size) })
+		delay.add("UCX, "+l.name, func(size int) *figure { return ucx(l.theirs, "tag_lat", size, microseconds) })
+	}
+	return []chart{speed, delay}
+}
+
+func itoa(n int) string { return strconv.Itoa(n) }
