@@ -27,6 +27,7 @@ var kills = flag.Int("kills", 6, "how often the kill test kills the log's server
 type killRig struct {
 	t           *testing.T
 	path        string
+	size        int64
 	environment []string
 	server      *exec.Cmd
 	// acknowledged holds the seed of each record, by its number.
@@ -53,7 +54,7 @@ func (r *killRig) command(args ...string) *exec.Cmd {
 }
 
 func (r *killRig) startServer() {
-	r.server = r.command("log", "serve", r.path, "--size", fmt.Sprint(64+12**kills, "MiB"), "--listen", killAddress)
+	r.server = r.command("log", "serve", r.path, "--size", fmt.Sprint(r.size), "--listen", killAddress)
 	r.server.Stderr = os.Stderr
 	output, err := r.server.StdoutPipe()
 	if err == nil {
@@ -152,7 +153,7 @@ func TestKillsLoseNoAcknowledgedRecordAndShowNoPartialOne(t *testing.T) {
 	t.Log("seed", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
 	r := &killRig{
-		t: t, path: filepath.Join(local.DurableDir(t), "log"), acknowledged: map[uint64]uint64{},
+		t: t, path: filepath.Join(local.DurableDir(t), "log"), size: int64(64+12**kills) << 20, acknowledged: map[uint64]uint64{},
 		environment: append(os.Environ(), fmt.Sprint("SOFTVERBS_UDP_PORT=", local.UDPPort(t))),
 	}
 	r.startServer()
