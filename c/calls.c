@@ -1,0 +1,35 @@
+/* The functions that only pass their arguments to the engine, and the two ways of waiting for it. */
+#include "library.h"
+
+/* Destroying an object waits until another thread has acknowledged its events. */
+#define SV_CALL_ACKNOWLEDGED(name, ...) ({ \
+	int outcome; \
+	while ((outcome = SV_CALL(name, __VA_ARGS__)) == SV_UNACKNOWLEDGED) \
+		usleep(200); \
+	outcome; \
+})
+
+#define SV_ENTRY(name, parameters)
+#define SV_ERRNO(scope, name, parameters, arguments) \
+	int name parameters { return sv_errno(SV_CALL_ACKNOWLEDGED(name, SV_LIST arguments)); }
+#define SV_STATUS(scope, name, parameters, arguments) \
+	int name parameters { return sv_status(SV_CALL_ACKNOWLEDGED(name, SV_LIST arguments)); }
+#define SV_POINTER(scope, type, name, parameters, arguments) \
+	type *name parameters \
+	{ \
+		type *result = NULL; \
+		int error = SV_CALL(name, &result, SV_LIST arguments); \
+		return sv_pointer(error, result); \
+	}
+#include "entries.h"
+
+int sv_wait(int fd)
+{
+	char token;
+	ssize_t got = recv(fd, &token, 1, MSG_PEEK);
+
+	/* A read of a kernel channel outlasts its closing, so programs leave threads there and exit. */
+	while (!got)
+		got = pause();
+	return got < 0 ? errno : 0;
+}

@@ -1,0 +1,216 @@
+/* The device, its contexts, and the questions that programs ask of them. */
+#include "library.h"
+
+#include <fcntl.h>
+
+/* Vendors' libraries read past the device to see whether it is theirs. */
+static struct {
+	struct ibv_device device;
+	void *zeroes[32];
+} only = {.device = {
+	.node_type = IBV_NODE_CA,
+	.name = SV_DEVICE_NAME,
+	.dev_name = "uverbs0",
+	.dev_path = "/sys/class/infiniband_verbs/uverbs0",
+	.ibdev_path = "/sys/class/infiniband/" SV_DEVICE_NAME,
+}};
+
+static void *list_of(void *item, int *count)
+{
+	void **list = item ? calloc(2, sizeof *list) : NULL;
+
+	if (list)
+		list[0] = item;
+	if (count)
+		*count = list != NULL;
+	return list;
+}
+
+PUBLIC struct ibv_device **ibv_get_device_list(int *count) { return list_of(sv_pointer(SV_CALL(attach), &only.device), count); }
+PUBLIC void ibv_free_device_list(struct ibv_device **list) { free(list); }
+PUBLIC const char *ibv_get_device_name(struct ibv_device *device) { return device->name; }
+PUBLIC int ibv_get_device_index(struct ibv_device *device) { return 0; }
+
+PUBLIC struct ibv_context **rdma_get_devices(int *count)
+{
+	int error = SV_CALL(open_context, sv_process.cm_context);
+
+	return list_of(sv_pointer(error, sv_process.cm_context), count);
+}
+
+PUBLIC void rdma_free_devices(struct ibv_context **list) { free(list); }
+
+/* Gives a program as much of a structure as its headers know. */
+static int deliver(int error, void *to, size_t wanted, const void *from, size_t size)
+{
+	if (error || !to)
+		return sv_errno(error ?: EINVAL);
+	memset(to, 0, wanted);
+	memcpy(to, from, wanted < size ? wanted : size);
+	return 0;
+}
+
+static int query_device_ex(struct ibv_context *context, const uint32_t *input, void *attr, size_t size)
+{
+	struct ibv_device_attr_ex whole;
+
+	return deliver(input && *input ? EINVAL : SV_CALL(query_device, &whole), attr, size, &whole, sizeof whole);
+}
+
+PUBLIC int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) { return query_device_ex(context, NULL, attr, sizeof *attr); }
+
+PUBLIC uint64_t ibv_get_device_guid(struct ibv_device *device)
+{
+	struct ibv_device_attr attr;
+
+	return ibv_query_device(NULL, &attr) ? 0 : attr.node_guid;
+}
+
+static int query_port(struct ibv_context *context, uint8_t port, void *attr, size_t size)
+{
+	struct ibv_port_attr whole;
+
+	return deliver(SV_CALL(query_port, port, &whole), attr, size, &whole, sizeof whole);
+}
+
+PUBLIC int ibv_query_port(struct ibv_context *context, uint8_t port, void *attr)
+{
+	return query_port(context, port, attr, offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+PUBLIC int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	*speed = 1000; /* in units of 100 Mb/s */
+	return sv_errno(port == 1 ? 0 : EINVAL);
+}
+
+PUBLIC int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index, void *entry, uint32_t flags, size_t size)
+{
+	struct ibv_gid_entry whole;
+
+	return deliver(flags || size < sizeof whole ? EINVAL : SV_CALL(query_gid, port, index, &whole), entry, size, &whole, sizeof whole);
+}
+
+PUBLIC ssize_t _ibv_query_gid_table(struct ibv_context *context, char *entries, size_t most, uint32_t flags, size_t size)
+{
+	struct ibv_gid_entry entry;
+	size_t count = 0;
+
+	for (; !SV_CALL(query_gid, 1, count, &entry); count++)
+		if (count == most || _ibv_query_gid_ex(context, 1, count, entries + count * size, flags, size))
+			return -sv_errno(EINVAL);
+	return count;
+}
+
+PUBLIC int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry = {0};
+	int error = SV_CALL(query_gid, port, index, &entry);
+
+	*gid = entry.gid;
+	return sv_status(error == ENODATA ? 0 : error);
+}
+
+/* This is private to rdma-core, but ibv_devinfo and pyverbs call it. Type 1 is RoCEv2. */
+PUBLIC int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
+{
+	struct ibv_gid_entry entry;
+	int error = SV_CALL(query_gid, port, index, &entry);
+
+	*type = !error;
+	return sv_status(error == ENODATA ? 0 : error);
+}
+
+PUBLIC int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, uint16_t *pkey)
+{
+	*pkey = 0xffff;
+	return sv_status(port == 1 && index == 0 ? 0 : EINVAL);
+}
+
+PUBLIC int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, uint16_t pkey) { return sv_status(port == 1 && pkey == 0xffff ? 0 : ENOENT); }
+
+/* Vendors' libraries may read past a context too. */
+struct context {
+	struct verbs_context verbs;
+	void *zeroes[64];
+};
+
+#define BLANK_CONTEXT {.verbs = { \
+	.query_port = query_port, .query_device_ex = query_device_ex, .query_rt_values = query_rt_values, \
+	.advise_mr = advise_mr, .alloc_dm = sv_new_dm, .free_dm = free_dm, .reg_dm_mr = reg_dm_mr, \
+	.alloc_parent_domain = alloc_parent_domain, .alloc_td = alloc_td, .dealloc_td = dealloc_td, \
+	.create_cq_ex = create_cq_ex, .create_qp_ex = create_qp_ex, .sz = sizeof(struct verbs_context), \
+	.context = { \
+		.device = &only.device, .cmd_fd = -1, .async_fd = -1, .num_comp_vectors = SV_COMP_VECTORS, \
+		.abi_compat = (void *)UINTPTR_MAX, \
+		.ops = { \
+			._compat_query_device = ibv_query_device, ._compat_query_port = ibv_query_port, \
+			.alloc_mw = alloc_mw, .bind_mw = bind_mw, .dealloc_mw = dealloc_mw, \
+			.poll_cq = poll_cq, .req_notify_cq = req_notify_cq, \
+			.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv, \
+		}, \
+	}, \
+}}
+
+struct ibv_context *sv_cm_context(void)
+{
+	static struct context shared = BLANK_CONTEXT;
+
+	return &shared.verbs.context;
+}
+
+PUBLIC struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	if (device != &only.device)
+		return sv_pointer(ENODEV, NULL);
+	struct context *whole = malloc(sizeof *whole);
+	if (!whole)
+		return NULL;
+	*whole = (struct context)BLANK_CONTEXT;
+	struct ibv_context *context = &whole->verbs.context;
+	int error = SV_CALL(open_context, context);
+	if (error) {
+		free(whole);
+		return sv_pointer(error, NULL);
+	}
+	context->cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC); /* some programs duplicate it */
+	return context;
+}
+
+PUBLIC int ibv_close_device(struct ibv_context *context)
+{
+	if (context == sv_cm_context())
+		return 0;
+	if (sv_status(SV_CALL(close_context, context)))
+		return -1;
+	close(context->cmd_fd);
+	free((char *)context - offsetof(struct context, verbs.context));
+	return 0;
+}
+
+PUBLIC int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	return sv_status(SV_TAKE(context->async_fd, take_async_event, context, event));
+}
+
+PUBLIC void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	int type = event->event_type;
+
+	if (type == IBV_EVENT_CQ_ERR)
+		__atomic_fetch_add(&((struct ibv_cq *)event->element)->async_events_completed, 1, __ATOMIC_RELEASE);
+	else if (type == IBV_EVENT_SRQ_ERR || type == IBV_EVENT_SRQ_LIMIT_REACHED)
+		__atomic_fetch_add(&((struct ibv_srq *)event->element)->events_completed, 1, __ATOMIC_RELEASE);
+	else if (type == SV_EVENT_NVME_PCI_ERR || type == SV_EVENT_NVME_TIMEOUT)
+		__atomic_fetch_add(&((struct sv_nvme_ctrl *)event->element)->events_completed, 1, __ATOMIC_RELEASE);
+	else if (type <= IBV_EVENT_PATH_MIG_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED ||
+		 type == SV_EVENT_UNSUPPORTED_NVMF_OP)
+		__atomic_fetch_add(&((struct ibv_qp *)event->element)->events_completed, 1, __ATOMIC_RELEASE);
+}
+
+PUBLIC struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, void *grh, uint8_t port)
+{
+	struct ibv_ah_attr attr;
+
+	return ibv_init_ah_from_wc(pd->context, port, wc, grh, &attr) ? NULL : ibv_create_ah(pd, &attr);
+}

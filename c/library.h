@@ -1,0 +1,141 @@
+/*
+ * The drop-in library: it defines the symbols of libibverbs and librdmacm, loads the Go engine at
+ * their first use, and does only what Go can't, or can't do quickly. Include this file first.
+ */
+#pragma once
+#undef _FORTIFY_SOURCE
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "boundary.h"
+
+#define PUBLIC __attribute__((visibility("default")))
+#define HIDDEN __attribute__((visibility("hidden")))
+
+/* The definition that one of ours hides. */
+#define NEXT(type, name) ({ \
+	static void *next; \
+	if (!next) \
+		next = dlsym(RTLD_NEXT, name); \
+	(__typeof__(type) *)next; \
+})
+
+extern struct sv_engine {
+#define SV_ENTRY(name, parameters) int (*name) parameters;
+#include "entries.h"
+#undef SV_ENTRY
+} sv_engine;
+
+/* The functions that calls.c makes from entries.h. */
+#define SV_ENTRY(name, parameters)
+#define SV_ERRNO(scope, name, parameters, arguments) scope int name parameters;
+#define SV_STATUS(scope, name, parameters, arguments) scope int name parameters;
+#define SV_POINTER(scope, type, name, parameters, arguments) scope type *name parameters;
+#include "entries.h"
+#undef SV_ENTRY
+
+extern struct sv_process sv_process;
+
+extern __thread struct sv_thread {
+	/* That of the engine that this thread has called before. */
+	unsigned generation;
+	/* Set during a call into Go, and while the engine loads. */
+	volatile bool inside, loading;
+	/* Signals that arrived meanwhile, and are blocked until the call ends. */
+	volatile uint64_t deferred;
+} sv_thread __attribute__((tls_model("initial-exec")));
+
+/* engine.c */
+int sv_enter_first(void);
+/* False in a child of vfork, which shares our memory but must not change it. */
+bool sv_is_own_process(void);
+
+/* signals.c */
+void sv_signals_take_over(void);
+void sv_signals_forked(void);
+void sv_signals_give_stack(void);
+void sv_signals_release(void);
+
+static inline int sv_enter(void)
+{
+	if (__builtin_expect(sv_thread.generation != sv_process.generation || sv_thread.inside, 0))
+		return sv_enter_first();
+	sv_thread.inside = true;
+	return 0;
+}
+
+static inline void sv_leave(void)
+{
+	sv_thread.inside = false;
+	if (__builtin_expect(sv_thread.deferred != 0, 0))
+		sv_signals_release();
+}
+
+/* Calls an entry, starting the engine if need be, and gives 0 or an errno. */
+#define SV_CALL(name, ...) ({ \
+	int sv_error = sv_enter(); \
+	if (!sv_error) { \
+		sv_error = sv_engine.name(__VA_ARGS__); \
+		sv_leave(); \
+	} \
+	sv_error; \
+})
+
+/* Calls an entry that takes from the queue behind fd, and waits as a read of fd would. */
+#define SV_TAKE(fd, name, ...) ({ \
+	int sv_outcome; \
+	while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_wait(fd))) \
+		; \
+	sv_outcome; \
+})
+
+static inline bool sv_is_live(const struct sv_link *link) { return link->generation == sv_process.generation; }
+
+/* The three ways in which the ABI reports an errno. */
+static inline int sv_errno(int error) { return error ? (errno = error) : 0; }
+static inline int sv_status(int error) { return sv_errno(error) ? -1 : 0; }
+static inline void *sv_pointer(int error, void *object) { return sv_errno(error) ? NULL : object; }
+
+/* calls.c */
+int sv_wait(int fd);
+
+/* device.c */
+struct ibv_context *sv_cm_context(void);
+
+/* memory.c */
+struct ibv_dm *sv_new_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr);
+enum sv_buffer_type { SV_BUFFER_COMPLETIONS = 1, SV_BUFFER_RECEIVES, SV_BUFFER_REQUESTS };
+void *sv_buffer_get(struct sv_buffer *buffer, struct ibv_pd *pd, size_t size, enum sv_buffer_type type);
+void sv_buffer_put(struct sv_buffer buffer);
+
+/* cq.c */
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_context, struct ibv_comp_channel *channel, int vector);
+int ibv_destroy_cq(struct ibv_cq *cq);
+struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int poll_cq(struct sv_cq *cq, int most, struct ibv_wc *completions);
+int req_notify_cq(struct sv_cq *cq, int solicited_only);
+
+/* qp.c */
+struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+int ibv_destroy_qp(struct ibv_qp *qp);
+int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad);
+int post_recv(struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
+int post_srq_recv(struct sv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
+
+/* builder.c */
+bool sv_builder_init(struct sv_qp *qp);
+
+/* cm.c */
+int sv_cm_complete(struct rdma_cm_id *id);
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event);
+int rdma_destroy_id(struct rdma_cm_id *id);
+int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockaddr *dest, int timeout);
+int rdma_resolve_route(struct rdma_cm_id *id, int timeout);
+
+/* addrinfo.c */
+void rdma_freeaddrinfo(struct rdma_addrinfo *list);

@@ -1,0 +1,155 @@
+/* What the C library and the engine share: the private tails of the ABI's objects, and the calls. */
+#pragma once
+#include <poll.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+
+#include "cm_abi.h"
+
+#define SV_DEVICE_NAME "softverbs0"
+
+enum {
+	/* An entry's result when the object has events that the program has yet to acknowledge. */
+	SV_UNACKNOWLEDGED = -1,
+	SV_MAX_DESCRIPTORS = 1 << 20,
+	SV_POLL_BATCH = 16,
+	SV_COMP_VECTORS = 16,
+	/* With SIGURG, the value by which a thread of the engine makes itself known. */
+	SV_ENGINE_THREAD = 0x73767468,
+};
+
+/* What the C library gives the engine when it starts. */
+struct sv_process {
+	/* Counts the engines in this process's line of forks, from 1. */
+	unsigned generation;
+	/* The context of every rdma_cm_id. */
+	struct ibv_context *cm_context;
+	/* A bit for each descriptor that a forked child must close. */
+	uint32_t descriptors[SV_MAX_DESCRIPTORS / 32];
+};
+
+/* How the data path reaches an object's Go half, which is there only in the generation that made it. */
+struct sv_link {
+	void *self;
+	unsigned generation;
+};
+
+struct sv_pd {
+	struct ibv_pd pd;
+	/* Of a parent domain. */
+	struct ibv_parent_domain_init_attr parent;
+};
+
+struct sv_ah {
+	struct ibv_ah ah;
+	struct ibv_global_route route;
+};
+
+struct sv_srq {
+	struct ibv_srq srq;
+	struct sv_link link;
+};
+
+/* Memory that came from a parent domain's allocator, if pd is set, or else from malloc. */
+struct sv_buffer {
+	void *memory;
+	struct sv_pd *pd;
+	uint64_t type;
+};
+
+/* Completions that an extended CQ has taken from the engine. */
+struct sv_batch {
+	struct ibv_wc completions[SV_POLL_BATCH];
+	uint64_t times[SV_POLL_BATCH];
+};
+
+struct sv_cq {
+	struct ibv_cq_ex ex;
+	struct sv_link link;
+	bool single_threaded;
+	int next, count;
+	/* The wall clock at timestamp 0. */
+	uint64_t epoch;
+	struct sv_batch *batch;
+	struct sv_buffer buffer;
+};
+
+/* A posted receive. Its scatter list follows it. */
+struct sv_receive {
+	uint64_t wr_id, num_sge;
+};
+
+enum { SV_RECEIVES_REFUSED, SV_RECEIVES_QUEUED, SV_RECEIVES_FLUSHED };
+
+/* A QP's receive queue, which C fills and the engine empties as messages arrive. */
+struct sv_receives {
+	char *slots;
+	uint32_t mask, stride, head, tail, mode, lock;
+	struct sv_buffer buffer;
+};
+
+/* The requests between ibv_wr_start and ibv_wr_complete. */
+struct sv_builder {
+	struct ibv_send_wr *requests, *current;
+	/* Scatter lists and inline data are taken from the front of this. */
+	char *arena, *arena_next;
+	uint32_t count;
+	int error;
+	uint64_t operations;
+	struct sv_buffer buffer;
+};
+
+struct sv_qp {
+	struct ibv_qp_ex ex;
+	struct sv_link link;
+	struct ibv_qp_cap cap;
+	struct sv_receives receives;
+	struct sv_builder builder;
+};
+
+struct sv_cm_id {
+	struct rdma_cm_id id;
+	/* The channel is the ID's own, and calls wait for their event. */
+	bool synchronous;
+	struct ibv_sa_path_rec path;
+	/* What rdma_create_ep was told about the QPs of a listener's requests. */
+	bool makes_qps;
+	struct ibv_qp_init_attr qp_attr;
+	struct ibv_pd *qp_pd;
+	struct rdma_addrinfo *resolved;
+};
+
+struct sv_cm_event {
+	struct rdma_cm_event event;
+	uint8_t private_data[256];
+};
+
+/* As in softverbs.h, whose prototypes differ from the entries' by const. */
+enum { SV_EVENT_NVME_PCI_ERR = 0x5600, SV_EVENT_NVME_TIMEOUT, SV_EVENT_UNSUPPORTED_NVMF_OP };
+
+struct sv_nvme_ctrl {
+	struct ibv_srq *srq;
+	void *user_context;
+	uint32_t events_completed;
+};
+
+struct softverbs_key;
+struct softverbs_key_attr;
+struct softverbs_nvme_ctrl;
+struct softverbs_nvme_ctrl_attr;
+struct softverbs_nvme_drive_attr;
+struct softverbs_nvmf_attr;
+struct softverbs_nvmf_caps;
+struct softverbs_register_wr;
+struct softverbs_signature;
+struct softverbs_signature_error;
+
+struct softverbs_nvme_drive;
+
+#define SV_LIST(...) __VA_ARGS__
+
+/* Declaring the entries lets the compiler check the Go functions against entries.h. */
+#define SV_ENTRY(name, parameters) int sv_##name parameters;
+#include "entries.h"
+#undef SV_ENTRY

@@ -1,0 +1,73 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import "errors"
+
+// verbsContext is the Go half of an ibv_context. The C half is the C library's, and survives a
+// fork: the child's engine adopts it at its first use.
+type verbsContext struct {
+	c      *C.struct_ibv_context
+	events eventQueue[asyncEvent]
+}
+
+var contexts = map[*C.struct_ibv_context]*verbsContext{}
+
+func adoptContext(c *C.struct_ibv_context) (*verbsContext, error) {
+	if c == nil {
+		return nil, errNull
+	}
+	if context := contexts[c]; context != nil {
+		return context, nil
+	}
+	context := &verbsContext{c: c}
+	if err := context.events.Open(); err != nil {
+		return nil, err
+	}
+	c.async_fd, contexts[c] = C.int(context.events.FD()), context
+	return context, nil
+}
+
+func withContext(c *C.struct_ibv_context, body func(*verbsContext) error) C.int {
+	return locked(func() error {
+		context, err := adoptContext(c)
+		if err != nil {
+			return err
+		}
+		return body(context)
+	})
+}
+
+//export sv_open_context
+func sv_open_context(c *C.struct_ibv_context) C.int {
+	return withContext(c, func(*verbsContext) error { return nil })
+}
+
+// sv_close_context releases what the program has left open, as the kernel does. The C halves stay,
+// since the program may still point to them.
+//
+//export sv_close_context
+func sv_close_context(c *C.struct_ibv_context) C.int {
+	return withContext(c, func(context *verbsContext) error {
+		// An object that is in use gets its turn on a later pass.
+		for again := true; again; {
+			again = false
+			for _, r := range objects {
+				if r.base().context != context {
+					continue
+				}
+				if qp, ok := r.(*queuePair); ok {
+					qp.leaveGroups()
+				}
+				if err := r.release(); err == nil || errors.Is(err, errUnacknowledged) {
+					r.base().forget()
+					again = true
+				}
+			}
+		}
+		context.events.Close()
+		delete(contexts, c)
+		return nil
+	})
+}

@@ -1,0 +1,62 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/transport"
+)
+
+// nextReceive takes the oldest receive from the ring that ibv_post_recv fills without calling Go.
+func (q *queuePair) nextReceive() (id uint64, sges []transport.SGE, ok bool) {
+	ring := &q.c.receives
+	head := uint32(ring.head)
+	if head == word(&ring.tail).Load() {
+		return 0, nil, false
+	}
+	slot := unsafe.Add(unsafe.Pointer(ring.slots), uintptr(head&uint32(ring.mask))*uintptr(ring.stride))
+	posted := (*C.struct_sv_receive)(slot)
+	id = uint64(posted.wr_id)
+	q.receive = append(q.receive[:0], unsafe.Slice((*transport.SGE)(unsafe.Add(slot, C.sizeof_struct_sv_receive)), posted.num_sge)...)
+	word(&ring.head).Store(head + 1)
+	return id, q.receive, true
+}
+
+// updateReceiveMode tells ibv_post_recv what the QP's state means for it.
+func (q *queuePair) updateReceiveMode() {
+	ring := &q.c.receives
+	switch state := q.qp.State(); {
+	case state == transport.Reset || q.qp.NextReceive == nil:
+		word(&ring.mode).Store(C.SV_RECEIVES_REFUSED)
+		word(&ring.head).Store(word(&ring.tail).Load())
+	case state == transport.Error:
+		word(&ring.mode).Store(C.SV_RECEIVES_FLUSHED)
+	default:
+		word(&ring.mode).Store(C.SV_RECEIVES_QUEUED)
+	}
+}
+
+// failed flushes once more after changing the mode, for a receive that was posted in between.
+func (q *queuePair) failed() {
+	q.updateReceiveMode()
+	device.Defer(q.flushReceives)
+}
+
+func (q *queuePair) flushReceives() {
+	if q.qp.State() != transport.Error {
+		return
+	}
+	if id, sges, ok := q.nextReceive(); ok {
+		_ = q.qp.PostReceive(id, sges) // it fits, and the QP flushes the rest behind it
+	}
+}
+
+//export sv_flush_receives
+func sv_flush_receives(c *C.struct_sv_qp) C.int {
+	return locked(func() error {
+		(*queuePair)(c.link.self).flushReceives()
+		return nil
+	})
+}
