@@ -158,7 +158,7 @@ int main(int argc, char **argv)
 	CHECK(drive);
 	struct softverbs_nvme_ctrl *ctrl = softverbs_srq_create_nvme_ctrl(srq, &queues);
 	CHECK(ctrl);
-	CHECK(!softverbs_map_nvmf_nsid(ctrl, NSID, 1, BLOCK));
+	CHECK(!softverbs_map_nvmf_nsid(ctrl, NSID, 1, drive->block_size));
 	CHECK(softverbs_map_nvmf_nsid(ctrl, NSID, 1, BLOCK) == EEXIST);
 
 	/* Software takes the CONNECT, which a real target would check, and then offloads the QP. */
