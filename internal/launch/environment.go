@@ -38,8 +38,11 @@ func FindLibraries() (string, error) {
 			return directory, nil
 		}
 	}
-	return "", fmt.Errorf("%s and %s are not in %s: build them with 'make libraries', or set %s to their directory",
-		preloadName, engineName, lib, librariesVariable)
+	directory, err := buildLibraries(command, os.Stderr)
+	if err != nil {
+		return "", fmt.Errorf("%s and %s are not in %s, %s is not set, and %w", preloadName, engineName, lib, librariesVariable, err)
+	}
+	return directory, nil
 }
 
 func holdsLibraries(directory string) bool {
@@ -56,6 +59,12 @@ func Environment(device settings.Device, libraries string) ([]string, error) {
 	// The program may change its directory before it opens the device.
 	if info, err := os.Stat(device.Profile); err == nil && info.Mode().IsRegular() && strings.ContainsAny(device.Profile, "./") {
 		if device.Profile, err = filepath.Abs(device.Profile); err != nil {
+			return nil, err
+		}
+	}
+	if device.Capture != "" {
+		var err error
+		if device.Capture, err = filepath.Abs(device.Capture); err != nil {
 			return nil, err
 		}
 	}

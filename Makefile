@@ -1,0 +1,61 @@
+PREFIX ?= /usr/local
+# Until there is a tag, the version is that of the last commit.
+VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || \
+	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0~%cd+%h 2>/dev/null || echo 0.0.0)
+
+.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-install test-long fuzz clean
+
+all: bin/softverbs libraries
+
+bin/softverbs:
+	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o $@ ./cmd/softverbs
+
+include c/libraries.mk
+
+install: all
+	packaging/install '$(DESTDIR)$(PREFIX)'
+
+package: all
+	packaging/package '$(VERSION)'
+
+lint:
+	test -z "$$(gofmt -l . | tee /dev/stderr)"
+	go vet -tags manual ./...
+	golangci-lint run --build-tags manual ./...
+	git grep -lE '^#! ?/(usr/)?bin/(env )?(ba)?sh' | xargs shellcheck
+
+# Adds what is new to the listings in test/api.
+api:
+	go test ./test/api ./cmd/softverbs -run Held -update
+
+test:
+	go test ./...
+
+test-race:
+	go test -race -short $$(go list ./... | grep -v '/test/api$$')
+
+# These need SOFTVERBS_LAB, and skip without it.
+test-lab:
+	go test -count=1 -p 1 -timeout 15m ./test/interop ./test/probelab ./test/nvmflab
+
+test-install: package
+	packaging/check
+
+# About half an hour.
+test-long:
+	go test -timeout 1h ./test/conformance -seeds 10000 -mutations 10000000 -full-size
+	go test -timeout 1h ./cmd/softverbs -run 'Kills|Soak' -kills 200 -soak 20m
+
+FUZZTIME ?= 10m
+fuzz:
+	git grep -Eo '^func Fuzz\w+' -- '*_test.go' | sed 's/:func / /' | while read -r file target; do \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x || exit; \
+	done
+
+# UCX must stay off the real network. Root keeps its own user namespace, in order to reach the lab.
+bench: all
+	go build -o bin/speed ./test/speed
+	unshare --net $$([ "$$(id -u)" = 0 ] || echo --map-root-user) sh -c 'ip link set lo up && bin/speed $(BENCH)'
+
+clean:
+	rm -rf bin lib dist
