@@ -88,6 +88,7 @@ func (c *Conn) makeQP(o ConnOptions) (err error) {
 	if c.ownsQP = err == nil; err != nil {
 		return errors.Join(err, c.freeQueues(pd, options.SendCQ, options.ReceiveCQ))
 	}
+	c.qp.ownedByConn = true
 	return nil
 }
 
@@ -160,6 +161,9 @@ func (c *Conn) awaitEstablished(ctx context.Context, err error) error {
 
 func (c *Conn) qpFailed() {
 	c.cause = cmp.Or(c.cause, c.qp.qp.Cause(), errs.New(syscall.ECONNABORTED, "the connection's QP was stopped"))
+	if c.ownsQP {
+		c.device.engine.Defer(func() { c.end(c.cause) })
+	}
 	c.changed.Broadcast()
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"net/netip"
+	"syscall"
 
 	"github.com/softverbs/softverbs/internal/dma"
 	"github.com/softverbs/softverbs/internal/errs"
@@ -49,6 +50,7 @@ type QP struct {
 	pd                *PD
 	qp                *transport.QP
 	sendCQ, receiveCQ *CQ
+	ownedByConn       bool
 	// Scratch space, under the lock.
 	sges   []transport.SGE
 	inline []byte
@@ -161,4 +163,11 @@ func (qp *QP) Detach(group netip.Addr) error {
 }
 
 // Close frees the QP. Its outstanding requests get no completions.
-func (qp *QP) Close() error { return qp.pd.device.release(qp.qp.Destroy) }
+func (qp *QP) Close() error {
+	if qp.ownedByConn {
+		return errOwnedByConn
+	}
+	return qp.pd.device.release(qp.qp.Destroy)
+}
+
+var errOwnedByConn = errs.New(syscall.EBUSY, "the QP is its connection's: close that")

@@ -132,6 +132,9 @@ func (qp *QP) Fail() error { return qp.moveTo(transport.Error, 0) }
 
 // Reset empties the QP's queues, without completions, and makes it as new.
 func (qp *QP) Reset() error {
+	if qp.ownedByConn {
+		return errOwnedByConn
+	}
 	return qp.pd.device.do(func() error {
 		if err := qp.qp.Modify(transport.Attributes{State: transport.Reset}, transport.SetState); err != nil {
 			return err

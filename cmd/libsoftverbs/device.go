@@ -120,6 +120,10 @@ func sv_query_port(port C.uint32_t, attr *C.struct_ibv_port_attr) C.int {
 			port_cap_flags: C.IBV_PORT_CM_SUP | C.IBV_PORT_IP_BASED_GIDS,
 			active_width:   width4X, active_speed: speedEDR, active_speed_ex: speedEDR, flags: grhRequired,
 		}
+		if device.PortDown {
+			const portDown, linkDisabled = 1, 3
+			attr.state, attr.phys_state = portDown, linkDisabled
+		}
 		return checkPort(uint32(port))
 	})
 }

@@ -84,6 +84,10 @@ func routeAsyncEvent(event transport.Event) {
 		owner = event.CQ.Owner
 	case event.SRQ != nil:
 		owner = event.SRQ.Owner
+	default:
+		for _, context := range contexts {
+			context.events.push(asyncEvent{kind: event.Type})
+		}
 	}
 	if owner, ok := owner.(interface{ source() *eventSource }); ok {
 		source := owner.source()
@@ -98,8 +102,12 @@ func sv_take_async_event(c *C.struct_ibv_context, result *C.struct_ibv_async_eve
 		if err != nil {
 			return err
 		}
+		if result.event_type = C.int(event.kind); event.source == nil {
+			*as[uintptr](&result.element) = 1 // the port's number
+			return nil
+		}
 		event.source.reported++
-		result.element, result.event_type = event.source.memory, C.int(event.kind)
+		result.element = event.source.memory
 		return nil
 	})
 }

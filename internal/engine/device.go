@@ -81,6 +81,7 @@ type Device struct {
 	link      link.Link
 	driver    Driver
 	now       time.Duration
+	lastStep  time.Duration
 	lastWork  time.Duration
 	closed    bool
 	acks      ackPolicy
@@ -160,6 +161,7 @@ func (d *Device) Step() (worked bool) {
 	if d.closed {
 		return false
 	}
+	d.lastStep = d.now
 	received := d.link.Receive(d.NIC)
 	d.acks.received(d.NIC, d.now)
 	worked = d.handleMADs(received == 0) || received > 0

@@ -117,7 +117,10 @@ func (d *Device) wakeUp(signal *Signal, sleeper *Sleeper) {
 // If it returns true, cq has completions or an error, and the caller holds the lock.
 func (d *Device) BeginPoll(cq *transport.CQ) bool {
 	if cq.Len() > 0 {
-		d.Lock()
+		// A loop whose requests complete at once would otherwise never read the link.
+		if d.Lock(); d.now-d.lastStep > pollGap/2 {
+			d.Step()
+		}
 		d.driver.Polled(d.now)
 		return true
 	}

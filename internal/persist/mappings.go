@@ -17,10 +17,10 @@ import (
 
 // mapping is a line of /proc/self/maps.
 type mapping struct {
-	start, end uint64
-	shared     bool
-	file       fileID
-	path       string
+	start, end       uint64
+	shared, writable bool
+	file             fileID
+	path             string
 }
 
 func parseMapping(line string) (m mapping, err error) {
@@ -34,6 +34,7 @@ func parseMapping(line string) (m mapping, err error) {
 		return m, fmt.Errorf("unexpected line in the process's memory map: %q", line)
 	}
 	m.shared, m.file.device = strings.HasSuffix(permissions, "s"), unix.Mkdev(major, minor)
+	m.writable = strings.Contains(permissions, "w")
 	if slash := strings.IndexByte(line, '/'); slash >= 0 {
 		m.path = line[slash:]
 	}
@@ -79,6 +80,9 @@ func (m mapping) checkPersistent() error {
 	case strings.HasSuffix(m.path, " (deleted)"):
 		// Shared anonymous memory, memfds and System V segments all look like this.
 		return errs.Invalid("FlushPersistent needs a file that outlives the process, but this memory maps %s", m.path)
+	case !m.writable:
+		// msync does nothing on the mapping of a file that was opened for reading.
+		return errs.Invalid("FlushPersistent needs a writable mapping, but %s is mapped read-only", m.path)
 	}
 	if info, err := os.Stat(m.path); err == nil && info.Mode()&os.ModeDevice != 0 {
 		if info.Mode()&os.ModeCharDevice != 0 {

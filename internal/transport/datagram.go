@@ -83,12 +83,11 @@ func (qp *QP) receiveDatagram(p *link.Packet) {
 
 // networkHeader rebuilds the packet's IP header, which for IPv4 is the second half of the GRH.
 func (n *NIC) networkHeader(p *link.Packet) []byte {
-	const udpHeader = 8
 	n.bounce = n.bounce[:0]
 	if p.Source.Is4() {
 		n.bounce = append(n.bounce, make([]byte, wire.GRHSize/2)...)
 	}
-	n.bounce = wire.AppendIP(n.bounce, p.Source, p.Dest, p.TrafficClass, p.HopLimit, 0, udpHeader+len(p.Data)+wire.ICRCSize)
+	n.bounce = wire.AppendIP(n.bounce, p.Source, p.Dest, p.TrafficClass, p.HopLimit, 0, wire.UDPHeaderSize+len(p.Data)+len(p.Detached)+wire.ICRCSize)
 	return n.bounce[:wire.GRHSize]
 }
 

@@ -229,8 +229,8 @@ func (qp *QP) halt() {
 		w.Stopped(qp.number)
 	}
 	qp.sendAck()
-	qp.nic.window.release(qp.req.charged)
-	qp.req.charged, qp.req.deadline = 0, 0
+	qp.releaseWindow()
+	qp.req.deadline = 0
 	qp.stopResponder()
 	qp.nic.timers.remove(qp)
 	if qp.agent != nil {

@@ -39,10 +39,10 @@ const (
 	minAckTimeout = 64 * time.Millisecond
 	// MaxFlushWait is how long a FLUSH may keep its responder busy.
 	MaxFlushWait = 10 * time.Minute
-	// fullResendEvery is how often a timeout resends everything, not one probe: a responder may
-	// answer only what follows the probe.
-	fullResendEvery = 4
-	unlimitedRNR    = 7
+	// longProbeEvery is how often a timeout resends a burst, not one packet: rxe answers only what
+	// follows a repeated FLUSH.
+	longProbeEvery = 4
+	unlimitedRNR   = 7
 )
 
 // ackTimeout is twice the nominal value, where the specification allows one to four times.
@@ -54,9 +54,11 @@ func (qp *QP) startTimer() {
 	r := &qp.req
 	r.interval = qp.ackTimeout()
 	// A FLUSH is always asked after early, so that a responder that is syncing can say so in time.
-	if flushing := qp.sq.at(qp.sq.head).Op == OpFlush; flushing || qp.attributes.Retries > 0 && !r.lossless {
+	// A QP that may not resend still has one early timeout, to give back its part of the window.
+	flushing, resends := qp.sq.at(qp.sq.head).Op == OpFlush, qp.attributes.Retries > 0
+	if flushing || !r.lossless && (resends || r.timeouts == 0) {
 		early := max(r.smoothedRTT+4*r.rttVariation, minResendInterval)
-		if r.smoothedRTT == 0 || flushing {
+		if r.smoothedRTT == 0 || flushing || !resends {
 			early = max(early, firstResendInterval)
 		}
 		backedOff := min(early<<min(r.timeouts, 16), r.interval/4, maxResendInterval)
@@ -89,12 +91,18 @@ func (r *recovery) measured(rtt time.Duration) {
 	r.smoothedRTT += (rtt - r.smoothedRTT) / 8
 }
 
+// releaseWindow stops counting on what is in flight.
+func (qp *QP) releaseWindow() {
+	qp.nic.window.release(qp.req.charged)
+	qp.req.charged, qp.req.timedAt = 0, 0
+}
+
 // rewind goes back to the oldest unacknowledged packet.
 func (qp *QP) rewind() {
 	r := &qp.req
-	qp.nic.window.release(r.charged)
+	qp.releaseWindow()
 	r.next, qp.sq.next = r.unacked, qp.sq.head
-	r.charged, r.awaiting, r.timedAt, r.deadline = 0, 0, 0, 0
+	r.awaiting, r.deadline = 0, 0
 	r.rewoundPSN, r.rewoundAt = r.unacked, qp.nic.now
 	qp.wake()
 }
@@ -118,15 +126,30 @@ func (qp *QP) requesterExpired() {
 			qp.route.QPN, qp.route.Addr, r.silence.Round(time.Millisecond)))
 		return
 	}
-	oldest := qp.sq.at(qp.sq.head)
+	qp.probe(r.silence == r.interval)
+}
+
+// probe asks after the oldest request. justHeard says that this is the first silent interval.
+func (qp *QP) probe(justHeard bool) {
+	r, oldest := &qp.req, qp.sq.at(qp.sq.head)
 	if r.timeouts == 0 && oldest.Op != OpFlush && !r.lossless {
 		qp.nic.window.backOff()
 	}
 	if r.timeouts++; r.timeouts == 0 {
-		r.timeouts = 16 * fullResendEvery
+		r.timeouts = 16 * longProbeEvery
 	}
-	r.probing = r.timeouts%fullResendEvery != 0
-	qp.rewind()
+	r.probing = true
+	resends := qp.attributes.Retries > 0
+	switch {
+	case oldest.Op == OpFlush && (justHeard || !resends || r.timeouts%longProbeEvery != 0):
+		// What follows it is probably held, and must not be sent again.
+		_ = qp.ask(oldest, r.unacked) // if there is no room, the next probe will do
+	case resends:
+		qp.rewind()
+		return
+	}
+	qp.releaseWindow()
+	qp.startTimer()
 }
 
 // responderIsWorking takes a repeated ACK for the PSN before a FLUSH as word that its sync is
@@ -165,6 +188,7 @@ func (qp *QP) recoverLoss() {
 		return
 	}
 	qp.nic.window.backOff()
+	r.probing = false
 	// The timer runs on, so that NAKs without progress can't keep the QP busy for ever.
 	deadline := r.deadline
 	qp.rewind()

@@ -74,17 +74,26 @@ func (qp *QP) appendDataHeaders(bth wire.BTHFields, entry *sendEntry) []byte {
 
 // sendAsking sends a request that has a response of its own.
 func (qp *QP) sendAsking(t *turn, entry *sendEntry) error {
-	n, r := qp.nic, &qp.req
+	r := &qp.req
+	if err := qp.ask(entry, r.next); err != nil {
+		return err
+	}
+	r.awaiting++
+	qp.sent(t, entry, entry.chunkEnd(r.next)-r.next)
+	return nil
+}
+
+// ask sends such a request's packet with this PSN.
+func (qp *QP) ask(entry *sendEntry, psn int64) error {
+	n := qp.nic
 	begin := func(opcode wire.Opcode) []byte {
-		return wire.BTHFields{Opcode: opcode, AckRequest: true, DestQP: qp.route.QPN, PSN: uint32(r.next)}.Append(n.header[:0])
+		return wire.BTHFields{Opcode: opcode, AckRequest: true, DestQP: qp.route.QPN, PSN: uint32(psn)}.Append(n.header[:0])
 	}
 	var header []byte
-	packets := int64(1)
 	switch entry.Op {
 	case OpRead:
-		packets = entry.chunkEnd(r.next) - r.next
-		offset := (r.next - entry.first) * qp.mtu
-		length := min(packets*qp.mtu, entry.length-offset)
+		offset := (psn - entry.first) * qp.mtu
+		length := min((entry.chunkEnd(psn)-psn)*qp.mtu, entry.length-offset)
 		header = wire.AppendRETH(begin(wire.ReadRequest), entry.Address+uint64(offset), entry.Key, uint32(length))
 	case OpCompareSwap:
 		header = wire.AppendAtomicETH(begin(wire.CompareSwap), entry.Address, entry.Key, entry.Operand, entry.Compare)
@@ -100,12 +109,7 @@ func (qp *QP) sendAsking(t *turn, entry *sendEntry) error {
 	if entry.Op == OpAtomicWrite {
 		n.gather.Parts = append(n.gather.Parts, binary.NativeEndian.AppendUint64(n.word[:0], entry.Operand))
 	}
-	if err := n.Network.Send(&qp.route, header, n.gather.Parts); err != nil {
-		return err
-	}
-	r.awaiting++
-	qp.sent(t, entry, packets)
-	return nil
+	return n.Network.Send(&qp.route, header, n.gather.Parts)
 }
 
 // chunkEnd returns the first PSN after the request packet that covers psn.

@@ -25,6 +25,8 @@ type requester struct {
 	sinceAckRequest         int64
 	// awaiting counts the requests from unacked to next that use a responder resource.
 	awaiting int
+	// behind is the cost of the data sent since awaiting was 0, all of which the responder may be holding.
+	behind int64
 	// failure is the cause behind the first entry whose status is set.
 	failure error
 
@@ -75,12 +77,12 @@ func (qp *QP) runRequester(waited bool) {
 	}
 	granted, before := t.budget, r.next
 	var err error
-	for err == nil && t.budget > 0 && qp.prepareNext() {
+	for err == nil && t.budget > 0 && qp.prepareNext(&t) {
 		err = qp.sendNext(&t)
 	}
-	if qp.kind != RC {
+	if qp.kind != RC && !t.lossless {
 		r.pacer.left -= granted - t.budget
-	} else if r.next > before && r.deadline == 0 {
+	} else if qp.kind == RC && r.next > before && r.deadline == 0 {
 		r.lossless = t.lossless
 		qp.startTimer()
 	}
@@ -99,8 +101,10 @@ func (qp *QP) grantBudget(t *turn, waited bool) bool {
 	n, r := qp.nic, &qp.req
 	switch {
 	case r.probing:
-		// One packet at a time, outside the window, until the peer answers.
-		t.budget = 1
+		// Until the peer answers it gets only probes, outside the window that others need.
+		if t.budget = 1; r.timeouts%longProbeEvery == 0 {
+			t.budget = burst
+		}
 		return r.next == r.unacked
 	case t.lossless:
 	case qp.kind != RC:
@@ -123,22 +127,34 @@ func (qp *QP) grantBudget(t *turn, waited bool) bool {
 }
 
 // prepareNext starts requests until one has a packet that may be sent now.
-func (qp *QP) prepareNext() bool {
+func (qp *QP) prepareNext(t *turn) bool {
 	r, q := &qp.req, &qp.sq
 	for ; q.next != q.tail; q.next++ {
 		entry := q.at(q.next)
-		if entry.Flags&Fence != 0 && r.awaiting > 0 {
+		if entry.Flags&Fence != 0 && r.awaiting > 0 && (q.next == q.started || r.next == entry.first && r.next < entry.end) {
 			return false
 		}
 		if q.next == q.started && !qp.start(entry) || entry.status != Success {
 			return false
 		}
 		if r.next < entry.end {
-			usesResource := ops[entry.Op].class != carriesData
-			return r.next-r.unacked < maxUnacked && (!usesResource || r.awaiting < max(int(qp.attributes.InitiatorDepth), 1))
+			return r.next-r.unacked < maxUnacked && qp.responderHasRoom(t, entry)
 		}
 	}
 	return false
+}
+
+func (qp *QP) responderHasRoom(t *turn, entry *sendEntry) bool {
+	switch r := &qp.req; {
+	case r.awaiting == 0:
+		r.behind = 0
+		return true
+	case ops[entry.Op].class != carriesData:
+		return r.awaiting < int(qp.attributes.InitiatorDepth)
+	default:
+		// What waits behind a slow FLUSH must leave some of the window to other QPs.
+		return r.behind < maxHeldPerQP/2 && (t.lossless || r.behind < qp.nic.window.size/2)
+	}
 }
 
 // start checks a request and gives it its PSNs, or executes it if it is local.
@@ -243,7 +259,9 @@ func (qp *QP) failLocally(entry *sendEntry, status Status, cause error) {
 func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	r := &qp.req
 	cost := qp.costAt(entry, r.next+packets) - qp.costAt(entry, r.next)
-	t.budget -= cost
+	if t.budget -= cost; ops[entry.Op].class == carriesData {
+		r.behind += cost
+	}
 	if t.windowed {
 		r.charged += cost
 		qp.nic.window.inFlight += cost

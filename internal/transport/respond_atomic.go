@@ -9,37 +9,6 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// atomicResults keeps the latest results, so that a repeated atomic is answered and not run again.
-type atomicResults struct {
-	ring []atomicResult
-	next int
-}
-
-type atomicResult struct {
-	psn   uint32
-	found uint64
-}
-
-// save keeps as many results as any requester may have outstanding, whatever this QP agreed to.
-func (a *atomicResults) save(psn uint32, found uint64, depth int) {
-	if len(a.ring) < depth {
-		a.ring = append(a.ring, atomicResult{psn, found})
-		return
-	}
-	a.ring[a.next] = atomicResult{psn, found}
-	a.next = (a.next + 1) % len(a.ring)
-}
-
-// find looks from the newest back, since PSNs come round again.
-func (a *atomicResults) find(psn uint32) (found uint64, saved bool) {
-	for age := range a.ring {
-		if result := a.ring[(a.next+len(a.ring)-1-age)%len(a.ring)]; result.psn == psn {
-			return result.found, true
-		}
-	}
-	return 0, false
-}
-
 // remoteWord finds the 8 bytes that an atomic or an ATOMIC WRITE is about to change.
 func (qp *QP) remoteWord(key uint32, address uint64, need caps.Access) ([]byte, *refusal) {
 	if refused := qp.checkRight(need); refused != nil {
@@ -61,7 +30,7 @@ func (qp *QP) remoteWord(key uint32, address uint64, need caps.Access) ([]byte, 
 }
 
 func (qp *QP) executeAtomic(p *link.Packet) *refusal {
-	c, r, request := qp.nic.Caps, &qp.resp, p.Data.AtomicETH()
+	c, request := qp.nic.Caps, p.Data.AtomicETH()
 	if !c.Atomics {
 		return invalidRequest("profile %s has no atomics", c.Profile)
 	}
@@ -81,9 +50,7 @@ func (qp *QP) executeAtomic(p *link.Packet) *refusal {
 	if err != nil {
 		return memoryRefusal(err)
 	}
-	psn := qp.answered()
-	r.atomics.save(psn, found, c.MaxReadsAndAtomics)
-	qp.sendAtomicResult(psn, found)
+	qp.sendAtomicResult(qp.answered(p.Data.BTH().Opcode(), found), found)
 	return nil
 }
 
@@ -102,13 +69,6 @@ func (qp *QP) executeAtomicWrite(p *link.Packet) *refusal {
 	if err := dma.Store(word, binary.NativeEndian.Uint64(data)); err != nil {
 		return memoryRefusal(err)
 	}
-	qp.sendEmptyResponse(qp.answered())
+	qp.sendEmptyResponse(qp.answered(wire.AtomicWrite, 0))
 	return nil
-}
-
-// answered moves past a one-packet request whose own response follows, and returns its PSN.
-func (qp *QP) answered() (psn uint32) {
-	psn, qp.resp.ackDue = qp.resp.expected, false
-	qp.executed(1, true)
-	return psn
 }

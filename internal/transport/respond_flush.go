@@ -50,7 +50,7 @@ func (qp *QP) executeFlush(p *link.Packet) *refusal {
 	}
 	// Earlier requests have been placed already, so visibility needs nothing more.
 	if need&caps.FlushPersistent == 0 || view.Len() == 0 {
-		qp.sendEmptyResponse(qp.answered())
+		qp.sendEmptyResponse(qp.answered(wire.Flush, 0))
 		return nil
 	}
 	flush := &pendingFlush{view.Key().Value(), view.Store()}
@@ -88,7 +88,7 @@ func (qp *QP) finishFlush(flush *pendingFlush, err error) {
 		qp.nic.Counters.Inc(stats.SyncErrors)
 		qp.refuse(wire.Flush, r.expected, &refusal{syndrome: wire.NakOperation, cause: err})
 	default:
-		qp.sendEmptyResponse(qp.answered())
+		qp.sendEmptyResponse(qp.answered(wire.Flush, 0))
 		qp.releaseHeld()
 	}
 }

@@ -14,6 +14,8 @@ import (
 // responder is the state of the requests that come in on a QP. It executes them strictly in order.
 type responder struct {
 	expected uint32 // the next PSN
+	// history is how many PSNs have been executed: only those can come again.
+	history  int64
 	messages uint32
 	message  message
 	receive  receive
@@ -25,7 +27,7 @@ type responder struct {
 	// heard says that a first request has arrived.
 	heard bool
 
-	atomics atomicResults
+	answers savedAnswers
 	late    []lateWrite
 	// unsettled says that a late write was lost, so nothing more may be answered.
 	unsettled bool
@@ -78,6 +80,8 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 		return
 	}
 	switch ahead := wire.PSNDistance(p.Data.BTH().PSN(), r.expected); {
+	case -int64(ahead) > r.history:
+		qp.nic.drop(stats.DroppedForeign, p, "QP %#x expects PSN %#x, and never had %#x: check the PSN that each side was given", qp.number, r.expected, p.Data.BTH().PSN())
 	case ahead < 0:
 		qp.answerDuplicate(p)
 	case r.suspended():
@@ -128,6 +132,7 @@ func (qp *QP) checkRight(need caps.Access) *refusal {
 func (qp *QP) executed(packets int64, endsMessage bool) {
 	r := &qp.resp
 	r.expected = (r.expected + uint32(packets)) & wire.Mask24
+	r.history += packets
 	if endsMessage {
 		r.messages++
 		qp.watchOperation()
@@ -186,7 +191,7 @@ func (qp *QP) reportGap(psn uint32) {
 	r.refused, r.lastGap = true, psn
 }
 
-// answerDuplicate answers a request that has been executed. Only the PSN identifies it, since rxe
+// answerDuplicate answers a request that has been executed. Only the PSN and opcode identify it, since rxe
 // resends FLUSH and ATOMIC WRITE with another address.
 func (qp *QP) answerDuplicate(p *link.Packet) {
 	qp.nic.Counters.Inc(stats.Duplicates)
@@ -199,11 +204,13 @@ func (qp *QP) answerDuplicate(p *link.Packet) {
 	case wire.ReadRequest:
 		qp.repeatRead(p)
 	case wire.CompareSwap, wire.FetchAdd:
-		if found, saved := r.atomics.find(bth.PSN()); saved {
+		if found, saved := r.answers.find(bth.Opcode(), bth.PSN()); saved {
 			qp.sendAtomicResult(bth.PSN(), found)
 		}
 	case wire.Flush, wire.AtomicWrite:
-		qp.sendEmptyResponse(bth.PSN())
+		if _, saved := r.answers.find(bth.Opcode(), bth.PSN()); saved {
+			qp.sendEmptyResponse(bth.PSN())
+		}
 	default:
 		qp.oweAck()
 	}

@@ -162,3 +162,11 @@ func TestClosingInTheWrongOrderNamesWhatIsOpen(t *testing.T) {
 		expectError(t, second(s.device.NewPD()), syscall.ENODEV)
 	})
 }
+
+func TestALocalErrorDisconnectsThePeer(t *testing.T) {
+	withConn(t, rdma.ConnOptions{}, func(t *testing.T, _, b *side, client, server *rdma.Conn) {
+		expectError(t, client.QP().Close(), syscall.EBUSY, "connection")
+		expectError(t, client.Do(ctx, rdma.Write(rdma.Buffer{Length: 1}, b.remote)), rdma.LocalProtectionError)
+		expectError(t, server.Wait(ctx), syscall.ECONNRESET)
+	})
+}

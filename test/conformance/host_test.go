@@ -127,6 +127,9 @@ func TestOnlySharedFilesOnDisksArePersistent(t *testing.T) {
 		register := func(memory []byte) error { return second(pd.Register(memory, rdma.FlushPersistent)) }
 		expectError(t, register(make([]byte, 100)), syscall.EINVAL, "MAP_SHARED")
 		expectError(t, register(must(unix.Mmap(-1, 0, 4096, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANON))), syscall.EINVAL)
+		readOnly := local.MapFile(t, 4096)
+		check(unix.Mprotect(readOnly, unix.PROT_READ))
+		expectError(t, register(readOnly), syscall.EINVAL, "read-only")
 		if inMemory, err := os.CreateTemp("/dev/shm", "softverbs-test"); err == nil && persist.CheckDurable("/dev/shm") != nil {
 			defer os.Remove(inMemory.Name())
 			expectError(t, register(local.MapPath(t, inMemory.Name(), 4096)), syscall.EINVAL, "tmpfs")
@@ -263,5 +266,24 @@ func TestAKilledPeerEndsOnlyItsOwnConnections(t *testing.T) {
 		time.AfterFunc(500*time.Millisecond, func() { _ = stopped.Signal(syscall.SIGCONT) })
 		write := rdma.Write(a.region.All(), survivorMemory)
 		check(survivor.Do(ctx, write, write, write))
+	})
+}
+
+func TestSharedMemoryNeedsNoRetries(t *testing.T) {
+	w := newRealWorld(t, realLinks["shm"])
+	w.config.Storage = persist.Files{Msync: func([]byte) error { time.Sleep(40 * time.Millisecond); return nil }}
+	a, b := newPair(t, w, sideOptions{size: 4 << 20}, rdma.Path{Tuning: rdma.Tuning{Retries: rdma.NoRetries, AckTimeout: time.Minute}})
+	read, write, flush := rdma.Read(a.region.All(), b.remote), rdma.Write(a.region.All(), b.remote), rdma.Flush(b.remote, rdma.Persistent)
+	a.expect(rdma.Success, read, write, flush, write, flush, read, read, read)
+	expectEqual(t, "resent packets", a.counter("retransmits"), 0)
+}
+
+func TestADatagramsHeaderHasItsLengthOnEveryLink(t *testing.T) {
+	onEveryLink(t, func(t *testing.T, w world) {
+		s := newSide(t, w, sideOptions{qp: rdma.QPOptions{Transport: rdma.UD}})
+		check(errors.Join(s.qp.Start(7), s.qp.PostReceive(1, s.region.All())))
+		s.expect(rdma.Success, rdma.Send(s.region.Slice(8000, 9001)).To(rdma.Destination{Addr: s.Addr(), QP: s.qp.Number(), QKey: 7}))
+		check(s.received().Err())
+		expectEqual(t, "the IPv4 length", int(s.memory[22])<<8|int(s.memory[23]), 20+8+12+8+1001+3+4)
 	})
 }

@@ -159,14 +159,28 @@ func TestAHeldSyncHoldsItsQPAlone(t *testing.T) {
 	})
 }
 
+// Our own requester holds back, so this plays one that doesn't.
 func TestWhatOverflowsTheQueueBehindAFlushIsAskedForAgain(t *testing.T) {
-	options := sideOptions{host: rdmatest.HostOptions{SyncTime: time.Second, SocketBuffer: 8 << 20}, size: 4 << 20}
-	withSimulatedPair(t, options, rdma.Path{}, func(a, b *side) {
-		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Persistent), rdma.Write(a.region.All(), b.remote))
-		expectBytes(t, "the WRITE", b.memory, a.memory)
-		if b.counter("dropped_overflow") == 0 {
-			t.Fatal("the queue held 4 MiB")
+	const writes, size = 1000, 4096
+	withSimulatedPair(t, sideOptions{size: writes * size}, rdma.Path{}, func(a, b *side) {
+		var askedFor uint32
+		tap(a.fabric, func(_ netip.Addr, p wire.Packet) bool {
+			if p.BTH().Opcode() == wire.Acknowledge && p.AETH().Syndrome() == wire.NakSequence {
+				askedFor = p.BTH().PSN()
+			}
+			return false
+		})
+		inject(a, b, wire.BTHFields{Opcode: wire.Flush}, wire.AppendRETH(wire.AppendFETH(nil, 2, 0), b.remote.Address, b.remote.Key, 8))
+		for i := range uint32(writes) {
+			reth := wire.AppendRETH(nil, b.remote.Address+uint64(i*size), b.remote.Key, size)
+			inject(a, b, wire.BTHFields{Opcode: wire.WriteOnly, PSN: 1 + i}, append(reth, a.memory[i*size:][:size]...))
 		}
+		a.Sleep(time.Second)
+		held := int(askedFor) - 1
+		if held < 100 || held*size > 1<<20 || b.counter("dropped_overflow") != uint64(writes-held) {
+			t.Fatalf("%d WRITEs were held, and %d dropped", held, b.counter("dropped_overflow"))
+		}
+		expectBytes(t, "what was held", b.memory[:held*size], a.memory[:held*size])
 	})
 }
 
@@ -299,5 +313,48 @@ func TestStrangersAndDebrisAreDroppedAndCounted(t *testing.T) {
 		expectEqual(t, "drops", [2]uint64{b.counter("dropped_foreign"), b.counter("dropped_malformed")}, [2]uint64{4, 1})
 		expectBytes(t, "the memory", b.memory, before)
 		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote))
+	})
+}
+
+func TestRequestsFromBeforeTheFirstPSNAreNotAnswered(t *testing.T) {
+	simulate(t, func(f *rdmatest.Fabric) {
+		a, b := newSide(t, f, sideOptions{}), newSide(t, f, sideOptions{})
+		for _, last := range []rdma.Request{rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 1), rdma.Read(a.region.All(), b.remote)} {
+			a.qp, b.qp = a.newQP(rdma.QPOptions{}), b.newQP(rdma.QPOptions{})
+			check(a.qp.Connect(rdma.Path{Addr: b.Addr(), QP: b.qp.Number(), SendPSN: 100}))
+			check(b.qp.Connect(rdma.Path{Addr: a.Addr(), QP: a.qp.Number(), ReceivePSN: 5000}))
+			a.expect(rdma.RetryExceeded, last)
+		}
+	})
+}
+
+func TestAStuckQPLeavesTheWindowToOthers(t *testing.T) {
+	options := sideOptions{host: rdmatest.HostOptions{SyncTime: 3 * time.Second}, size: 4 << 20}
+	for _, retries := range []int{7, rdma.NoRetries} {
+		withSimulatedPair(t, options, rdma.Path{}, func(a, b *side) {
+			slow, dead := a.newQP(rdma.QPOptions{}), a.newQP(rdma.QPOptions{})
+			connect(slow, b.newQP(rdma.QPOptions{}), rdma.Path{Tuning: rdma.Tuning{Retries: retries}})
+			check(dead.Connect(rdma.Path{Addr: b.Addr(), QP: 5, Tuning: rdma.Tuning{Retries: retries, AckTimeout: time.Minute}}))
+			check(slow.Post(rdma.Flush(b.remote, rdma.Persistent), rdma.Write(a.region.All(), b.remote)))
+			check(dead.Post(rdma.Write(a.region.All(), b.remote)))
+			for a.fabric.Now() < 2*time.Second {
+				start := a.fabric.Now()
+				a.expect(rdma.Success, rdma.WriteInline([]byte{1}, b.remote))
+				if took := a.fabric.Now() - start; took > 25*time.Millisecond {
+					t.Fatalf("at %v a small WRITE took %v", start, took)
+				}
+				a.Sleep(time.Millisecond)
+			}
+		})
+	}
+}
+
+func TestAFenceHoldsOnlyItsOwnRequest(t *testing.T) {
+	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
+		trace := tracePackets(t, a.fabric)
+		a.expect(rdma.Success, rdma.Read(a.region.Slice(0, 8), b.remote), rdma.Flush(b.remote, rdma.Global).Fenced(), rdma.AtomicWrite(b.remote, 1))
+		for i, want := range []wire.Opcode{wire.ReadRequest, wire.ReadResponseOnly, wire.Flush, wire.AtomicWrite} {
+			expectEqual(t, "the next packet", (*trace)[i].opcode, want)
+		}
 	})
 }

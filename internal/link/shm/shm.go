@@ -36,8 +36,8 @@ type Link struct {
 	absent map[endpoint]time.Time
 	drops  []drop
 
-	sentPackets, sentBytes int
-	baseUnflushed          bool
+	sentPackets, sentBytes  int
+	baseUnflushed, baseBusy bool
 	// baseCredit is for how many more polls the link beneath is read each time.
 	baseCredit int
 	polls      uint
@@ -193,14 +193,17 @@ func (l *Link) Flush() {
 
 // Receive implements link.Link.
 func (l *Link) Receive(to link.Receiver) (packets int) {
-	if l.polls++; l.polls%socketPolls == 0 {
-		l.serveSockets(false)
-	}
+	baseWasBusy := l.baseBusy
 	if l.baseCredit > 0 || len(l.readers) == 0 {
 		l.baseCredit = max(l.baseCredit-1, 0)
 		if packets = l.Link.Receive(to); packets > 0 {
 			l.baseCredit = basePolls
 		}
+	}
+	// A ring that was made before a disconnect was sent must be read before that is acted on.
+	l.baseBusy = packets > 0
+	if l.polls++; l.polls%socketPolls == 0 || baseWasBusy && !l.baseBusy {
+		l.serveSockets(false)
 	}
 	for i := 0; i < len(l.readers); i++ {
 		if r := l.readers[i]; r.waiting() || r.hungUp {

@@ -1,0 +1,41 @@
+package transport
+
+import "github.com/softverbs/softverbs/internal/wire"
+
+// savedAnswers remembers the latest atomics, FLUSHes and ATOMIC WRITEs, so that a repeat is answered
+// and not run again, and so that nothing else is answered as one.
+type savedAnswers struct {
+	ring []savedAnswer
+	next int
+}
+
+type savedAnswer struct {
+	opcode wire.Opcode
+	psn    uint32
+	found  uint64
+}
+
+// find looks from the newest back, since PSNs come round again.
+func (a *savedAnswers) find(opcode wire.Opcode, psn uint32) (found uint64, saved bool) {
+	for age := range a.ring {
+		if answer := a.ring[(a.next+len(a.ring)-1-age)%len(a.ring)]; answer.psn == psn {
+			return answer.found, answer.opcode == opcode
+		}
+	}
+	return 0, false
+}
+
+// answered moves past a one-packet request whose own response follows, and returns its PSN. It keeps
+// as many answers as any requester may have outstanding, whatever this QP agreed to.
+func (qp *QP) answered(opcode wire.Opcode, found uint64) (psn uint32) {
+	r, a := &qp.resp, &qp.resp.answers
+	answer := savedAnswer{opcode, r.expected, found}
+	if len(a.ring) < qp.nic.Caps.MaxReadsAndAtomics {
+		a.ring = append(a.ring, answer)
+	} else {
+		a.ring[a.next], a.next = answer, (a.next+1)%len(a.ring)
+	}
+	r.ackDue = false
+	qp.executed(1, true)
+	return answer.psn
+}
