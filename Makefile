@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0~%cd+%h 2>/dev/null || echo 0.0.0)
 
-.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-install test-long fuzz clean
+.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-manual test-install test-long fuzz clean
 
 all: bin/softverbs libraries
 
@@ -37,6 +37,9 @@ test-race:
 # These need SOFTVERBS_LAB, and skip without it.
 test-lab:
 	go test -count=1 -p 1 -timeout 15m ./test/interop ./test/probelab ./test/nvmflab
+
+test-manual: all
+	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 ./test/manual
 
 test-install: package
 	packaging/check

@@ -148,3 +148,16 @@ func FuzzRecord(f *testing.F) {
 		}
 	})
 }
+
+func TestAStoredVersion1NamespaceOpens(t *testing.T) {
+	directory := t.TempDir()
+	must(t, os.CopyFS(directory, os.DirFS("testdata")))
+	n, err := Open(filepath.Join(directory, "version1.img"), Options{})
+	must(t, err)
+	defer n.Close()
+	blocks := make([]byte, 2*520)
+	must(t, n.Read(nvme.IO{Blocks: 2}, blocks))
+	if info := n.Info(); info.UUID.String() != "01f1426a-f365-816c-91d5-5d14cab471b6" || !bytes.HasPrefix(blocks[520:], []byte("stored in version 1")) {
+		t.Fatalf("got %+v and %q", info, blocks[520:540])
+	}
+}

@@ -1,0 +1,18 @@
+//go:build manual
+
+package main
+
+import (
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+)
+
+// `make install` writes the man pages with this command, which users' builds don't have.
+func init() {
+	commands = append(commands, func() *cobra.Command {
+		return &cobra.Command{Use: "manual DIR", Hidden: true, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
+			cmd.Root().DisableAutoGenTag = true
+			return doc.GenManTree(cmd.Root(), &doc.GenManHeader{Section: "1", Source: "softverbs", Manual: "softverbs"}, args[0])
+		}}
+	})
+}
