@@ -38,7 +38,7 @@ func (cq *CQ) Poll(into []Completion) (int, error) {
 	if !e.BeginPoll(cq.cq) {
 		return 0, nil
 	}
-	defer e.Unlock()
+	defer e.UnlockQuietly()
 	return cq.drain(into)
 }
 

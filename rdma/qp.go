@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/transport"
 )
@@ -142,7 +143,13 @@ func appendSGEs(sges []transport.SGE, buffers ...Buffer) ([]transport.SGE, error
 
 // PostReceive queues buffers for one message. Its completion has this ID.
 func (qp *QP) PostReceive(id uint64, buffers ...Buffer) error {
-	return qp.pd.device.do(func() error { return qp.postReceive(id, buffers) })
+	e := qp.pd.device.engine
+	e.LockQuietly()
+	defer e.UnlockQuietly()
+	if e.Closed() {
+		return engine.ErrClosed
+	}
+	return qp.postReceive(id, buffers)
 }
 
 func (qp *QP) postReceive(id uint64, buffers []Buffer) (err error) {

@@ -28,7 +28,9 @@ func (*driver) HandOver(time.Duration) {}
 func (*driver) Spin() time.Duration    { return 0 }
 func (*driver) Stop()                  {}
 
-func (d *driver) Schedule(at time.Duration) {
+func (d *driver) Schedule() { d.stepBy(d.device.Deadline()) }
+
+func (d *driver) stepBy(at time.Duration) {
 	if at = max(at, d.Now()+1); at >= d.next || d.host.crashed {
 		return
 	}

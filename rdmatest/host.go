@@ -60,7 +60,7 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	counters, d := new(stats.Counters), &driver{host: h, scheduler: &f.scheduler, next: engine.Never}
 	h.link = f.network.Attach(sim.Config{
 		Addr: o.Addr, MTU: cmp.Or(o.MTU, wire.MaxMTU), Window: cmp.Or(o.SocketBuffer, 1<<20),
-		Counters: counters, OnArrival: func() { d.Schedule(d.Now() + wakeTime) },
+		Counters: counters, OnArrival: func() { d.stepBy(d.Now() + wakeTime) },
 	})
 	d.device = engine.New(engine.Parts{
 		Caps: capabilities, Link: h.link, Driver: d, Storage: h.journal, Rand: f.newRand(), Counters: counters,

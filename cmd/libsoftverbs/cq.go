@@ -180,6 +180,6 @@ func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, t
 			unsafe.Slice(times, len(list))[i] = C.uint64_t(done.Time)
 		}
 	}
-	device.Unlock()
+	device.UnlockQuietly()
 	return result
 }

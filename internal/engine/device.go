@@ -35,8 +35,8 @@ var ErrClosed = errs.New(syscall.ENODEV, "the device is closed")
 type Driver interface {
 	// Now returns the time since any fixed start. It is never 0.
 	Now() time.Duration
-	// Schedule is called at every Unlock, with the lock held: Step should run by this time.
-	Schedule(at time.Duration)
+	// Schedule is called at every Unlock, with the lock held: Step should run by the Deadline.
+	Schedule()
 	// Polled is called, with the lock held, when the application has made a step itself.
 	Polled(now time.Duration)
 	// HandOver is called, with the lock held, when the application is about to stop making steps.
@@ -124,7 +124,17 @@ func (d *Device) readClock() {
 func (d *Device) Unlock() {
 	if !d.closed {
 		d.transmit()
-		d.driver.Schedule(d.deadline())
+	}
+	d.UnlockQuietly()
+}
+
+// LockQuietly is Lock without the cost of reading the clock, for a call that sends nothing.
+func (d *Device) LockQuietly() { d.mu.Lock() }
+
+// UnlockQuietly is Unlock for a caller that has queued nothing to send.
+func (d *Device) UnlockQuietly() {
+	if !d.closed {
+		d.driver.Schedule()
 	}
 	d.mu.Unlock()
 }
@@ -166,7 +176,9 @@ func (d *Device) Step() (worked bool) {
 	d.acks.received(d.NIC, d.now)
 	worked = d.handleMADs(received == 0) || received > 0
 	d.NIC.Expire()
-	d.ringAlarms()
+	if len(d.alarms) > 0 {
+		d.ringAlarms()
+	}
 	if at, any := d.CM.Deadline(); any && at <= d.now {
 		d.CM.Expire(d.now)
 		d.lingering.Broadcast()
@@ -178,11 +190,9 @@ func (d *Device) Step() (worked bool) {
 }
 
 func (d *Device) transmit() (sent bool) {
-	for i := 0; i < len(d.deferred); i++ {
-		d.deferred[i]()
+	if len(d.deferred) > 0 {
+		d.runDeferred()
 	}
-	clear(d.deferred)
-	d.deferred = d.deferred[:0]
 	sent = d.NIC.Transmit()
 	if d.acks.due(d.NIC, d.now, sent) {
 		d.NIC.SendAcks()
@@ -191,7 +201,16 @@ func (d *Device) transmit() (sent bool) {
 	return sent
 }
 
-func (d *Device) deadline() time.Duration {
+func (d *Device) runDeferred() {
+	for i := 0; i < len(d.deferred); i++ {
+		d.deferred[i]()
+	}
+	clear(d.deferred)
+	d.deferred = d.deferred[:0]
+}
+
+// Deadline returns when Step is next due, if no packet comes first.
+func (d *Device) Deadline() time.Duration {
 	if d.NIC.Runnable() || len(d.deferred) > 0 || len(d.mads.waiting) > 0 {
 		return d.now
 	}

@@ -72,8 +72,8 @@ func (t *thread) Now() time.Duration       { return time.Since(t.start) }
 func (t *thread) Spin() time.Duration      { return t.spin }
 func (t *thread) Polled(now time.Duration) { t.lastPoll = now }
 
-func (t *thread) Schedule(at time.Duration) {
-	if t.state == watching && at < t.sleepUntil-lookInterval {
+func (t *thread) Schedule() {
+	if t.state == watching && t.device.Deadline() < t.sleepUntil-lookInterval {
 		t.kick()
 	}
 }
@@ -144,7 +144,7 @@ func (t *thread) turn() threadState {
 		t.spinner.foundWork()
 		return running
 	}
-	next := d.deadline()
+	next := d.Deadline()
 	// An application that has just polled is running, perhaps on this CPU.
 	if next <= d.now || d.now-t.lastPoll > lookInterval && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
 		return running

@@ -114,7 +114,7 @@ func (d *Device) wakeUp(signal *Signal, sleeper *Sleeper) {
 }
 
 // BeginPoll makes one step of progress on the caller's thread, unless cq has completions already.
-// If it returns true, cq has completions or an error, and the caller holds the lock.
+// If it returns true, cq has completions or an error, and the caller must UnlockQuietly.
 func (d *Device) BeginPoll(cq *transport.CQ) bool {
 	if cq.Len() > 0 {
 		// A loop whose requests complete at once would otherwise never read the link.
@@ -135,7 +135,7 @@ func (d *Device) BeginPoll(cq *transport.CQ) bool {
 		return true
 	}
 	idle := d.now - d.lastWork
-	d.Unlock()
+	d.UnlockQuietly()
 	d.driver.Idle(idle)
 	return false
 }

@@ -82,6 +82,10 @@ func (n *NIC) unblock(q *qpQueue) {
 
 // Transmit gives each QP that has work one turn at sending, and reports whether any sent data.
 func (n *NIC) Transmit() (sent bool) {
+	return n.runnable.length+n.starved.length+len(n.blocked) > 0 && n.takeTurns()
+}
+
+func (n *NIC) takeTurns() (sent bool) {
 	before := n.packetsOut
 	for i := len(n.blocked) - 1; i >= 0; i-- {
 		if n.unblock(&n.blocked[i].waiting); n.blocked[i].waiting.length == 0 {
