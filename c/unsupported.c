@@ -23,3 +23,6 @@ NO_ERRNO(ibv_query_ece) NO_ERRNO(ibv_set_ece) NO_STATUS(rdma_set_local_ece) NO_S
 
 /* The kernel's IP stack finds link-layer addresses. */
 NO_ERRNO(ibv_resolve_eth_l2_from_gid)
+
+/* epoll over rsockets */
+NO_STATUS(repoll_create) NO_STATUS(repoll_ctl) NO_STATUS(repoll_wait)

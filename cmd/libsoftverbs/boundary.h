@@ -12,6 +12,8 @@
 enum {
 	/* An entry's result when the object has events that the program has yet to acknowledge. */
 	SV_UNACKNOWLEDGED = -1,
+	/* An entry's result when an rsocket that blocks isn't ready. */
+	SV_MUST_WAIT = -2,
 	SV_MAX_DESCRIPTORS = 1 << 20,
 	SV_POLL_BATCH = 16,
 	SV_COMP_VECTORS = 16,
@@ -133,6 +135,8 @@ struct sv_nvme_ctrl {
 	void *user_context;
 	uint32_t events_completed;
 };
+
+enum { SV_RECEIVE, SV_SEND, SV_WRITE_AT };
 
 struct softverbs_key;
 struct softverbs_key_attr;

@@ -120,6 +120,8 @@ func errno(err error) C.int {
 		return 0
 	case errors.Is(err, errUnacknowledged):
 		return C.SV_UNACKNOWLEDGED
+	case errors.Is(err, errMustWait):
+		return C.SV_MUST_WAIT
 	case device.NIC.Explain != nil && !errors.Is(err, syscall.EAGAIN):
 		device.NIC.Explain(err)
 	}

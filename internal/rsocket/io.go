@@ -1,0 +1,165 @@
+package rsocket
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math"
+	"slices"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/transport"
+)
+
+func (s *Socket) checkWritable() error {
+	switch {
+	case s.state == connecting:
+		return syscall.EAGAIN
+	case s.state < connected:
+		return syscall.ENOTCONN
+	case s.state == ended || !s.stream.writable:
+		return cmp.Or(s.TakeError(), error(syscall.ECONNRESET))
+	}
+	return nil
+}
+
+// Send takes as much of p as fits, and returns EAGAIN if that is not all.
+func (s *Socket) Send(p []byte) (n int, err error) {
+	if err := s.checkWritable(); err != nil {
+		return 0, err
+	}
+	for t := s.stream; n < len(p); {
+		to, length := t.nextTarget(), min(t.room(), len(p)-n)
+		if length == 0 {
+			return n, syscall.EAGAIN
+		}
+		if err := t.write(transport.OpWriteImmediate, p[n:n+length], to); err != nil {
+			return n, err
+		}
+		n, t.sent, to.address, to.length = n+length, t.sent+1, to.address+uint64(length), to.length-uint32(length)
+		if t.setTarget(to); to.length == 0 {
+			t.target = (t.target + 1) % tableSpans
+		}
+	}
+	return n, nil
+}
+
+// Receive returns what has arrived, EAGAIN if nothing has, and 0 at the end of the stream.
+func (s *Socket) Receive(p []byte, peek bool) (int, error) {
+	t := s.stream
+	switch {
+	case s.state == connecting, s.state == connected && t.unread == 0 && t.readable && len(p) > 0:
+		return 0, syscall.EAGAIN
+	case s.state < connected:
+		return 0, syscall.ENOTCONN
+	case t.unread == 0:
+		return 0, s.TakeError()
+	}
+	n := min(len(p), t.unread)
+	first := min(n, len(t.in.bytes)-t.inNext)
+	if dma.Copy(p, t.in.bytes[t.inNext:][:first]) != nil || dma.Copy(p[first:], t.in.bytes[:n-first]) != nil {
+		return 0, syscall.EFAULT
+	}
+	if !peek {
+		t.inNext, t.unread, t.freed = (t.inNext+n)%len(t.in.bytes), t.unread-n, t.freed+n
+		t.sendControls()
+	}
+	return n, nil
+}
+
+// Shutdown ends reading, writing or both. The peer is told when writing ends.
+func (s *Socket) Shutdown(reading, writing bool) error {
+	if s.state != connected {
+		if s.state == ended {
+			return nil
+		}
+		return syscall.ENOTCONN
+	}
+	t := s.stream
+	wasOpen, wasWritable := t.readable || t.writable, t.writable
+	t.readable, t.writable = t.readable && !reading, t.writable && !writing
+	switch {
+	case wasOpen && !t.readable && !t.writable:
+		t.controls = append(t.controls, control{kind: kindControl, value: controlDisconnect})
+	case wasWritable && !t.writable:
+		t.controls = append(t.controls, control{kind: kindControl, value: controlShutdown})
+	}
+	t.sendControls()
+	s.changed()
+	return nil
+}
+
+// Map lets the peer's WriteAt reach memory, at an offset.
+func (s *Socket) Map(memory []byte, offset uint64) error {
+	if err := s.checkWritable(); err != nil {
+		return err
+	}
+	t := s.stream
+	index := slices.IndexFunc(t.mapped, func(m buffer) bool { return m.key == nil })
+	if index < 0 {
+		index, t.mapped = len(t.mapped), append(t.mapped, buffer{})
+	}
+	if index >= t.peer.mappings || len(memory) > math.MaxUint32 {
+		return errs.New(syscall.ENOMEM, "the peer takes %d mappings, each under 4 GiB", t.peer.mappings)
+	}
+	key, err := t.register(memory, caps.RemoteWrite)
+	if err != nil {
+		return err
+	}
+	t.mapped[index] = buffer{memory, key}
+	t.controls = append(t.controls, control{
+		kind: kindMapping, value: uint32(index),
+		payload: t.mapped[index].span(0, len(memory)).append(t.peer.order().AppendUint64(nil, offset), t.peer.order()),
+		address: t.peer.table.address + uint64(t.peer.table.length)*spanSize + uint64(index)*mappingSize,
+	})
+	t.sent++
+	t.sendControls()
+	return nil
+}
+
+// Unmap undoes Map.
+func (s *Socket) Unmap(memory []byte) error {
+	if s.stream != nil {
+		for i, m := range s.stream.mapped {
+			if m.key != nil && dma.Address(m.bytes) == dma.Address(memory) && len(m.bytes) == len(memory) {
+				s.stream.mapped[i] = buffer{}
+				return m.key.Free()
+			}
+		}
+	}
+	return errs.Invalid("the memory is not mapped")
+}
+
+// WriteAt is Send into memory that the peer has mapped. The peer is not told.
+func (s *Socket) WriteAt(p []byte, offset uint64) (n int, err error) {
+	if err := s.checkWritable(); err != nil {
+		return 0, err
+	}
+	for t := s.stream; n < len(p); {
+		to := t.peerMapping(offset + uint64(n))
+		length := min(t.room(), len(p)-n, int(to.length))
+		switch {
+		case to.length == 0:
+			return n, errs.Invalid("the peer has mapped nothing at offset %#x", offset+uint64(n))
+		case length == 0:
+			return n, syscall.EAGAIN
+		}
+		if err := t.write(transport.OpWrite, p[n:n+length], to); err != nil {
+			return n, err
+		}
+		n += length
+	}
+	return n, nil
+}
+
+func (t *stream) peerMapping(offset uint64) span {
+	for entry := range slices.Chunk(t.table.bytes[tableSpans*spanSize:], mappingSize) {
+		to, into := parseSpan(entry[8:], binary.LittleEndian), offset-binary.LittleEndian.Uint64(entry)
+		if into < uint64(to.length) {
+			return span{to.address + into, to.key, to.length - uint32(into)}
+		}
+	}
+	return span{}
+}
