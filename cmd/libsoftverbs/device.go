@@ -9,6 +9,7 @@ import (
 	"math"
 	"math/bits"
 	"net"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -170,13 +171,17 @@ func sv_query_rt_values(_ *C.struct_ibv_context, values *C.struct_ibv_values_ex)
 	})
 }
 
+var presentFiles = sync.OnceValues(func() (string, error) {
+	return sysfs.Present(sysfs.Device{
+		Name: C.SV_DEVICE_NAME, Firmware: firmware, Vendor: vendorID, GUID: nodeGUID(),
+		Addr: own, Interface: device.Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
+	})
+})
+
 //export sv_present_files
 func sv_present_files(root *C.char, size C.size_t) C.int {
 	return locked(func() error {
-		path, err := sysfs.Present(sysfs.Device{
-			Name: C.SV_DEVICE_NAME, Firmware: firmware, Vendor: vendorID, GUID: nodeGUID(),
-			Addr: own, Interface: device.Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
-		})
+		path, err := presentFiles()
 		if err != nil {
 			return warnOnce(err)
 		}

@@ -30,6 +30,7 @@ func (q *queuePair) release() error {
 	if err := q.qp.Destroy(); err != nil {
 		return err
 	}
+	q.qp.DropCompletions()
 	return q.endEvents(&q.c.ex.qp_base.events_completed)
 }
 
@@ -160,6 +161,9 @@ func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask transport.Mask) (err
 	}
 	if mask&transport.SetDest != 0 {
 		q.address = attr.ah_attr
+	}
+	if q.qp.State() == transport.Reset {
+		q.qp.DropCompletions()
 	}
 	q.c.ex.qp_base.state = C.int(q.qp.State())
 	q.updateReceiveMode()

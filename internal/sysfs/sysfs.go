@@ -39,6 +39,14 @@ func Present(d Device) (root string, err error) {
 			return "", fmt.Errorf("can't show the device in /sys: %w", err)
 		}
 	}
+	// UCX wants character devices that it may read and write.
+	nodes := filepath.Join(root, "dev/infiniband")
+	_ = os.MkdirAll(nodes, 0o700) // the links will fail too
+	for _, name := range []string{"uverbs0", "rdma_cm"} {
+		if err := os.Symlink(os.DevNull, filepath.Join(nodes, name)); err != nil && !os.IsExist(err) {
+			return "", fmt.Errorf("can't show the device in /dev: %w", err)
+		}
+	}
 	return root, nil
 }
 
@@ -99,7 +107,6 @@ func (d Device) files() map[string]string {
 		device[fmt.Sprint("ports/1/gids/", i)] = colons(gid[:])
 	}
 	files := map[string]string{
-		"dev/infiniband/rdma_cm": "", "dev/infiniband/uverbs0": "",
 		"sys/class/infiniband_verbs/abi_version": "6", "sys/class/infiniband_verbs/uverbs0/ibdev": d.Name,
 	}
 	for name, text := range device {

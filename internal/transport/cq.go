@@ -103,6 +103,21 @@ func (cq *CQ) Resize(depth int) error {
 	return nil
 }
 
+// DropCompletions takes the QP's waiting completions out of its queues, as a ConnectX does when a
+// QP is reset or destroyed.
+func (qp *QP) DropCompletions() {
+	for _, cq := range []*CQ{qp.sendCQ, qp.receiveCQ} {
+		kept := 0
+		for i := range cq.Len() {
+			if c := cq.ring[(cq.head+i)%len(cq.ring)]; c.QP != qp.number {
+				cq.ring[(cq.head+kept)%len(cq.ring)] = c
+				kept++
+			}
+		}
+		cq.count.Store(int32(kept))
+	}
+}
+
 // Destroy frees the queue, unless a QP uses it.
 func (cq *CQ) Destroy() error {
 	if cq.qps > 0 {
