@@ -16,13 +16,21 @@ import (
 func deviceFlags(cmd *cobra.Command) *settings.Device {
 	device := settings.FromEnvironment()
 	for _, s := range device.Settings() {
-		cmd.Flags().StringVar(s.Value, s.Flag, *s.Value, s.Usage)
 		if s.Switch {
-			cmd.Flags().Lookup(s.Flag).NoOptDefVal = "true"
+			cmd.Flags().VarPF((*switchValue)(s.Value), s.Flag, "", s.Usage).NoOptDefVal = "true"
+		} else {
+			cmd.Flags().StringVar(s.Value, s.Flag, *s.Value, s.Usage)
 		}
 	}
 	return &device
 }
+
+// switchValue is a setting that help shows as a flag without a value.
+type switchValue string
+
+func (v *switchValue) String() string        { return string(*v) }
+func (v *switchValue) Set(text string) error { *v = switchValue(text); return nil }
+func (*switchValue) Type() string            { return "bool" }
 
 // openDevice starts the device, at addr unless --addr names another. An invalid addr means the default.
 func openDevice(device *settings.Device, addr netip.Addr) (*rdma.Device, error) {

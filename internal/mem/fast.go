@@ -151,7 +151,7 @@ func (d *Domain) Activate(r Registration) error {
 	key.relaxed = r.Ordering.apply(key.relaxed, d.table.caps)
 	key.start, key.length = key.staged.start, key.staged.length
 	key.pages, key.signature = key.staged.pages, key.staged.signature
-	key.TakeSignatureError()
+	_ = key.TakeSignatureError() // that of the last use
 	return nil
 }
 

@@ -286,7 +286,8 @@ func TestASeedReplaysExactly(t *testing.T) {
 		rdmatest.Run(t, rdmatest.Options{Seed: seed}, func(f *rdmatest.Fabric) {
 			trace = tracePackets(t, f)
 			a, b, mtu := randomPair(t, f, 7, true)
-			newProgram(f.Rand(), a, b, b.remote, mtu, 40).run(t)
+			_, failure := newProgram(f.Rand(), a, b, b.remote, mtu, 40).run(t)
+			expectEqual(t, "the status", failure, rdma.Success)
 		})
 		return trace
 	}
