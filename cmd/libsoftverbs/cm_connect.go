@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"time"
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/cm"
@@ -128,15 +129,26 @@ func sv_connect_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.in
 	})
 }
 
-func (e *endpoint) connectToFallback() error {
-	id, err := device.CM.NewID(e.id.Space())
-	if err != nil {
-		return err
+// askAgain repeats a request that found no listener, at the fallback address too, for a moment. A
+// card takes milliseconds to make a QP, and programs such as perftest count on that time for their
+// server to start listening.
+func (e *endpoint) askAgain() bool {
+	const mostRepeats, firstDelay = 8, time.Millisecond
+	if e.repeats == mostRepeats {
+		return false
 	}
+	id, _ := device.CM.NewID(e.id.Space()) // the space is that of an ID
 	closeConnection(e.id)
-	e.adopt(id)
-	e.dest, e.fallback = netip.AddrPortFrom(e.fallback, e.dest.Port()), netip.Addr{}
-	return id.Connect(device.Now(), e.dest, e.params)
+	if e.adopt(id); e.fallback.IsValid() {
+		e.dest, e.fallback = netip.AddrPortFrom(e.fallback, e.dest.Port()), e.dest.Addr()
+	}
+	time.AfterFunc(firstDelay<<e.repeats, func() {
+		device.Lock()
+		defer device.Unlock()
+		_ = id.Connect(device.Now(), e.dest, e.params) // it fails only if the ID has been destroyed
+	})
+	e.repeats++
+	return true
 }
 
 func (e *endpoint) completeConnect(q *queuePair) error {

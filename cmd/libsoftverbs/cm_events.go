@@ -104,7 +104,7 @@ var cmEventKinds = [...]C.int{
 func (e *endpoint) HandleCM(event cm.Event) {
 	will.Update(event.ID)
 	nobodyListens := event.Reason == mad.ReasonNoListener || event.Status == mad.SIDRNoListener
-	if nobodyListens && e.fallback.IsValid() && e.connectToFallback() == nil {
+	if nobodyListens && e.askAgain() {
 		return
 	}
 	v := &cmEvent{kind: cmEventKinds[event.Kind], privateData: event.PrivateData}

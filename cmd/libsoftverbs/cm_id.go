@@ -26,6 +26,7 @@ type endpoint struct {
 	// fallback is where to ask next, with the same params, if nothing listens at dest.
 	fallback netip.Addr
 	params   cm.Params
+	repeats  int
 
 	passive, negotiated      bool
 	trafficClass, ackTimeout uint8

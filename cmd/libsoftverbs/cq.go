@@ -152,6 +152,15 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 	return 0
 }
 
+// packetType is what a ConnectX puts in a RoCE datagram's service level. UCX reads the GRH by it.
+func packetType() C.uint8_t {
+	const ipv6, ipv4 = 1, 2
+	if own.Is4() {
+		return ipv4
+	}
+	return ipv6
+}
+
 // sv_poll_cq takes up to *count completions, and says how many it took. times may be null.
 //
 //export sv_poll_cq
@@ -175,6 +184,9 @@ func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, t
 			wr_id: C.uint64_t(done.ID), status: C.uint32_t(done.Status), opcode: C.uint32_t(done.Kind),
 			byte_len: C.uint32_t(done.Length), imm_data: C.uint32_t(done.Immediate),
 			qp_num: C.uint32_t(done.QP), src_qp: C.uint32_t(done.SourceQP), wc_flags: C.uint32_t(done.Flags),
+		}
+		if done.Flags&transport.WithGRH != 0 {
+			list[i].sl = packetType()
 		}
 		if times != nil {
 			unsafe.Slice(times, len(list))[i] = C.uint64_t(done.Time)

@@ -227,7 +227,8 @@ func (s *Socket) Events() (events int16) {
 	}
 	add(s.state != connected || s.stream.drained(), Drained)
 	add(len(s.accepted) > 0, unix.POLLIN)
-	add(s.state == ended, unix.POLLIN|unix.POLLOUT|unix.POLLHUP)
+	add(s.state == ended, unix.POLLIN|unix.POLLOUT)
+	add(s.state == ended && s.stream.unread == 0, unix.POLLHUP)
 	add(s.err != nil, unix.POLLERR)
 	if s.state == connected {
 		add(s.stream.unread > 0 || !s.stream.readable, unix.POLLIN)
