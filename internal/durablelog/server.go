@@ -62,14 +62,17 @@ func Serve(ctx context.Context, listener *rdma.Listener, memory []byte, start fu
 
 func (s *server) run(ctx context.Context, listener *rdma.Listener, start func(func())) error {
 	memory := s.memory
-	r, err := NewReader(bytes.NewReader(memory))
+	r, err := NewReader(mapped(memory))
 	if err != nil {
 		return err
 	}
 	if r.header.size > uint64(len(memory)) {
 		return cutShort(int64(len(memory)), r.header)
 	}
-	s.device, s.header = listener.Device(), bytes.Clone(memory[:headerSize])
+	s.device, s.header = listener.Device(), make([]byte, headerSize)
+	if _, err := mapped(memory).ReadAt(s.header, 0); err != nil {
+		return err
+	}
 	s.memory, s.blocks = memory[:r.header.size], s.blocks[:r.header.size]
 	for {
 		in, err := listener.Next(ctx)
