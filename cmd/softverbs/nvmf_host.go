@@ -185,7 +185,7 @@ func nvmfPerfCommand() *cobra.Command {
 				order = "random"
 			}
 			return report(cmd, *asJSON, r, fmt.Sprintf("%s %s of %v at depth %d: %s IOPS, %s/s, mean latency %.1f µs",
-				order, r.Operation, size, r.Depth, humanize.Comma(int64(r.IOPS)), humanize.IBytes(uint64(r.BytesPerSecond)), r.MeanLatency))
+				order, r.Operation, size, r.Depth, humanize.Comma(int64(r.IOPS)), humanize.IBytes(uint64(r.IOPS*float64(r.Size))), r.MeanLatency))
 		})
 	})
 	return cmd

@@ -10,31 +10,34 @@ import (
 // But while the application answers each message at once, an ACK waits a moment to share the
 // answer's system call, as TCP's does.
 type ackPolicy struct {
-	owedAt   time.Duration // when ACKs last became owed
-	holding  bool
-	answered bool // the application sent something soon after that
+	owedAt  time.Duration // when ACKs last became owed
+	holding bool
+	// answering rises when the application sends something soon after that, and falls when not.
+	answering int
 }
 
 const (
 	ackDelay = 20 * time.Microsecond
 	// answerTime is how soon a send must follow a message to count as its answer.
 	answerTime = 100 * time.Microsecond
+	// maxAnswering is how many late answers in a row end the holding, so that one hiccup doesn't.
+	maxAnswering = 3
 )
 
 func (a *ackPolicy) received(nic *transport.NIC, now time.Duration) {
 	if !a.holding && nic.OwesAcks() {
-		a.owedAt, a.holding = now, a.answered
+		a.owedAt, a.holding = now, a.answering > 0
 	}
 }
 
 func (a *ackPolicy) due(nic *transport.NIC, now time.Duration, sent bool) bool {
 	switch {
-	case sent:
-		a.answered = now-a.owedAt < answerTime
-	case a.holding && now < a.owedAt+ackDelay:
+	case sent && now-a.owedAt < answerTime:
+		a.answering = min(a.answering+1, maxAnswering)
+	case a.holding && !sent && now < a.owedAt+ackDelay:
 		return false
 	case a.holding:
-		a.answered = false
+		a.answering--
 	}
 	a.holding = false
 	return nic.OwesAcks()

@@ -91,6 +91,7 @@ type Device struct {
 	sleepers  sleeperPool
 	awaited   map[*Signal]struct{} // those with sleepers
 	spinning  bool
+	readied   bool // a goroutine has been woken or started
 	lingering Signal
 	monitor   *fds.Watcher
 }
@@ -271,6 +272,7 @@ func (h nicHost) Event(event transport.Event) { h.Raise(event) }
 func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad) }
 
 func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
+	h.readied = true
 	store.Sync(memory, func(err error) {
 		h.Lock()
 		defer h.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,11 @@ type thread struct {
 	linkFD  int
 	spin    time.Duration
 	stopped chan struct{}
+	// A thread that stands by waits on these. A system call would lose it its P each time, and the
+	// runtime answers that by waking every 20 µs for a while, on the application's CPU.
+	nudge chan struct{}
+	look  *time.Timer
+	polls atomic.Uint64
 
 	// The rest is under the device's lock.
 	state      threadState
@@ -62,15 +68,20 @@ func newThread(linkFD int) (*thread, error) {
 		return nil, fmt.Errorf("create an eventfd: %w", err)
 	}
 	t := &thread{start: time.Now().Add(-time.Second), kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
+	t.nudge, t.look = make(chan struct{}, 1), time.NewTimer(lookInterval)
 	if runtime.NumCPU() > 1 && runtime.GOMAXPROCS(0) > 1 {
 		t.spin = spinTime
 	}
 	return t, nil
 }
 
-func (t *thread) Now() time.Duration       { return time.Since(t.start) }
-func (t *thread) Spin() time.Duration      { return t.spin }
-func (t *thread) Polled(now time.Duration) { t.lastPoll = now }
+func (t *thread) Now() time.Duration  { return time.Since(t.start) }
+func (t *thread) Spin() time.Duration { return t.spin }
+
+func (t *thread) Polled(now time.Duration) {
+	t.lastPoll = now
+	t.polls.Add(1)
+}
 
 func (t *thread) Schedule() {
 	if t.state == watching && t.device.Deadline() < t.sleepUntil-lookInterval {
@@ -109,20 +120,31 @@ func (t *thread) Stop() {
 }
 
 func (t *thread) kick() {
+	if t.state == watching {
+		_, _ = unix.Write(t.kickFD, []byte{1, 7: 0}) // it can't fail: the count is read before it could fill
+	} else if len(t.nudge) == 0 {
+		t.nudge <- struct{}{}
+	}
 	t.state = running
-	_, _ = unix.Write(t.kickFD, []byte{7: 1}) // any count wakes it, and a full one has already
 }
 
 func (t *thread) run() {
 	defer close(t.stopped)
 	d := t.device
 	for d.Lock(); !d.closed; d.Lock() {
+		d.readied = false
 		next := t.turn()
 		t.state = next
-		timeout := t.sleepUntil - d.now
+		timeout, readied := t.sleepUntil-d.now, d.readied
 		d.mu.Unlock()
-		if next != running {
-			t.sleep(next == watching, timeout)
+		if readied {
+			runtime.Gosched() // it runs sooner on this thread than on one that must first be woken
+		}
+		switch next {
+		case watching:
+			t.watch(timeout)
+		case standingBy:
+			t.standBy()
 		}
 	}
 	d.mu.Unlock()
@@ -134,7 +156,6 @@ func (t *thread) turn() threadState {
 	wasStandingBy := t.state == standingBy
 	t.state = running
 	if d.now-t.lastPoll < pollGap && d.now >= t.watchUntil {
-		t.sleepUntil = d.now + lookInterval
 		return standingBy
 	}
 	if d.Step() {
@@ -163,11 +184,25 @@ func (t *thread) missed(now time.Duration) {
 	t.watchUntil = now + t.penalty
 }
 
-func (t *thread) sleep(watchLink bool, timeout time.Duration) {
-	watched := [2]unix.PollFd{{Fd: int32(t.kickFD), Events: unix.POLLIN}, {Fd: -1, Events: unix.POLLIN}}
-	if watchLink {
-		watched[1].Fd = int32(t.linkFD)
+// standBy returns when the application has all but stopped polling. It goes by the count of polls,
+// since the last one is bound to look old to a thread that has just taken the poller's CPU.
+func (t *thread) standBy() {
+	for {
+		before := t.polls.Load()
+		t.look.Reset(lookInterval)
+		select {
+		case <-t.nudge:
+			return
+		case <-t.look.C:
+		}
+		if t.polls.Load()-before < uint64(lookInterval/pollGap) {
+			return
+		}
 	}
+}
+
+func (t *thread) watch(timeout time.Duration) {
+	watched := [2]unix.PollFd{{Fd: int32(t.kickFD), Events: unix.POLLIN}, {Fd: int32(t.linkFD), Events: unix.POLLIN}}
 	limit := unix.NsecToTimespec(int64(min(timeout, time.Hour)))
 	_, _ = unix.Ppoll(watched[:], &limit, nil) // an interrupted sleep is only an early look
 	if watched[0].Revents != 0 {

@@ -15,6 +15,7 @@ type Signal struct{ sleepers []*Sleeper }
 func (s *Signal) Broadcast() {
 	for _, sleeper := range s.sleepers {
 		sleeper.Woken <- struct{}{}
+		sleeper.device.readied = true
 	}
 	s.sleepers = s.sleepers[:0]
 }
@@ -23,6 +24,8 @@ func (s *Signal) Broadcast() {
 type Sleeper struct {
 	// Woken gets one value when the goroutine should run.
 	Woken chan struct{}
+
+	device *Device
 }
 
 type sleeperPool []*Sleeper
@@ -87,6 +90,7 @@ func (w *Waiter) Wait() error {
 
 func (d *Device) block(ctx context.Context, signal *Signal) error {
 	sleeper := d.sleepers.get()
+	sleeper.device = d
 	signal.sleepers = append(signal.sleepers, sleeper)
 	d.awaited[signal] = struct{}{}
 	if !d.spinning {

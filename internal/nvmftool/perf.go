@@ -21,16 +21,16 @@ type Load struct {
 
 // Result is how a Load went.
 type Result struct {
-	Operation      string  `json:"operation"`
-	Random         bool    `json:"random"`
-	Size           int64   `json:"size"`
-	Depth          int     `json:"depth"`
-	Commands       int64   `json:"commands"`
-	Seconds        float64 `json:"seconds"`
-	IOPS           float64 `json:"iops"`
-	BytesPerSecond float64 `json:"bytes_per_second"`
+	Operation     string  `json:"op"`
+	Random        bool    `json:"random"`
+	Size          int64   `json:"size"`
+	Depth         int     `json:"depth"`
+	Commands      int64   `json:"ops"`
+	Seconds       float64 `json:"seconds"`
+	IOPS          float64 `json:"ops_per_s"`
+	GbitPerSecond float64 `json:"gbit_per_s"`
 	// MeanLatency follows from the depth and the rate, by Little's law.
-	MeanLatency float64 `json:"mean_latency_us"`
+	MeanLatency float64 `json:"mean_us"`
 }
 
 // Measure keeps Depth commands in flight for the Duration, or until the context ends.
@@ -64,7 +64,7 @@ func Measure(ctx context.Context, host *nvmf.Host, namespace *nvmf.Namespace, lo
 	}
 	r.Seconds = time.Since(start).Seconds()
 	r.IOPS = float64(r.Commands) / r.Seconds
-	r.BytesPerSecond, r.MeanLatency = r.IOPS*float64(load.Size), 1e6*float64(load.Depth)/r.IOPS
+	r.GbitPerSecond, r.MeanLatency = r.IOPS*float64(load.Size)*8e-9, 1e6*float64(load.Depth)/r.IOPS
 	return r, nil
 }
 

@@ -34,7 +34,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	bth := wire.BTHFields{
 		Opcode:     qp.kind.service() | ops[entry.Op].packets[position(offset == 0, last)],
 		Solicited:  last && entry.Flags&Solicited != 0 && entry.Op != OpWrite,
-		AckRequest: qp.kind == RC && (last || cost >= t.budget || r.sinceAckRequest+cost >= n.window.size/4),
+		AckRequest: qp.kind == RC && (last || cost >= t.budget || r.sinceAckRequest+cost >= n.window.stride()),
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
 		PSN:        uint32(r.next),

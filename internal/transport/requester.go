@@ -120,7 +120,7 @@ func (qp *QP) grantBudget(t *turn, waited bool) bool {
 			return false
 		}
 		if n.starved.length+n.runnable.length > 0 {
-			t.budget = min(t.budget, max(n.window.size/4, burst))
+			t.budget = min(t.budget, n.window.stride())
 		}
 	}
 	return true
@@ -198,12 +198,12 @@ func (qp *QP) costAt(entry *sendEntry, psn int64) int64 {
 }
 
 // readChunk returns how many packets one READ request may ask for. Several then fit the window,
-// which the last may overshoot by a quarter.
+// which the last may overshoot.
 func (qp *QP) readChunk() int32 {
 	if t := qp.newTurn(); t.lossless {
 		return int32(t.budget / qp.mtu)
 	}
-	return int32(max(qp.nic.window.size/4/(qp.mtu+link.PacketOverhead), 1))
+	return int32(max(qp.nic.window.stride()/(qp.mtu+link.PacketOverhead), 1))
 }
 
 func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (Status, error) {

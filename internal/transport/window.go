@@ -16,7 +16,7 @@ type window struct {
 
 const (
 	// A window below limit/floorShare would cost more in idle time than it saves in resent packets.
-	floorShare = 8
+	floorShare = 5
 	// growthShare makes the window grow by limit/growthShare for each window acknowledged.
 	growthShare = 32
 	// burst is what one system call moves with segmentation offload.
@@ -25,13 +25,16 @@ const (
 
 func newWindow(limit int) window { return window{limit: int64(limit), size: int64(limit)} }
 
-// room returns how much may be sent now. It is 0 until a worthwhile batch fits.
+// room returns how much may be sent now. It comes in whole batches.
 func (w *window) room() int64 {
-	if room := w.size - w.inFlight; room >= min(burst, w.size/4) {
-		return room
-	}
-	return 0
+	batch := w.batch()
+	return max(w.size-w.inFlight, 0) / batch * batch
 }
+
+func (w *window) batch() int64 { return max(min(burst, w.size/2), 1) }
+
+// stride is how much is sent for each ACK, and asked for in each READ.
+func (w *window) stride() int64 { return max(w.size/4/burst, 1) * w.batch() }
 
 func (w *window) release(cost int64) {
 	w.inFlight -= cost

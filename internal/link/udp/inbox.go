@@ -42,6 +42,10 @@ func (in *inbox) read(fd, limit int) int {
 	for i := range in.filled {
 		in.messages[i].SetControllen(maxOptions * optionSize)
 	}
+	if limit == 1 {
+		in.filled = receiveOne(fd, &in.messages[0])
+		return in.filled
+	}
 	in.filled, _ = transfer(unix.SYS_RECVMMSG, fd, in.messages[:limit]) // an error is as good as no packet
 	return in.filled
 }

@@ -41,11 +41,16 @@ func (l *Link) Receive(r link.Receiver) int {
 
 func (l *Link) receiveFrom(fd int, to netip.AddrPort, r link.Receiver) (packets int) {
 	limit := receiveBatch
-	if l.bulk {
+	switch {
+	case l.drained:
+		limit = 1
+	case l.bulk:
 		limit = bulkBatch
 	}
 	var a arrival
-	for i := range l.in.read(fd, limit) {
+	arrivals := l.in.read(fd, limit)
+	l.drained = arrivals == 0
+	for i := range arrivals {
 		l.in.get(i, &a)
 		l.bulk = len(a.data) >= bulkBytes
 		if l.isForwarded(a.data) {

@@ -25,6 +25,16 @@ func transfer(call uintptr, fd int, messages []message) (int, unix.Errno) {
 	return int(n), 0
 }
 
+// receiveOne is cheaper than transfer, which looks for a second datagram before it returns.
+func receiveOne(fd int, m *message) (count int) {
+	size, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&m.Msghdr)), 0)
+	if errno != 0 {
+		return 0
+	}
+	m.size = uint32(size)
+	return 1
+}
+
 // sendTo is cheaper than transfer for one datagram without options.
 func sendTo(fd int, data []byte, to *sockaddr) unix.Errno {
 	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)),

@@ -52,6 +52,7 @@ type Link struct {
 	in      *inbox
 	flow    wire.Flow   // of the last arrival
 	bulk    bool        // the last arrival was a long GRO batch
+	drained bool        // the last read found nothing, so the next will hardly find two
 	packet  link.Packet // what Deliver is given
 	mail    mailbox
 	router  router
