@@ -38,7 +38,9 @@ func Copy(dst, src []byte) (err error) {
 
 // Move is the built-in copy, unseen by the race detector. Its caller catches faults.
 func Move(dst, src []byte) {
-	memmove(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(min(len(dst), len(src))))
+	if size := min(len(dst), len(src)); size < vectorsFrom || !moveLong(dst, src, size) {
+		memmove(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(size))
+	}
 }
 
 //go:noescape

@@ -1,6 +1,12 @@
 package wire
 
-import "golang.org/x/sys/cpu"
+import (
+	"hash/crc32"
+	"math"
+	"time"
+
+	"golang.org/x/sys/cpu"
+)
 
 const foldBlock = 16
 
@@ -30,7 +36,7 @@ func foldFactor(n int) uint64 {
 }
 
 // wordTables[n][b] is the register after the byte b and n zero bytes.
-var wordTables = func() (tables [4][256]uint32) {
+var wordTables = func() (tables [8][256]uint32) {
 	for b := range 256 {
 		crc := uint32(b)
 		for n := range tables {
@@ -43,6 +49,20 @@ var wordTables = func() (tables [4][256]uint32) {
 	return tables
 }()
 
+// emulated says that carry-less multiplication is slower than tables, as it is
+// under QEMU. On a real CPU it is many times faster, so a rough timing tells.
+var emulated = fastest(func(b []byte) { tableUpdate(0, b) }) < fastest(func(b []byte) { crc32.ChecksumIEEE(b) })
+
+func fastest(checksum func([]byte)) time.Duration {
+	data, best := make([]byte, MaxMTU), time.Duration(math.MaxInt64)
+	for range 4 {
+		start := time.Now()
+		checksum(data)
+		best = min(best, time.Since(start))
+	}
+	return best
+}
+
 func hasVPCLMULQDQ() bool
 
 // fold runs size bytes, a positive multiple of foldBlock, through the register. It also copies
@@ -53,11 +73,21 @@ func fold(crc uint32, dst, src *byte, size int) uint32
 
 // crcUpdate runs data through the register.
 func crcUpdate(crc uint32, data []byte) uint32 {
-	if !canFold {
+	switch blocks := len(data) &^ (foldBlock - 1); {
+	case emulated:
+	case !canFold:
 		return portableUpdate(crc, data)
-	}
-	if blocks := len(data) &^ (foldBlock - 1); blocks > 0 {
+	case blocks > 0:
 		crc, data = fold(crc, nil, &data[0], blocks), data[blocks:]
+	}
+	return tableUpdate(crc, data)
+}
+
+func tableUpdate(crc uint32, data []byte) uint32 {
+	for t := &wordTables; len(data) >= 8; data = data[8:] {
+		w := le.Uint64(data) ^ uint64(crc)
+		crc = t[7][byte(w)] ^ t[6][byte(w>>8)] ^ t[5][byte(w>>16)] ^ t[4][byte(w>>24)] ^
+			t[3][byte(w>>32)] ^ t[2][byte(w>>40)] ^ t[1][byte(w>>48)] ^ t[0][w>>56]
 	}
 	for ; len(data) >= 4; data = data[4:] {
 		crc ^= le.Uint32(data)
@@ -73,7 +103,7 @@ func crcUpdate(crc uint32, data []byte) uint32 {
 //
 //go:norace
 func crcCopy(crc uint32, dst, src []byte) uint32 {
-	if !canFold {
+	if emulated || !canFold {
 		return portableCopy(crc, dst, src)
 	}
 	blocks := len(src) &^ (foldBlock - 1)

@@ -56,5 +56,5 @@ func portableUpdate(crc uint32, data []byte) uint32 {
 // portableCopy avoids the built-in copy, which the race detector sees even under go:norace.
 func portableCopy(crc uint32, dst, src []byte) uint32 {
 	dma.Move(dst, src)
-	return portableUpdate(crc, dst)
+	return crcUpdate(crc, dst)
 }

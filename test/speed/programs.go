@@ -155,9 +155,9 @@ func nvmfReads(unit, link string, offload bool, args ...string) *figure {
 
 // guestWrite measures a link, or with none rxe, between two processes inside the Linux guest.
 func guestWrite(link string) *figure {
-	const script = `$1 ib_write_bw $2 -F -N -s 65536 -n 300 -t 16 -p $3 >/dev/null &
+	const script = `$1 ib_write_bw $2 -F -N -s 65536 -n 600 -t 16 -p $3 >/dev/null &
 		until grep -qi ":$(printf %04x $3) " /proc/net/tcp; do sleep 0.1; done
-		$1 ib_write_bw $2 -F -N -s 65536 -n 300 -t 16 -p $3 --report_gbits 127.0.0.1; wait`
+		$1 ib_write_bw $2 -F -N -s 65536 -n 600 -t 16 -p $3 --report_gbits 127.0.0.1; wait`
 	return newFigure(gigabits, 1, func() (string, error) {
 		if *labScript == "" {
 			return "", errors.New("there is no Linux guest: SOFTVERBS_LAB is not set")

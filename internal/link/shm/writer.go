@@ -2,10 +2,8 @@ package shm
 
 import (
 	"errors"
-	"runtime/debug"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/dma"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -19,6 +17,7 @@ type writer struct {
 	published uint64
 	read      uint64 // the reader's position, when last seen
 	unflushed bool
+	copier    copier
 	// fullSince is when the ring was first found full with the reader where it is now.
 	fullSince time.Time
 }
@@ -50,7 +49,7 @@ func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length i
 	}
 	record := w.at(w.position)
 	if len(payload) > 0 {
-		if err := gather(record[d.payloadOffset():][:d.payload], payload); err != nil {
+		if err := w.copier.fill(record[d.payloadOffset():][:d.payload], payload); err != nil {
 			return 0, err
 		}
 	}
@@ -60,16 +59,6 @@ func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length i
 		w.publish()
 	}
 	return d.header + d.payload, nil
-}
-
-func gather(into []byte, parts [][]byte) (err error) {
-	defer dma.Catch(debug.SetPanicOnFault(true), &err)
-	for _, part := range parts {
-		dma.Move(into, part)
-		into = into[len(part):]
-	}
-	clear(into)
-	return nil
 }
 
 func (w *writer) findRoom(need uint64) error {

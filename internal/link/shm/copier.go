@@ -1,0 +1,63 @@
+package shm
+
+import (
+	"runtime/debug"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/dma"
+)
+
+// copier fills records. Between cores that share a cache, plain stores are twice as fast as ones
+// that go straight to memory; between cores that don't, it is the other way round. The scheduler,
+// or a hypervisor, can change which it is at any time, so a long transfer keeps trying both.
+type copier struct {
+	streaming bool
+	count     int // of full records, within a period
+	took      [2]time.Duration
+}
+
+// A period starts with the way in use being timed. Then the other has a lap of the ring, so that
+// the caches settle, and is timed too.
+const (
+	period = 1024
+	timed  = 8
+	trial  = capacity/maxPayload + timed
+)
+
+func (c *copier) fill(into []byte, parts [][]byte) error {
+	if len(into) < maxPayload {
+		return gather(into, parts, dma.Move)
+	}
+	step, way := c.count, c.streaming
+	c.count = (c.count + 1) % period
+	if step >= timed && step < timed+trial {
+		way = !way
+	}
+	move, took := dma.Move, &c.took[0]
+	if way {
+		move, took = dma.Stream, &c.took[1]
+	}
+	if step >= timed && step < trial || step >= timed+trial {
+		return gather(into, parts, move)
+	}
+	start := time.Now()
+	err := gather(into, parts, move)
+	// The least time counts, since an interruption can only add.
+	if elapsed := time.Since(start); step == 0 || step == trial || elapsed < *took {
+		*took = elapsed
+	}
+	if step == timed+trial-1 {
+		c.streaming = c.took[1]*5/4 < c.took[0] // streaming costs the reader more too
+	}
+	return err
+}
+
+func gather(into []byte, parts [][]byte, move func(dst, src []byte)) (err error) {
+	defer dma.Catch(debug.SetPanicOnFault(true), &err)
+	for _, part := range parts {
+		move(into, part)
+		into = into[len(part):]
+	}
+	clear(into)
+	return nil
+}
