@@ -29,7 +29,9 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 	if !c.ownsQP {
 		return errNotOwnQP
 	}
+	waitsForStorage := false
 	for i := range requests {
+		waitsForStorage = waitsForStorage || requests[i].need&FlushPersistent != 0
 		if err := requests[i].check(); err != nil {
 			return fmt.Errorf("%v: %w", requests[i].work.Op, err)
 		}
@@ -44,7 +46,11 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 		first, last = c.sends.posted + 1, uint64(0)
 		refusal     error
 	)
-	for w := e.Waiter(ctx, &c.qp.sendCQ.changed); ; {
+	w := e.Waiter(ctx, &c.qp.sendCQ.changed)
+	if waitsForStorage {
+		w = e.SlowWaiter(ctx, &c.qp.sendCQ.changed) // spinning would only take a CPU from the sync
+	}
+	for {
 		c.collectSends()
 		if len(requests) > 0 && c.cause == nil && c.qp.qp.SendRoom() > 0 {
 			batch := min(len(requests), c.qp.qp.SendRoom())

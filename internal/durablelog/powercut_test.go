@@ -12,12 +12,16 @@ import (
 
 // Writers take turns, and some die in mid-append.
 func TestTheLogSurvivesEveryPowerCut(t *testing.T) {
-	for range 10 {
-		simulate(t, 32<<10, rdmatest.Faults{Loss: 0.05, Reorder: 0.05}, func(r *rig) {
+	for run := range 10 {
+		last := 3
+		if run == 0 {
+			last += prepareAfter
+		}
+		simulate(t, 48<<10, rdmatest.Faults{Loss: 0.05, Reorder: 0.05}, func(r *rig) {
 			var acknowledged, attempted []string
-			write := func() {
+			write := func(records int) {
 				w := r.writer(r.host())
-				for range 3 {
+				for range records {
 					record := fmt.Sprint(len(attempted), strings.Repeat("x", r.Rand().IntN(1<<r.Rand().IntN(12))))
 					attempted = append(attempted, record)
 					if err := r.append(w, record); err != nil {
@@ -36,7 +40,7 @@ func TestTheLogSurvivesEveryPowerCut(t *testing.T) {
 				host.Crash()
 			}
 			err := r.file.CutEverywhere(func() {
-				for _, turn := range []func(){write, die, write} {
+				for _, turn := range []func(){func() { write(3) }, die, func() { write(last) }} {
 					turn()
 					r.Sleep(6 * time.Second)
 				}

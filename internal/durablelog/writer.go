@@ -18,9 +18,10 @@ type Writer struct {
 	tail, records uint64
 	blocks        rdma.Remote
 	// buffer is a frame's head, a chunk of data, and room for the foot.
-	buffer  []byte
-	region  *rdma.Region
-	scratch [32]byte
+	buffer   []byte
+	region   *rdma.Region
+	scratch  [32]byte
+	preparer preparer
 }
 
 const (
@@ -104,6 +105,9 @@ func (w *Writer) Fits(size uint64) error {
 // Append stores all of data as one record, and returns nil only once that is on the server's storage.
 // After ErrFull or an error of data's, the writer can go on.
 func (w *Writer) Append(ctx context.Context, data io.Reader) (Record, error) {
+	if err := w.prepare(ctx); err != nil {
+		return Record{}, fmt.Errorf("nothing was appended: %w", err)
+	}
 	record := Record{Number: w.records + 1, Offset: w.tail}
 	unflushed := record.Offset
 	for {
@@ -179,6 +183,7 @@ func (w *Writer) commit(ctx context.Context, record Record, rest int, unflushed 
 		return fmt.Errorf("record %d was not acknowledged, and is either whole or absent: %w", record.Number, err)
 	}
 	w.tail, w.records = end, record.Number
+	w.preparer.appended(record)
 	return nil
 }
 

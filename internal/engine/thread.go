@@ -166,8 +166,8 @@ func (t *thread) turn() threadState {
 		return running
 	}
 	next := d.Deadline()
-	// An application that has just polled is running, perhaps on this CPU.
-	if next <= d.now || d.now-t.lastPoll > lookInterval && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
+	// An application that has just polled is running, perhaps on this CPU, and so is a sync.
+	if next <= d.now || d.now-t.lastPoll > lookInterval && d.syncs == 0 && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
 		return running
 	}
 	if t.sleepUntil = next; d.now-max(d.lastWork, t.lastPoll) < drowsyTime {
