@@ -156,6 +156,7 @@ func (t *thread) turn() threadState {
 	wasStandingBy := t.state == standingBy
 	t.state = running
 	if d.now-t.lastPoll < pollGap && d.now >= t.watchUntil {
+		d.link.Unpark()
 		return standingBy
 	}
 	if d.Step() {

@@ -47,6 +47,7 @@ func Capture(path string, report func(error)) engine.Instrument {
 		if err != nil {
 			return nil, fmt.Errorf("--capture: %w", err)
 		}
+		parts.Link.ReportHopLimits()
 		parts.Link = &capture{Link: parts.Link, file: file, report: report, addr: parts.Link.Info().Addr}
 		return nil, nil
 	}

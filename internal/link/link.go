@@ -38,6 +38,12 @@ type Link interface {
 	// returns false if there is work already.
 	Park() bool
 
+	// Unpark says that nobody will sleep on that descriptor before the next Park.
+	Unpark()
+
+	// ReportHopLimits makes Packet.HopLimit valid from now on. It costs time, and only UD needs it.
+	ReportHopLimits()
+
 	// Claim makes this device the one at its address that gets connection requests for a service
 	// ID, until Release. It fails with EADDRINUSE if another device holds it.
 	Claim(service uint64) error

@@ -18,6 +18,7 @@ type Network interface {
 	Info() link.Info
 	Segment(to *link.Route) int
 	Send(to *link.Route, header []byte, payload [][]byte) error
+	ReportHopLimits()
 	Join(group netip.Addr) error
 	Leave(group netip.Addr)
 }

@@ -109,6 +109,9 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	if err := config.Domain.Hold(mem.UserQP); err != nil {
 		return nil, err
 	}
+	if config.Kind == UD {
+		n.Network.ReportHopLimits()
+	}
 	sizes := config.QPSizes
 	sizes.SendSGEs, sizes.Inline = max(sizes.SendSGEs, 1), max(sizes.Inline, min(minInline, n.Caps.MaxInline))
 	qp := &QP{

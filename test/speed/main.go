@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -33,7 +34,10 @@ func (f *figure) sample() {
 		return
 	}
 	var value float64
-	if value, f.err = f.measure(); f.err != nil {
+	if value, f.err = f.measure(); f.err == nil && value <= 0 {
+		f.err = errors.New("a program reported 0, as perftest does when it can't calibrate its clock")
+	}
+	if f.err != nil {
 		log.Print(f.err)
 		return
 	}

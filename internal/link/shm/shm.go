@@ -194,7 +194,7 @@ func (l *Link) Flush() {
 // Receive implements link.Link.
 func (l *Link) Receive(to link.Receiver) (packets int) {
 	baseWasBusy := l.baseBusy
-	if l.baseCredit > 0 || len(l.readers) == 0 {
+	if l.polls++; l.baseCredit > 0 || len(l.readers) == 0 || l.polls%socketPolls == 0 {
 		l.baseCredit = max(l.baseCredit-1, 0)
 		if packets = l.Link.Receive(to); packets > 0 {
 			l.baseCredit = basePolls
@@ -202,7 +202,7 @@ func (l *Link) Receive(to link.Receiver) (packets int) {
 	}
 	// A ring that was made before a disconnect was sent must be read before that is acted on.
 	l.baseBusy = packets > 0
-	if l.polls++; l.polls%socketPolls == 0 || baseWasBusy && !l.baseBusy {
+	if l.polls%socketPolls == 0 || baseWasBusy && !l.baseBusy {
 		l.serveSockets(false)
 	}
 	for i := 0; i < len(l.readers); i++ {

@@ -99,6 +99,12 @@ func (l *Link) Receive(r link.Receiver) int {
 // Park implements link.Link.
 func (l *Link) Park() bool { return len(l.inbox) == 0 }
 
+// Unpark implements link.Link.
+func (*Link) Unpark() {}
+
+// ReportHopLimits implements link.Link.
+func (*Link) ReportHopLimits() {}
+
 // Claim implements link.Link.
 func (l *Link) Claim(service uint64) error {
 	if l.claimed[service] {

@@ -178,6 +178,7 @@ func open(t testing.TB, config Config) *peer {
 	t.Helper()
 	l, err := Open(config)
 	must(t, err)
+	l.ReportHopLimits()
 	t.Cleanup(func() { must(t, l.Close()) })
 	return &peer{Link: l}
 }

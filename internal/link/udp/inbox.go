@@ -77,11 +77,23 @@ func (in *inbox) get(index int, a *arrival) {
 
 // prepareToReceive sizes a socket's buffer, and asks for the options that get reads.
 func (l *Link) prepareToReceive(fd int) error {
+	hops := 0
+	if l.hopLimits || fd != l.member.Socket {
+		hops = 1
+	}
 	buffer := setting{unix.SOL_SOCKET, unix.SO_RCVBUF, l.socketBuffer}
 	if l.local.Addr().Is4() {
-		return configure(fd, buffer, setting{unix.SOL_IP, unix.IP_RECVTOS, 1}, setting{unix.SOL_IP, unix.IP_RECVTTL, 1})
+		return configure(fd, buffer, setting{unix.SOL_IP, unix.IP_RECVTOS, 1}, setting{unix.SOL_IP, unix.IP_RECVTTL, hops})
 	}
 	// Cards leave the UDP checksum 0, on IPv6 too.
-	return configure(fd, buffer, setting{unix.SOL_IPV6, unix.IPV6_RECVTCLASS, 1}, setting{unix.SOL_IPV6, unix.IPV6_RECVHOPLIMIT, 1},
+	return configure(fd, buffer, setting{unix.SOL_IPV6, unix.IPV6_RECVTCLASS, 1}, setting{unix.SOL_IPV6, unix.IPV6_RECVHOPLIMIT, hops},
 		setting{unix.SOL_UDP, unix.UDP_NO_CHECK6_RX, 1})
+}
+
+// ReportHopLimits implements link.Link.
+func (l *Link) ReportHopLimits() {
+	if !l.hopLimits {
+		l.hopLimits = true
+		_ = l.prepareToReceive(l.member.Socket) // the same options have been set once already
+	}
 }

@@ -47,17 +47,18 @@ type Link struct {
 	member       *share.Member
 	poller       int // an epoll set of all that Receive reads
 
-	out     outbox
-	sources sources
-	in      *inbox
-	flow    wire.Flow   // of the last arrival
-	bulk    bool        // the last arrival was a long GRO batch
-	drained bool        // the last read found nothing, so the next will hardly find two
-	packet  link.Packet // what Deliver is given
-	mail    mailbox
-	router  router
-	groups  map[netip.Addr]int
-	closed  bool
+	out                 outbox
+	sources             sources
+	in                  *inbox
+	flow                wire.Flow   // of the last arrival
+	bulk                bool        // the last arrival was a long GRO batch
+	drained             bool        // the last read found nothing, so the next will hardly find two
+	packet              link.Packet // what Deliver is given
+	mail                mailbox
+	router              router
+	groups              map[netip.Addr]int
+	unparked, hopLimits bool
+	closed              bool
 }
 
 var _ link.Link = (*Link)(nil)
@@ -160,8 +161,18 @@ func (l *Link) Info() link.Info {
 // Segment returns 0: the MTU is the limit.
 func (l *Link) Segment(*link.Route) int { return 0 }
 
-// Park reports whether the engine may sleep. Info().FD is readable whenever a packet waits.
-func (l *Link) Park() bool { return !l.mail.waiting.Load() }
+// Park reports whether the engine may sleep. Info().FD is then readable whenever a packet waits.
+func (l *Link) Park() bool {
+	if l.unparked {
+		l.unparked = l.poll(l.member.Socket) != nil
+	}
+	return !l.unparked && !l.mail.waiting.Load()
+}
+
+// Unpark spares each packet's sender the wake-up of an epoll set.
+func (l *Link) Unpark() {
+	l.unparked = l.unparked || unix.EpollCtl(l.poller, unix.EPOLL_CTL_DEL, l.member.Socket, nil) == nil
+}
 
 // Claim reserves a service ID among the devices at this address.
 func (l *Link) Claim(service uint64) error { return l.member.Claim(service) }
