@@ -137,18 +137,7 @@ func newBenchServe() *cobra.Command {
 	dir := cmd.Flags().String("dir", "", dirUsage)
 	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
-		if err := checkDir(*dir); err != nil {
-			return err
-		}
-		listener, err := openServer(ctx, device, *listen)
-		if err != nil {
-			return err
-		}
-		defer listener.Device().Close()
-		if err := announce(cmd, *asJSON, "benchmarks", listener); err != nil {
-			return err
-		}
-		return bench.Serve(ctx, listener, *dir)
+		return serveScratch(ctx, cmd, device, *listen, *dir, *asJSON, "benchmarks", bench.Serve)
 	})
 	return cmd
 }

@@ -28,18 +28,7 @@ func newProbe() *cobra.Command {
 			return errors.New("type either 'softverbs probe HOST:PORT' or 'softverbs probe --listen HOST:PORT'")
 		}
 		if *listen != "" {
-			if err := checkDir(*dir); err != nil {
-				return err
-			}
-			listener, err := openServer(ctx, device, *listen)
-			if err != nil {
-				return err
-			}
-			defer listener.Device().Close()
-			if err := announce(cmd, *asJSON, "probes", listener); err != nil {
-				return err
-			}
-			return probe.Serve(ctx, listener, *dir)
+			return serveScratch(ctx, cmd, device, *listen, *dir, *asJSON, "probes", probe.Serve)
 		}
 		d, err := openClient(ctx, device, args[0])
 		if err != nil {

@@ -53,3 +53,21 @@ func checkDir(dir string) error {
 	}
 	return os.Remove(made)
 }
+
+// serveScratch runs a server whose files are temporary ones in dir.
+func serveScratch(ctx context.Context, cmd *cobra.Command, device *settings.Device, listen, dir string, asJSON bool, what string,
+	serve func(context.Context, *rdma.Listener, string) error,
+) error {
+	if err := checkDir(dir); err != nil {
+		return err
+	}
+	listener, err := openServer(ctx, device, listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Device().Close()
+	if err := announce(cmd, asJSON, what, listener); err != nil {
+		return err
+	}
+	return serve(ctx, listener, dir)
+}
