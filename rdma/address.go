@@ -11,6 +11,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/hostaddr"
 )
 
 // resolve turns "host:port" into an address. An empty host means own, and a name means its first
@@ -26,9 +27,9 @@ func resolve(ctx context.Context, address string, own netip.Addr) (netip.AddrPor
 	case host == "" || err == nil && addr.IsUnspecified():
 		addr = own
 	case err != nil:
-		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		found, err := hostaddr.LookUp(ctx, host)
 		if err != nil {
-			return netip.AddrPort{}, fmt.Errorf("find host %q: %w", host, err)
+			return netip.AddrPort{}, err
 		}
 		addr = found[0]
 		for _, candidate := range found {

@@ -2,12 +2,12 @@ package settings
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
 
 	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/hostaddr"
 )
 
 // ListenAddr resolves a server's "host:port". A device has one address, so a wildcard stands for the
@@ -42,9 +42,9 @@ func (d Device) ListenAddr(ctx context.Context, listen string) (netip.AddrPort, 
 
 // lookUp prefers own, and then IPv4, as a client that dials the name does.
 func lookUp(ctx context.Context, host string, own netip.Addr) (netip.Addr, error) {
-	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	found, err := hostaddr.LookUp(ctx, host)
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("find host %q: %w", host, err)
+		return netip.Addr{}, err
 	}
 	for _, addr := range found {
 		if addr.Unmap() == own || !own.IsValid() && addr.Unmap().Is4() {

@@ -197,6 +197,7 @@ func TestManyWritersFitOneSmallSocketBuffer(t *testing.T) {
 }
 
 func TestRequestsDoNotAllocate(t *testing.T) {
+	local.SkipUnderRace(t)
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
 		a, b := newPair(t, w, sideOptions{size: 1 << 20}, rdma.Path{})
 		conn, server := dial(a, b, rdma.ConnOptions{})
