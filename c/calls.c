@@ -33,3 +33,15 @@ int sv_wait(int fd)
 		got = pause();
 	return got < 0 ? errno : 0;
 }
+
+/*
+ * The channel was closed under a call. One that had waited goes on waiting, as in the kernel. Any
+ * other may have begun before the closing too, so its program gets time to exit before the error.
+ */
+int sv_outlast_channel(bool waited)
+{
+	if (waited)
+		return pause(), errno;
+	sleep(1);
+	return EBADF;
+}

@@ -15,8 +15,7 @@ PUBLIC int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_
 {
 	if (!channel || !event)
 		return sv_status(EINVAL);
-	int fd = channel->fd;
-	return sv_status(SV_TAKE(fd, take_cm_event, channel, event));
+	return sv_status(SV_TAKE(channel->fd, take_cm_event, channel, event));
 }
 
 static void drop_event(struct rdma_cm_id *id)

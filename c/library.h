@@ -88,10 +88,11 @@ static inline void sv_leave(void)
 
 /* Calls an entry that takes from the queue behind fd, and waits as a read of fd would. */
 #define SV_TAKE(fd, name, ...) ({ \
-	int sv_outcome; \
-	while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_wait(fd))) \
-		; \
-	sv_outcome; \
+	int sv_outcome, sv_fd = (fd); \
+	bool sv_waited = false; \
+	while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_wait(sv_fd))) \
+		sv_waited = true; \
+	sv_outcome == EBADF ? sv_outlast_channel(sv_waited) : sv_outcome; \
 })
 
 static inline bool sv_is_live(const struct sv_link *link) { return link->generation == sv_process.generation; }
@@ -103,6 +104,7 @@ static inline void *sv_pointer(int error, void *object) { return sv_errno(error)
 
 /* calls.c */
 int sv_wait(int fd);
+int sv_outlast_channel(bool waited);
 
 /* device.c */
 struct ibv_context *sv_cm_context(void);

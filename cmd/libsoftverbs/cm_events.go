@@ -212,7 +212,7 @@ func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *endpoint) {
 
 //export sv_take_cm_event
 func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rdma_cm_event) C.int {
-	return with(channel, func(ch *cmChannel) error {
+	return withChannel(channel, func(ch *cmChannel) error {
 		v, err := ch.events.pop()
 		if err != nil {
 			return err

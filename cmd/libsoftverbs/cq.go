@@ -49,7 +49,7 @@ func sv_ibv_destroy_comp_channel(c *C.struct_ibv_comp_channel) C.int {
 
 //export sv_take_cq_event
 func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.int {
-	return with(c, func(ch *completionChannel) error {
+	return withChannel(c, func(ch *completionChannel) error {
 		q, err := ch.events.pop()
 		if err == nil {
 			q.notified++

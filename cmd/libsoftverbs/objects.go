@@ -113,6 +113,17 @@ func with[R resource, T any](c *T, body func(R) error) C.int {
 	})
 }
 
+// withChannel is with for taking an event. Another thread may have closed the channel meanwhile.
+func withChannel[R resource, T any](c *T, body func(R) error) C.int {
+	return locked(func() error {
+		r, err := find[R](c)
+		if err != nil {
+			return syscall.EBADF
+		}
+		return body(r)
+	})
+}
+
 // errno needs the lock.
 func errno(err error) C.int {
 	switch {

@@ -94,3 +94,9 @@ func TestSixtyFourProcessesShareAnAddress(t *testing.T) {
 		t.Errorf("%d clients used the device\n%s", processes, clients.text())
 	}
 }
+
+func TestAWaitOutlastsItsChannel(t *testing.T) {
+	h := newHost(t)
+	h.compile(testdata+"closing.c", "-lrdmacm -pthread")
+	h.start("./closing").exits(0)
+}
