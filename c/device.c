@@ -190,7 +190,7 @@ PUBLIC int ibv_close_device(struct ibv_context *context)
 
 PUBLIC int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return sv_status(SV_TAKE(context->async_fd, take_async_event, context, event));
+	return sv_status(SV_CALL(open_context, context) ?: SV_TAKE(context->async_fd, take_async_event, context, event));
 }
 
 PUBLIC void ibv_ack_async_event(struct ibv_async_event *event)

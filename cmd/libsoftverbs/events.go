@@ -97,7 +97,11 @@ func routeAsyncEvent(event transport.Event) {
 
 //export sv_take_async_event
 func sv_take_async_event(c *C.struct_ibv_context, result *C.struct_ibv_async_event) C.int {
-	return withContext(c, func(context *verbsContext) error {
+	return locked(func() error {
+		context := contexts[c]
+		if context == nil {
+			return syscall.EBADF // another thread has closed it
+		}
 		event, err := context.events.pop()
 		if err != nil {
 			return err
