@@ -37,6 +37,7 @@ func TestTsharkDecodesOurPackets(t *testing.T) {
 	// The payloads are random, so tshark must not guess at protocols inside them.
 	tshark := func(filter, field string) []string {
 		args := []string{"-r", file, "-Y", "ip.src == " + lab.HostAddr.String() + " && " + filter, "-T", "fields", "-e", field}
+		args = append(args, "--disable-heuristic", "eth_over_ib") // its protocol, ethertype, can't be turned off
 		for line := range strings.Lines(string(must(exec.Command("tshark", "-G", "heuristic-decodes").Output()))) {
 			if fields := strings.Fields(line); fields[0] == "infiniband.payload" && fields[1] != "infiniband" {
 				args = append(args, "--disable-protocol", fields[1])
@@ -45,7 +46,8 @@ func TestTsharkDecodesOurPackets(t *testing.T) {
 		return slices.Compact(slices.Sorted(strings.FieldsSeq(string(must(exec.Command("tshark", args...).Output())))))
 	}
 	if bad := tshark("(_ws.malformed || _ws.expert.severity >= warning || !infiniband)", "frame.number"); len(bad) > 0 {
-		t.Errorf("tshark finds fault with frames %v", bad)
+		t.Errorf("tshark finds fault with frames %v, of which the first holds %v: %v", bad,
+			tshark("frame.number == "+bad[0], "frame.protocols"), tshark("frame.number == "+bad[0], "_ws.expert.message"))
 	}
 	opcodes := tshark("infiniband", "infiniband.bth.opcode")
 	for want := range strings.FieldsSeq("0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 28 29 100") {
