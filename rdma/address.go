@@ -6,21 +6,18 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"strconv"
 	"sync"
 
 	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/hostaddr"
 )
 
 // resolve turns "host:port" into an address. An empty host means own, and a name means its first
 // address of own's IP version.
 func resolve(ctx context.Context, address string, own netip.Addr) (netip.AddrPort, error) {
-	host, portText, err := net.SplitHostPort(address)
-	port, portErr := strconv.ParseUint(portText, 10, 16)
-	if err != nil || portErr != nil {
-		return netip.AddrPort{}, errs.Invalid("%q is not an address: type HOST:PORT, such as 127.0.0.1:7471 or [::1]:7471", address)
+	host, port, err := hostaddr.Split(address)
+	if err != nil {
+		return netip.AddrPort{}, err
 	}
 	addr, err := netip.ParseAddr(host)
 	switch {
@@ -39,7 +36,7 @@ func resolve(ctx context.Context, address string, own netip.Addr) (netip.AddrPor
 			}
 		}
 	}
-	return netip.AddrPortFrom(addr.Unmap(), uint16(port)), nil
+	return netip.AddrPortFrom(addr.Unmap(), port), nil
 }
 
 // LocalAddr returns the address of this host from which "host:port" is reached: the one to open a

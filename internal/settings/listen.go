@@ -2,9 +2,7 @@ package settings
 
 import (
 	"context"
-	"net"
 	"net/netip"
-	"strconv"
 
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/hostaddr"
@@ -13,10 +11,9 @@ import (
 // ListenAddr resolves a server's "host:port". A device has one address, so a wildcard stands for the
 // device's own if that is set, and is otherwise refused.
 func (d Device) ListenAddr(ctx context.Context, listen string) (netip.AddrPort, error) {
-	host, portText, err := net.SplitHostPort(listen)
-	port, portErr := strconv.ParseUint(portText, 10, 16)
-	if err != nil || portErr != nil {
-		return netip.AddrPort{}, errs.Invalid("%q is not an address: type HOST:PORT, such as 127.0.0.1:7471 or [::1]:7471", listen)
+	host, port, err := hostaddr.Split(listen)
+	if err != nil {
+		return netip.AddrPort{}, err
 	}
 	c, err := d.Config()
 	if err != nil {
@@ -37,7 +34,7 @@ func (d Device) ListenAddr(ctx context.Context, listen string) (netip.AddrPort, 
 	if addr = addr.Unmap(); own.IsValid() && own != addr {
 		return netip.AddrPort{}, errs.Invalid("can't listen on %s with a device at %v: leave out --addr, or give both the same address", listen, own)
 	}
-	return netip.AddrPortFrom(addr, uint16(port)), nil
+	return netip.AddrPortFrom(addr, port), nil
 }
 
 // lookUp prefers own, and then IPv4, as a client that dials the name does.

@@ -5,8 +5,21 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strconv"
 	"strings"
+
+	"github.com/softverbs/softverbs/internal/errs"
 )
+
+// Split parses "host:port".
+func Split(address string) (host string, port uint16, err error) {
+	host, portText, err := net.SplitHostPort(address)
+	number, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil {
+		return "", 0, errs.Invalid("%q is not an address: type HOST:PORT, such as 127.0.0.1:7471 or [::1]:7471", address)
+	}
+	return host, uint16(number), nil
+}
 
 // LookUp returns the addresses of a host name. It knows localhost without asking, since a minimal
 // container has no /etc/hosts.
