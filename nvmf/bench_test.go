@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func BenchmarkCachedReads(b *testing.B) {
@@ -15,7 +17,7 @@ func BenchmarkCachedReads(b *testing.B) {
 				image := r.image("disk")
 				image.Size = imageSize
 				_, n := r.serve(image).connect(HostOptions{})
-				must(n.WriteAt(noise(1, imageSize), 0))
+				must.Get(n.WriteAt(noise(1, imageSize), 0))
 				ios, left := make([]IO, depth), b.N
 				for i := range ios {
 					ios[i] = IO{Blocks: uint32(size / 512), Data: make([]byte, size)}
@@ -23,7 +25,7 @@ func BenchmarkCachedReads(b *testing.B) {
 				b.SetBytes(int64(size))
 				b.ReportAllocs()
 				b.ResetTimer()
-				check(n.Run(b.Context(), ios, func(io *IO) bool {
+				must.Do(n.Run(b.Context(), ios, func(io *IO) bool {
 					io.LBA, left = rand.Uint64N(uint64(imageSize/size))*uint64(io.Blocks), left-1
 					return left >= depth
 				}))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/drive"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // heldSync is a Storage whose syncs wait for their results.
@@ -44,15 +45,15 @@ func TestFlushAndFUAWaitForTheSyncAndReportItsError(t *testing.T) {
 					go func() { done <- n.Run(ctx, []IO{durable}, nil) }()
 					<-held.entered
 					for range 20 { // other commands go on meanwhile
-						must(n.WriteAt(make([]byte, 512), 512))
+						must.Get(n.WriteAt(make([]byte, 512), 512))
 					}
 					if len(done) > 0 {
 						t.Fatal("it completed before the sync")
 					}
 					held.results <- c.result
-					wantError(t, "after the sync", <-done, c.want)
+					must.FailWith(t, "after the sync", <-done, c.want)
 				}
-				wantError(t, "a flush after a failed one", n.Sync(), WriteFault)
+				must.FailWith(t, "a flush after a failed one", n.Sync(), WriteFault)
 			})
 		})
 	}
@@ -86,15 +87,15 @@ func TestTheHostCarriesOnAfterAPowerCut(t *testing.T) {
 		}
 		_, n := r.serve(image).connect(HostOptions{})
 		data := noise(1, 3*512)
-		must(n.WriteAt(data[:512], 0))
-		check(n.Sync())
+		must.Get(n.WriteAt(data[:512], 0))
+		must.Do(n.Sync())
 		restart()
-		check(n.Run(r.context(), []IO{{Op: Write, Flags: FUA, LBA: 1, Blocks: 1, Data: data[512:1024]}}, nil))
-		must(n.WriteAt(data[1024:], 1024))
+		must.Do(n.Run(r.context(), []IO{{Op: Write, Flags: FUA, LBA: 1, Blocks: 1, Data: data[512:1024]}}, nil))
+		must.Get(n.WriteAt(data[1024:], 1024))
 		restart()
 		clear(data[1024:])
 		back := make([]byte, len(data))
-		if must(n.ReadAt(back, 0)); !bytes.Equal(back, data) {
+		if must.Get(n.ReadAt(back, 0)); !bytes.Equal(back, data) {
 			t.Error("the flushed and the FUA block should have survived, and the third not")
 		}
 	})
@@ -107,7 +108,7 @@ func TestCommandsInFlightAreSentAgain(t *testing.T) {
 		data, ios, next := noise(2, 4<<20), make([]IO, depth), 0
 		aim := func(io *IO) bool {
 			if next%300 == 299 {
-				check(r.target.Close())
+				must.Do(r.target.Close())
 				r.serve()
 			}
 			if next*size == len(data) {
@@ -120,7 +121,7 @@ func TestCommandsInFlightAreSentAgain(t *testing.T) {
 		for i := range ios {
 			aim(&ios[i])
 		}
-		if check(n.Run(r.context(), ios, aim)); !bytes.Equal(must(os.ReadFile(r.image("disk").Path)), data) {
+		if must.Do(n.Run(r.context(), ios, aim)); !bytes.Equal(must.Get(os.ReadFile(r.image("disk").Path)), data) {
 			t.Error("the file isn't what was written")
 		}
 	})
@@ -129,13 +130,13 @@ func TestCommandsInFlightAreSentAgain(t *testing.T) {
 func TestTheHostGivesUpOnAMissingOrDifferentTarget(t *testing.T) {
 	r := newRig(t, offloaded).serve()
 	_, n := r.connect(HostOptions{Reconnect: 50 * time.Millisecond})
-	check(r.target.Close())
-	wantError(t, "without a target", n.Sync(), syscall.ECONNREFUSED)
+	must.Do(r.target.Close())
+	must.FailWith(t, "without a target", n.Sync(), syscall.ECONNREFUSED)
 	r.serve(r.image("other"))
-	wantError(t, "with another namespace", n.Sync(), syscall.ESTALE)
-	check(r.target.Close())
+	must.FailWith(t, "with another namespace", n.Sync(), syscall.ESTALE)
+	must.Do(r.target.Close())
 	r.serve()
-	check(n.Sync())
+	must.Do(n.Sync())
 }
 
 func TestACancelledRunLeavesTheHostUsable(t *testing.T) {
@@ -145,8 +146,8 @@ func TestACancelledRunLeavesTheHostUsable(t *testing.T) {
 	_, n := r.connect(HostOptions{})
 	ctx, cancel := context.WithCancel(r.context())
 	go func() { <-held.entered; cancel() }()
-	wantError(t, "the flush", n.Run(ctx, []IO{{Op: Flush}}, nil), context.Canceled)
-	must(n.ReadAt(make([]byte, 512), 0))
+	must.FailWith(t, "the flush", n.Run(ctx, []IO{{Op: Flush}}, nil), context.Canceled)
+	must.Get(n.ReadAt(make([]byte, 512), 0))
 }
 
 func TestTheTargetResetsADriveThatTimedOut(t *testing.T) {
@@ -162,7 +163,7 @@ func TestTheTargetResetsADriveThatTimedOut(t *testing.T) {
 			t.Error("a host connected while the drive was stuck")
 		}
 		close(held.results)
-		must(n.ReadAt(make([]byte, 512), 0))
+		must.Get(n.ReadAt(make([]byte, 512), 0))
 		if r.device.Counters()["offloaded_reads"] == 0 {
 			t.Error("offload did not come back")
 		}
@@ -179,5 +180,5 @@ func TestAFailedDriveTakesOnlyItsSubsystemDown(t *testing.T) {
 	if failing.Sync() == nil {
 		t.Error("a failed drive flushed")
 	}
-	check(other.Sync())
+	must.Do(other.Sync())
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const (
@@ -19,27 +20,9 @@ const (
 	patience = 30 * time.Second
 )
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func wantError(t testing.TB, what string, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Errorf("%s: got %v, want %v", what, err, want)
-	}
-}
-
 func noise(seed byte, length int) []byte {
 	data := make([]byte, length)
-	must(rand.NewChaCha8([32]byte{seed}).Read(data))
+	must.Get(rand.NewChaCha8([32]byte{seed}).Read(data))
 	return data
 }
 
@@ -76,9 +59,9 @@ func newRig(t testing.TB, mode string) *rig {
 	if mode == software {
 		mode = offloaded
 	}
-	r.device = must(rdma.Open(rdma.Options{UDPPort: port, Capabilities: new(must(rdma.Profile(mode)))}))
-	r.hostDevice = must(rdma.Open(rdma.Options{UDPPort: port}))
-	t.Cleanup(func() { check(errors.Join(r.hostDevice.Close(), r.device.Close())) })
+	r.device = must.Get(rdma.Open(rdma.Options{UDPPort: port, Capabilities: new(must.Get(rdma.Profile(mode)))}))
+	r.hostDevice = must.Get(rdma.Open(rdma.Options{UDPPort: port}))
+	t.Cleanup(func() { must.Do(errors.Join(r.hostDevice.Close(), r.device.Close())) })
 	return r
 }
 
@@ -102,7 +85,7 @@ func (r *rig) serve(images ...Image) *rig {
 
 func (r *rig) serveAll(subsystems ...Subsystem) *rig {
 	r.options.Subsystems = subsystems
-	target := must(NewTarget(r.device, r.options))
+	target := must.Get(NewTarget(r.device, r.options))
 	r.t.Cleanup(func() {
 		// Only a failed sync may show here: every verbs object must have been freed.
 		if err := target.Close(); err != nil && !errors.Is(err, nvme.WriteFault) {
@@ -114,9 +97,9 @@ func (r *rig) serveAll(subsystems ...Subsystem) *rig {
 }
 
 func (r *rig) connect(options HostOptions) (*Host, *Namespace) {
-	host := must(Connect(r.context(), r.hostDevice, "127.0.0.1", options))
-	r.t.Cleanup(func() { check(host.Close()) })
-	return host, must(host.Namespace(0))
+	host := must.Get(Connect(r.context(), r.hostDevice, "127.0.0.1", options))
+	r.t.Cleanup(func() { must.Do(host.Close()) })
+	return host, must.Get(host.Namespace(0))
 }
 
 // raw is a queue on which a test sends what it likes.
@@ -132,14 +115,14 @@ func (r *rig) dialRaw(asked nvme.CMRequest) (*raw, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.t.Cleanup(func() { check(conn.Close()) })
+	r.t.Cleanup(func() { must.Do(conn.Close()) })
 	memory := make([]byte, 2*capsuleSize+16+maxTransfer+4096)
 	return &raw{r, conn, memory[:2*capsuleSize], memory[2*capsuleSize+16:], memory[2*capsuleSize:][:16],
-		must(conn.Register(memory, rdma.LocalWrite|rdma.RemoteRead|rdma.RemoteWrite))}, nil
+		must.Get(conn.Register(memory, rdma.LocalWrite|rdma.RemoteRead|rdma.RemoteWrite))}, nil
 }
 
 func (r *rig) dial(queueID, controller uint16) *raw {
-	return must(r.dialRaw(nvme.CMRequest{QueueID: queueID, ReceiveEntries: 32, SendEntries0: 31, ControllerID: controller}))
+	return must.Get(r.dialRaw(nvme.CMRequest{QueueID: queueID, ReceiveEntries: 32, SendEntries0: 31, ControllerID: controller}))
 }
 
 // keyed points a command at the first bytes of q.data.
@@ -161,8 +144,8 @@ func (q *raw) receive() (nvme.Completion, error) {
 
 func (q *raw) wantAsIs(what string, command nvme.Command, status nvme.Status) uint64 {
 	q.t.Helper()
-	check(q.send(nvme.Bytes(&command)))
-	got := must(q.receive())
+	must.Do(q.send(nvme.Bytes(&command)))
+	got := must.Get(q.receive())
 	if got.Status() != status || got.ID != command.ID {
 		q.t.Errorf("%s: got %v in %+v, want %v", what, got.Status(), got, status)
 	}

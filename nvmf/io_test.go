@@ -14,6 +14,7 @@ import (
 	"testing/iotest"
 
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestRandomReadsAndWritesMatchTheRawImage(t *testing.T) {
@@ -31,16 +32,16 @@ func TestRandomReadsAndWritesMatchTheRawImage(t *testing.T) {
 					length := 1 + random.IntN(part>>random.IntN(12))
 					at := worker*part + random.IntN(part-length+1)
 					if data := noise(byte(step), length); step%2 == 0 {
-						must(n.WriteAt(data, int64(at)))
+						must.Get(n.WriteAt(data, int64(at)))
 						copy(model[at:], data)
-					} else if must(n.ReadAt(data, int64(at))); !bytes.Equal(data, model[at:][:length]) {
+					} else if must.Get(n.ReadAt(data, int64(at))); !bytes.Equal(data, model[at:][:length]) {
 						t.Errorf("worker %d, step %d: %d bytes at %d differ", worker, step, length, at)
 					}
 				}
 			})
 		}
 		all.Wait()
-		if check(first.Sync()); !bytes.Equal(must(os.ReadFile(r.image("disk").Path)), model) {
+		if must.Do(first.Sync()); !bytes.Equal(must.Get(os.ReadFile(r.image("disk").Path)), model) {
 			t.Error("the file isn't what was written")
 		}
 		done, counters := r.target.Status()[0].Namespaces[0], r.device.Counters()
@@ -56,20 +57,20 @@ func TestRandomReadsAndWritesMatchTheRawImage(t *testing.T) {
 func TestANamespaceEndsAsAFileDoes(t *testing.T) {
 	r := newRig(t, offloaded)
 	image, data := r.image("disk"), noise(1, 1024)
-	check(os.WriteFile(image.Path, data, 0o600))
+	must.Do(os.WriteFile(image.Path, data, 0o600))
 	image.Size = 0
 	host, n := r.serve(image).connect(HostOptions{})
-	check(iotest.TestReader(io.NewSectionReader(n, 0, 1024), data))
+	must.Do(iotest.TestReader(io.NewSectionReader(n, 0, 1024), data))
 	if count, err := n.ReadAt(make([]byte, 25), 1000); count != 24 || !errors.Is(err, io.EOF) {
 		t.Errorf("a read past the end gave %d, %v", count, err)
 	}
 	_, err := n.WriteAt(make([]byte, 25), 1000)
-	if wantError(t, "a write past the end", err, syscall.ENOSPC); !bytes.Equal(must(os.ReadFile(image.Path)), data) {
+	if must.FailWith(t, "a write past the end", err, syscall.ENOSPC); !bytes.Equal(must.Get(os.ReadFile(image.Path)), data) {
 		t.Error("part of it was written")
 	}
-	check(host.Close())
+	must.Do(host.Close())
 	_, err = n.ReadAt(data, 0)
-	wantError(t, "a read after Close", err, syscall.ENOTCONN)
+	must.FailWith(t, "a read after Close", err, syscall.ENOTCONN)
 }
 
 func TestEachFormatRoundTrips(t *testing.T) {
@@ -88,25 +89,25 @@ func TestEachFormatRoundTrips(t *testing.T) {
 		for i, n := range host.Namespaces() {
 			format := formats[i]
 			data, back := noise(byte(i), 100*format.BlockSize+5), make([]byte, 100*format.BlockSize+5)
-			must(n.WriteAt(data, 3))
-			if must(n.ReadAt(back, 3)); n.Info().Format != format || !bytes.Equal(back, data) {
+			must.Get(n.WriteAt(data, 3))
+			if must.Get(n.ReadAt(back, 3)); n.Info().Format != format || !bytes.Equal(back, data) {
 				t.Errorf("%+v: other data came back, from %+v", format, n.Info())
 			}
 			// Without PRACT or checks, the metadata is the host's own.
 			data, back = noise(99, 3*(format.BlockSize+format.MetadataSize)), make([]byte, 3*(format.BlockSize+format.MetadataSize))
-			check(n.Run(r.context(), []IO{{Op: Write, LBA: 120, Blocks: 3, Data: data}}, nil))
-			if check(n.Run(r.context(), []IO{{LBA: 120, Blocks: 3, Data: back}}, nil)); !bytes.Equal(back, data) {
+			must.Do(n.Run(r.context(), []IO{{Op: Write, LBA: 120, Blocks: 3, Data: data}}, nil))
+			if must.Do(n.Run(r.context(), []IO{{LBA: 120, Blocks: 3, Data: back}}, nil)); !bytes.Equal(back, data) {
 				t.Errorf("%+v: other metadata came back", format)
 			}
 			if format.Protection == 0 {
 				continue
 			}
-			file := must(os.OpenFile(images[i].Path, os.O_WRONLY, 0))
-			must(file.WriteAt([]byte("damage"), int64(7*(format.BlockSize+format.MetadataSize)+20)))
-			check(file.Close())
+			file := must.Get(os.OpenFile(images[i].Path, os.O_WRONLY, 0))
+			must.Get(file.WriteAt([]byte("damage"), int64(7*(format.BlockSize+format.MetadataSize)+20)))
+			must.Do(file.Close())
 			_, err := n.ReadAt(back[:1], int64(7*format.BlockSize))
-			wantError(t, fmt.Sprintf("%+v: a damaged block", format), err, GuardError)
-			must(n.ReadAt(back[:1], int64(8*format.BlockSize)))
+			must.FailWith(t, fmt.Sprintf("%+v: a damaged block", format), err, GuardError)
+			must.Get(n.ReadAt(back[:1], int64(8*format.BlockSize)))
 		}
 	})
 }
@@ -117,18 +118,18 @@ func TestTagsAreCheckedAsAsked(t *testing.T) {
 		image.Format = Format{512, 8, 2}
 		_, n := r.serve(image).connect(HostOptions{})
 		run := func(io IO) error { return n.Run(r.context(), []IO{io}, nil) }
-		check(run(IO{Op: Write, Flags: PRACT, Blocks: 2, Data: noise(1, 1024), RefTag: 50, AppTag: 0xAB}))
+		must.Do(run(IO{Op: Write, Flags: PRACT, Blocks: 2, Data: noise(1, 1024), RefTag: 50, AppTag: 0xAB}))
 		read := IO{Flags: CheckGuard | CheckAppTag | CheckRefTag, Blocks: 2, Data: make([]byte, 1040), RefTag: 50, AppTag: 0xAB, AppMask: 0xFFFF}
-		if check(run(read)); !bytes.HasSuffix(read.Data, []byte{0, 0xAB, 0, 0, 0, 51}) {
+		if must.Do(run(read)); !bytes.HasSuffix(read.Data, []byte{0, 0xAB, 0, 0, 0, 51}) {
 			t.Errorf("the last tag is % x", read.Data[1032:])
 		}
 		wrongApp, wrongRef, write := read, read, read
 		wrongApp.AppTag, wrongRef.RefTag, write.Op = 0xAC, 51, Write
-		wantError(t, "another application tag", run(wrongApp), AppTagError)
-		wantError(t, "another reference tag", run(wrongRef), RefTagError)
-		check(run(write))
+		must.FailWith(t, "another application tag", run(wrongApp), AppTagError)
+		must.FailWith(t, "another reference tag", run(wrongRef), RefTagError)
+		must.Do(run(write))
 		write.Data[0]++
-		wantError(t, "a write that doesn't match its guard", run(write), GuardError)
+		must.FailWith(t, "a write that doesn't match its guard", run(write), GuardError)
 	})
 }
 
@@ -136,10 +137,10 @@ func TestZeroingIsAdvertisedOnlyWhereItIsServed(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		host, n := r.serve().connect(HostOptions{})
 		data := noise(1, 4096)
-		must(n.WriteAt(data, 0))
+		must.Get(n.WriteAt(data, 0))
 		err := n.Run(r.context(), []IO{{Op: WriteZeroes, LBA: 1, Blocks: 2}, {Op: Deallocate, LBA: 5, Blocks: 1}}, nil)
 		if c := host.Controller(); r.mode == offloadOnly {
-			if wantError(t, "zeroing", err, syscall.EOPNOTSUPP); c.WriteZeroes || c.Deallocate {
+			if must.FailWith(t, "zeroing", err, syscall.EOPNOTSUPP); c.WriteZeroes || c.Deallocate {
 				t.Errorf("advertised %+v", c)
 			}
 			return
@@ -147,7 +148,7 @@ func TestZeroingIsAdvertisedOnlyWhereItIsServed(t *testing.T) {
 		clear(data[512:1536])
 		clear(data[2560:3072])
 		back := make([]byte, 4096)
-		if must(n.ReadAt(back, 0)); err != nil || !bytes.Equal(back, data) {
+		if must.Get(n.ReadAt(back, 0)); err != nil || !bytes.Equal(back, data) {
 			t.Errorf("other data came back, after %v", err)
 		}
 	})
@@ -156,11 +157,11 @@ func TestZeroingIsAdvertisedOnlyWhereItIsServed(t *testing.T) {
 func TestAReadOnlyNamespaceRefusesWrites(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		image := r.image("disk")
-		check(os.WriteFile(image.Path, make([]byte, image.Size), 0o600))
+		must.Do(os.WriteFile(image.Path, make([]byte, image.Size), 0o600))
 		image.ReadOnly = true
 		_, n := r.serve(image).connect(HostOptions{})
 		_, err := n.WriteAt(make([]byte, 512), 0)
-		if wantError(t, "a write", err, WriteProtected); !n.Info().ReadOnly {
+		if must.FailWith(t, "a write", err, WriteProtected); !n.Info().ReadOnly {
 			t.Error("the host wasn't told")
 		}
 	})
@@ -172,18 +173,18 @@ func TestSubsystemsAreApartAndKeepTheirHostLists(t *testing.T) {
 		r.serveAll(Subsystem{NQN: testNQN, Namespaces: []Image{r.image("a")}}, Subsystem{private, []string{testHost}, []Image{r.image("b")}})
 		_, open := r.connect(HostOptions{}) // a stranger sees only one
 		_, err := Connect(r.context(), r.hostDevice, "127.0.0.1", HostOptions{NQN: private})
-		wantError(t, "a stranger", err, HostNotAllowed)
+		must.FailWith(t, "a stranger", err, HostNotAllowed)
 		if _, err = Connect(r.context(), r.hostDevice, "127.0.0.1", HostOptions{HostNQN: testHost}); err == nil || !strings.Contains(err.Error(), private) {
 			t.Errorf("with a choice of two: %v", err)
 		}
-		if found := must(Discover(r.context(), r.hostDevice, "127.0.0.1", HostOptions{HostNQN: testHost})); len(found) != 2 || found[1] != (DiscoveryEntry{private, "127.0.0.1:4420"}) {
+		if found := must.Get(Discover(r.context(), r.hostDevice, "127.0.0.1", HostOptions{HostNQN: testHost})); len(found) != 2 || found[1] != (DiscoveryEntry{private, "127.0.0.1:4420"}) {
 			t.Errorf("discovered %v", found)
 		}
 		_, closed := r.connect(HostOptions{NQN: private, HostNQN: testHost})
-		must(open.WriteAt([]byte("a"), 0))
-		must(closed.WriteAt([]byte("b"), 0))
+		must.Get(open.WriteAt([]byte("a"), 0))
+		must.Get(closed.WriteAt([]byte("b"), 0))
 		for _, name := range []string{"a", "b"} {
-			if got := must(os.ReadFile(r.image(name).Path))[:1]; string(got) != name {
+			if got := must.Get(os.ReadFile(r.image(name).Path))[:1]; string(got) != name {
 				t.Errorf("image %s starts %q", name, got)
 			}
 		}
@@ -200,17 +201,17 @@ func TestATargetRefusesABusyOrDifferentImage(t *testing.T) {
 		return err
 	}
 	image := r.image("disk")
-	wantError(t, "a second writer", start(image), syscall.EBUSY)
-	check(r.target.Close())
+	must.FailWith(t, "a second writer", start(image), syscall.EBUSY)
+	must.Do(r.target.Close())
 	image.BlockSize = 4096
-	wantError(t, "another format", start(image), syscall.EINVAL)
+	must.FailWith(t, "another format", start(image), syscall.EINVAL)
 }
 
 func TestPipelinedReadsAllocateNothing(t *testing.T) {
 	local.SkipUnderRace(t)
 	r := newRig(t, offloaded).serve()
 	_, n := r.connect(HostOptions{})
-	must(n.WriteAt(make([]byte, 4096), 0))
+	must.Get(n.WriteAt(make([]byte, 4096), 0))
 	ios, ctx := make([]IO, 32), r.context()
 	for i := range ios {
 		ios[i] = IO{Blocks: 8, Data: make([]byte, 4096)}
@@ -218,7 +219,7 @@ func TestPipelinedReadsAllocateNothing(t *testing.T) {
 	const reads = 10000
 	count := testing.AllocsPerRun(1, func() {
 		left := reads
-		check(n.Run(ctx, ios, func(*IO) bool { left--; return left > 0 }))
+		must.Do(n.Run(ctx, ios, func(*IO) bool { left--; return left > 0 }))
 	})
 	if count > reads/10 { // registering the buffers takes some
 		t.Errorf("%v allocations for %d reads", count, reads)

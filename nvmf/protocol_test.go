@@ -9,6 +9,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestABadRequestToConnectIsRejectedWithItsReason(t *testing.T) {
@@ -82,21 +83,21 @@ func TestABadIOCommandGetsTheSameStatusInEachMode(t *testing.T) {
 		} else if q.send(nvme.Bytes(&unknown)) == nil {
 			t.Error("an offload-only device took an unknown opcode")
 		}
-		check(other.Sync())
+		must.Do(other.Sync())
 	})
 }
 
 func TestSoftwareInvalidatesTheHostsKey(t *testing.T) {
 	q, _ := newRig(t, software).serve().admin(0)
-	key := must(q.conn.QP().PD().NewFastKey(rdma.FastKeyOptions{MaxPages: 2}))
+	key := must.Get(q.conn.QP().PD().NewFastKey(rdma.FastKeyOptions{MaxPages: 2}))
 	defer key.Close()
-	check(key.Map(0x1000, q.data[:4096]))
+	must.Do(key.Map(0x1000, q.data[:4096]))
 	register, _, remote := key.Register(rdma.LocalWrite|rdma.RemoteWrite, rdma.SameOrdering)
-	check(q.conn.Do(q.context(), register))
+	must.Do(q.conn.Do(q.context(), register))
 	identify := nvme.Identify(nvme.CNSController, 0)
 	identify.Data = nvme.KeyedSGL(remote.Address, 4096, remote.Key, true)
-	check(q.send(nvme.Bytes(&identify)))
-	if got := must(q.conn.Receive(q.context(), q.region.Buffer(q.in))); got.Invalidated != remote.Key || !bytes.Contains(q.data[:4096], []byte(testNQN)) {
+	must.Do(q.send(nvme.Bytes(&identify)))
+	if got := must.Get(q.conn.Receive(q.context(), q.region.Buffer(q.in))); got.Invalidated != remote.Key || !bytes.Contains(q.data[:4096], []byte(testNQN)) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -137,12 +138,12 @@ func TestAsynchronousEventsWaitAndCanBeAborted(t *testing.T) {
 	q.want("asking for events", nvme.SetFeature(nvme.FeatureAsyncEvents, nvme.NotifyNamespaces), 0, nvme.Success)
 	request := q.keyed(nvme.NewCommand(nvme.OpAsyncEvent, 0), 0)
 	for request.ID = 1; request.ID <= maxAsyncEvents; request.ID++ {
-		check(q.send(nvme.Bytes(&request)))
+		must.Do(q.send(nvme.Bytes(&request)))
 	}
 	q.wantAsIs("one too many", request, nvme.AsyncEventLimit)
 
-	added := must(r.target.AddNamespace(testNQN, r.image("second")))
-	if got := must(q.receive()); got.ID != 1 || got.Result != nvme.EventNamespacesChanged {
+	added := must.Get(r.target.AddNamespace(testNQN, r.image("second")))
+	if got := must.Get(q.receive()); got.ID != 1 || got.Result != nvme.EventNamespacesChanged {
 		t.Errorf("the event is %+v", got)
 	}
 	if q.want("the list", nvme.GetLog{Page: nvme.LogChangedNamespaces, Length: 8}.Command(0), 8, nvme.Success); added.ID != 2 || q.data[0] != 2 || q.data[4] != 0 {
@@ -150,8 +151,8 @@ func TestAsynchronousEventsWaitAndCanBeAborted(t *testing.T) {
 	}
 	r.ioQueue(controller).want("a read of it", nvme.IO{Blocks: 1}.Command(nvme.OpRead, 2), 512, nvme.Success)
 
-	check(q.send(nvme.Bytes(new(q.keyed(nvme.Abort(0, 3), 0)))))
-	if aborted, abort := must(q.receive()), must(q.receive()); aborted.ID != 3 || aborted.Status() != nvme.AbortRequested || abort.Result != 0 {
+	must.Do(q.send(nvme.Bytes(new(q.keyed(nvme.Abort(0, 3), 0)))))
+	if aborted, abort := must.Get(q.receive()), must.Get(q.receive()); aborted.ID != 3 || aborted.Status() != nvme.AbortRequested || abort.Result != 0 {
 		t.Errorf("got %+v and %+v", aborted, abort)
 	}
 	if got := q.want("aborting nothing", nvme.Abort(0, 3), 0, nvme.Success); got != nvme.NotAborted {
@@ -193,7 +194,7 @@ func TestHostsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	before := runtime.NumGoroutine()
 	for range sharedReceives/32 + 2 { // more CONNECTs than the SRQ has receives
 		host, n := r.connect(HostOptions{Queues: 32, QueueDepth: 1})
-		check(errors.Join(n.Sync(), host.Close()))
+		must.Do(errors.Join(n.Sync(), host.Close()))
 	}
 	eventually(t, "the queues to end", func() bool { return r.target.connections.Load() == 0 && runtime.NumGoroutine() <= before })
 }
@@ -235,6 +236,6 @@ func FuzzCapsule(f *testing.F) {
 				t.Fatal("neither a response nor an error")
 			}
 		}
-		must(others[where%2].ReadAt(make([]byte, 512), 0))
+		must.Get(others[where%2].ReadAt(make([]byte, 512), 0))
 	})
 }

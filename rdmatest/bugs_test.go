@@ -12,30 +12,20 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // These are examples of finding bugs: each program is run with a bug planted, and without.
 
 var ctx = context.Background()
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 // connect gives a new client the server's memory.
 func connect(f *rdmatest.Fabric, server *rdmatest.Host, memory []byte, access rdma.Access) (client, served *rdma.Conn, remote rdma.Remote) {
-	listener := must(server.Device().Listen(0))
-	accepted := server.Go(func() { served = must(listener.Accept(ctx, rdma.ConnOptions{})) })
-	client = must(f.NewHost(rdmatest.HostOptions{}).Device().Dial(ctx, listener.Addr().String(), rdma.ConnOptions{}))
+	listener := must.Get(server.Device().Listen(0))
+	accepted := server.Go(func() { served = must.Get(listener.Accept(ctx, rdma.ConnOptions{})) })
+	client = must.Get(f.NewHost(rdmatest.HostOptions{}).Device().Dial(ctx, listener.Addr().String(), rdma.ConnOptions{}))
 	accepted()
-	return client, served, must(served.Register(memory, rdma.LocalWrite|rdma.RemoteWrite|access)).Remote()
+	return client, served, must.Get(served.Register(memory, rdma.LocalWrite|rdma.RemoteWrite|access)).Remote()
 }
 
 // tinyLog's first word counts its 32-byte records. It returns the power cut that it doesn't survive.
@@ -50,7 +40,7 @@ func tinyLog(f *rdmatest.Fabric, edit func(requests []rdma.Request, record rdma.
 	return file.CutEverywhere(func() {
 		for ; acknowledged < 3; acknowledged++ {
 			record := log.Slice(8+acknowledged*size, 8+(acknowledged+1)*size)
-			check(conn.Do(ctx, edit([]rdma.Request{
+			must.Do(conn.Do(ctx, edit([]rdma.Request{
 				rdma.WriteInline(recordNumber(acknowledged), record),
 				rdma.Flush(record, rdma.Persistent),
 				rdma.AtomicWrite(log, acknowledged+1),
@@ -98,7 +88,7 @@ func TestPowerCutsFindMissingFlushes(t *testing.T) {
 			rdmatest.Run(t, rdmatest.Options{Faults: rdmatest.Faults{Loss: 0.02}}, func(f *rdmatest.Fabric) {
 				err := tinyLog(f, c.edit)
 				if c.says == "" {
-					check(err)
+					must.Do(err)
 					return
 				}
 				cut, found := errors.AsType[*rdmatest.CutError](err)
@@ -117,7 +107,7 @@ func TestAPowerCutLosesOnlyWhatIsUnflushedAndACrashNothing(t *testing.T) {
 			server := f.NewHost(rdmatest.HostOptions{})
 			memory := server.NewFile([]byte("........--------========")).Bytes()
 			conn, _, remote := connect(f, server, memory, rdma.FlushPersistent)
-			check(conn.Do(ctx, rdma.WriteInline([]byte("AAAAAAAABBBBBBBBCCCCCCCC"), remote), rdma.Flush(remote.Slice(8, 16), rdma.Persistent)))
+			must.Do(conn.Do(ctx, rdma.WriteInline([]byte("AAAAAAAABBBBBBBBCCCCCCCC"), remote), rdma.Flush(remote.Slice(8, 16), rdma.Persistent)))
 			server.Crash()
 			if string(memory) != "AAAAAAAABBBBBBBBCCCCCCCC" {
 				t.Fatalf("a crash left %s", memory)
@@ -146,7 +136,7 @@ func TestRelaxedOrderingExposesALastBytePoller(t *testing.T) {
 			f.Sleep(time.Microsecond)
 		}
 	}
-	awaitCompletion := func(_ *rdmatest.Fabric, _ []byte, conn *rdma.Conn) { must(conn.Receive(ctx)) }
+	awaitCompletion := func(_ *rdmatest.Fabric, _ []byte, conn *rdma.Conn) { must.Get(conn.Receive(ctx)) }
 	for name, c := range map[string]struct {
 		access rdma.Access
 		wait   func(*rdmatest.Fabric, []byte, *rdma.Conn)
@@ -161,10 +151,10 @@ func TestRelaxedOrderingExposesALastBytePoller(t *testing.T) {
 			rdmatest.Run(t, rdmatest.Options{}, func(f *rdmatest.Fabric) {
 				server, memory := f.NewHost(rdmatest.HostOptions{RelaxOrdering: true}), make([]byte, 512)
 				conn, served, remote := connect(f, server, memory, c.access)
-				check(conn.QP().Post(rdma.Write(must(conn.Register(message, 0)).All(), remote)))
+				must.Do(conn.QP().Post(rdma.Write(must.Get(conn.Register(message, 0)).All(), remote)))
 				f.Go(func() {
 					f.Sleep(50 * time.Microsecond)
-					check(conn.QP().Post(rdma.AtomicWrite(remote.At(256), ^uint64(0)), rdma.SendInline(nil)))
+					must.Do(conn.QP().Post(rdma.AtomicWrite(remote.At(256), ^uint64(0)), rdma.SendInline(nil)))
 				})
 				c.wait(f, memory, served)
 				if whole := bytes.HasPrefix(memory, message); whole != c.whole {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // recorder stands for the testing.T of a test that fails.
@@ -44,7 +45,7 @@ func TestAFailurePrintsTheSeedThatReplaysIt(t *testing.T) {
 		server := f.NewHost(rdmatest.HostOptions{})
 		conn, _, remote := connect(f, server, make([]byte, 8), 0)
 		for range 20 {
-			check(conn.Do(ctx, rdma.WriteInline([]byte{1}, remote)))
+			must.Do(conn.Do(ctx, rdma.WriteInline([]byte{1}, remote)))
 		}
 		server.Go(func() { t.Fatal("key ", remote.Key) })()
 	}
@@ -63,11 +64,11 @@ func TestAFailurePrintsTheSeedThatReplaysIt(t *testing.T) {
 func TestAHangFailsAtOnceInRealTime(t *testing.T) {
 	for want, body := range map[string]func(testing.TB, *rdmatest.Fabric){
 		"deadlock": func(_ testing.TB, f *rdmatest.Fabric) {
-			must(must(f.NewHost(rdmatest.HostOptions{}).Device().NewCQ(1)).Wait(ctx))
+			must.Get(must.Get(f.NewHost(rdmatest.HostOptions{}).Device().NewCQ(1)).Wait(ctx))
 		},
 		"time limit": func(_ testing.TB, f *rdmatest.Fabric) {
-			for cq := must(f.NewHost(rdmatest.HostOptions{}).Device().NewCQ(1)); ; {
-				must(cq.Poll(make([]rdma.Completion, 1)))
+			for cq := must.Get(f.NewHost(rdmatest.HostOptions{}).Device().NewCQ(1)); ; {
+				must.Get(cq.Poll(make([]rdma.Completion, 1)))
 			}
 		},
 	} {
@@ -80,12 +81,12 @@ func TestAHangFailsAtOnceInRealTime(t *testing.T) {
 func TestAConnectionOutlastsAShortPartition(t *testing.T) {
 	rdmatest.Run(t, rdmatest.Options{}, func(f *rdmatest.Fabric) {
 		server, client := f.NewHost(rdmatest.HostOptions{}), f.NewHost(rdmatest.HostOptions{})
-		listener := must(server.Device().Listen(1))
-		server.Go(func() { must(must(listener.Accept(ctx, rdma.ConnOptions{})).Receive(ctx)) })
-		conn := must(client.Device().Dial(ctx, listener.Addr().String(), rdma.ConnOptions{}))
+		listener := must.Get(server.Device().Listen(1))
+		server.Go(func() { must.Get(must.Get(listener.Accept(ctx, rdma.ConnOptions{})).Receive(ctx)) })
+		conn := must.Get(client.Device().Dial(ctx, listener.Addr().String(), rdma.ConnOptions{}))
 		f.Partition(server, client)
 		f.Go(func() { f.Sleep(time.Second); f.Heal() })
-		check(conn.Do(ctx, rdma.SendInline(nil)))
+		must.Do(conn.Do(ctx, rdma.SendInline(nil)))
 		if f.Now() < time.Second {
 			t.Fatalf("the SEND crossed the partition at %v", f.Now())
 		}
@@ -98,7 +99,7 @@ func TestACrashedHostFallsSilentAndCanRestart(t *testing.T) {
 		conn, served, remote := connect(f, server, make([]byte, 8), 0)
 		var story []string
 		ended := server.Go(func() {
-			defer func() { story = append(story, "deferred"); check(served.Close()) }()
+			defer func() { story = append(story, "deferred"); must.Do(served.Close()) }()
 			_ = served.Wait(ctx)
 			story = append(story, "went on")
 		})
@@ -109,6 +110,6 @@ func TestACrashedHostFallsSilentAndCanRestart(t *testing.T) {
 			t.Fatalf("at %v: %v, %v", f.Now(), err, story)
 		}
 		conn, _, remote = connect(f, f.NewHost(rdmatest.HostOptions{Addr: server.Addr()}), make([]byte, 8), 0)
-		check(conn.Do(ctx, rdma.WriteInline([]byte{1}, remote)))
+		must.Do(conn.Do(ctx, rdma.WriteInline([]byte{1}, remote)))
 	})
 }

@@ -8,20 +8,14 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func startPeer(t *testing.T) (client *rdma.Device, address string) {
 	t.Helper()
 	options := rdma.Options{UDPPort: local.UDPPort(t), Link: rdma.LinkUDP}
-	client, server := must(rdma.Open(options)), must(rdma.Open(options))
-	listener, dir, served := must(server.Listen(0)), local.DurableDir(t), make(chan error)
+	client, server := must.Get(rdma.Open(options)), must.Get(rdma.Open(options))
+	listener, dir, served := must.Get(server.Listen(0)), local.DurableDir(t), make(chan error)
 	ctx, stop := context.WithCancel(t.Context())
 	go func() { served <- Serve(ctx, listener, dir) }()
 	t.Cleanup(func() {
@@ -55,7 +49,7 @@ func TestOperationsDontAllocate(t *testing.T) {
 		// The runtime allocates a little by itself, so a slow machine needs longer to tell.
 		var result Result
 		for spec.Duration = 50 * time.Millisecond; result.Operations < 1000; spec.Duration *= 2 {
-			result = must(Run(t.Context(), device, peer, spec))
+			result = must.Get(Run(t.Context(), device, peer, spec))
 		}
 		if result.Allocations > 0.25 {
 			t.Errorf("%v", result)

@@ -11,26 +11,13 @@ import (
 
 	"github.com/softverbs/softverbs/internal/dif"
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const testBlocks = 128
 
 func format(block, metadata int, protection uint8) nvme.Format {
 	return nvme.Format{BlockSize: block, MetadataSize: metadata, Protection: protection}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got %v, want %v", err, want)
-	}
 }
 
 func randomBytes(seed byte, length int) []byte {
@@ -42,7 +29,7 @@ func randomBytes(seed byte, length int) []byte {
 func open(t testing.TB, path string, options Options) *Namespace {
 	t.Helper()
 	n, err := Open(path, options)
-	must(t, err)
+	must.Do(err)
 	t.Cleanup(func() { _ = n.Close() })
 	return n
 }
@@ -56,7 +43,7 @@ func create(t testing.TB, f nvme.Format, wrap func(Storage, Info) Storage) (*Nam
 func read(t testing.TB, n *Namespace, io nvme.IO) []byte {
 	t.Helper()
 	data := randomBytes(99, int(io.Blocks)*n.Info().TransferSize(io.Control))
-	must(t, n.Read(io, data))
+	must.Do(n.Read(io, data))
 	return data
 }
 
@@ -99,8 +86,8 @@ func TestEachFormatRoundTripsAcrossARestart(t *testing.T) {
 		n, path := create(t, f, nil)
 		io := checked(f, testBlocks-100, 100)
 		data := tagged(f, io)
-		must(t, n.Write(io, data))
-		must(t, n.Close())
+		must.Do(n.Write(io, data))
+		must.Do(n.Close())
 		again := open(t, path, Options{})
 		if again.Info() != n.Info() || !bytes.Equal(read(t, again, io), data) {
 			t.Fatalf("%+v came back as %+v, or its data changed", n.Info(), again.Info())
@@ -128,7 +115,7 @@ func TestPRACTMakesAndStripsTags(t *testing.T) {
 				sent, received = append(sent, "replaced"...), append(received, block[len(block)-8:]...)
 			}
 		}
-		must(t, n.Write(action, sent))
+		must.Do(n.Write(action, sent))
 		if !bytes.Equal(read(t, n, io), want) || !bytes.Equal(read(t, n, action), received) {
 			t.Fatal("wrong tags")
 		}
@@ -140,15 +127,15 @@ func TestFlippedBitIsReportedAtItsBlock(t *testing.T) {
 		size, io := f.ExtendedSize(), checked(f, 10, 70)
 		n, path := create(t, f, nil)
 		data := tagged(f, io)
-		must(t, n.Write(io, data))
+		must.Do(n.Write(io, data))
 		file, err := os.OpenFile(path, os.O_RDWR, 0)
-		must(t, err)
+		must.Do(err)
 		defer func() { _ = file.Close() }()
 		flipOnDisk := func(offset int) {
 			var b [1]byte
 			_, readErr := file.ReadAt(b[:], int64(offset))
 			_, writeErr := file.WriteAt([]byte{b[0] ^ 4}, int64(offset))
-			must(t, errors.Join(readErr, writeErr))
+			must.Do(errors.Join(readErr, writeErr))
 		}
 		for at, want := range map[int]nvme.Status{0: nvme.GuardCheck, size - 9: nvme.GuardCheck, size - 7: nvme.GuardCheck, size - 5: nvme.AppCheck, size - 1: nvme.RefCheck} {
 			if want == nvme.RefCheck && f.Protection == 3 {
@@ -185,11 +172,11 @@ func TestUnwrittenAndZeroedBlocksPassTheirChecks(t *testing.T) {
 		if !bytes.Equal(read(t, n, io), bytes.Repeat(unwritten, 8)) {
 			t.Fatal("new blocks aren't zeros with escape tags")
 		}
-		must(t, n.Write(io, want))
-		must(t, n.Deallocate(1, 2))
-		must(t, n.WriteZeroes(nvme.IO{LBA: 3, Blocks: 1, Control: nvme.Deallocate | nvme.PRACT}))
+		must.Do(n.Write(io, want))
+		must.Do(n.Deallocate(1, 2))
+		must.Do(n.WriteZeroes(nvme.IO{LBA: 3, Blocks: 1, Control: nvme.Deallocate | nvme.PRACT}))
 		copy(want[size:], bytes.Repeat(unwritten, 3))
-		must(t, n.WriteZeroes(nvme.IO{LBA: 5, Blocks: 1, Control: nvme.PRACT, RefTag: 5, AppTag: io.AppTag}))
+		must.Do(n.WriteZeroes(nvme.IO{LBA: 5, Blocks: 1, Control: nvme.PRACT, RefTag: 5, AppTag: io.AppTag}))
 		if clear(want[5*size:][:size]); f.Protection != 0 {
 			dif.Tag(want[6*size-8:]).Set(0, io.AppTag, 5)
 		}
@@ -202,25 +189,25 @@ func TestUnwrittenAndZeroedBlocksPassTheirChecks(t *testing.T) {
 func TestBadCommandsGetTheirStatus(t *testing.T) {
 	n, _ := create(t, format(512, 8, 1), nil)
 	block := make([]byte, 520)
-	wantError(t, n.Read(nvme.IO{LBA: testBlocks, Blocks: 1}, block), nvme.LBAOutOfRange)
-	wantError(t, n.Write(nvme.IO{LBA: 1<<64 - 1, Blocks: 1}, block), nvme.LBAOutOfRange)
-	wantError(t, n.WriteZeroes(nvme.IO{LBA: 1, Blocks: testBlocks}), nvme.LBAOutOfRange)
-	wantError(t, n.Deallocate(testBlocks, 1), nvme.LBAOutOfRange)
-	wantError(t, n.Read(nvme.IO{}, nil), nvme.InvalidField)
-	wantError(t, n.Read(nvme.IO{Blocks: 1}, block[:512]), nvme.InvalidSGLLength)
-	wantError(t, n.Read(nvme.IO{Blocks: 1, Control: nvme.PRACT}, block), nvme.InvalidSGLLength)
-	wantError(t, n.Read(nvme.IO{LBA: 2, Blocks: 1, Control: nvme.CheckRef, RefTag: 3}, block), nvme.InvalidProtection)
-	wantError(t, n.Execute(&nvme.Command{Opcode: 0x05}, nil), nvme.InvalidOpcode)
-	wantError(t, n.Execute(&nvme.Command{Flags: 1}, nil), nvme.InvalidField)
-	must(t, n.Close())
-	wantError(t, n.Read(nvme.IO{Blocks: 1}, block), nvme.NamespaceNotReady)
-	wantError(t, n.Flush(), nvme.NamespaceNotReady)
+	must.FailWith(t, "Read", n.Read(nvme.IO{LBA: testBlocks, Blocks: 1}, block), nvme.LBAOutOfRange)
+	must.FailWith(t, "Write", n.Write(nvme.IO{LBA: 1<<64 - 1, Blocks: 1}, block), nvme.LBAOutOfRange)
+	must.FailWith(t, "WriteZeroes", n.WriteZeroes(nvme.IO{LBA: 1, Blocks: testBlocks}), nvme.LBAOutOfRange)
+	must.FailWith(t, "Deallocate", n.Deallocate(testBlocks, 1), nvme.LBAOutOfRange)
+	must.FailWith(t, "Read", n.Read(nvme.IO{}, nil), nvme.InvalidField)
+	must.FailWith(t, "Read", n.Read(nvme.IO{Blocks: 1}, block[:512]), nvme.InvalidSGLLength)
+	must.FailWith(t, "Read", n.Read(nvme.IO{Blocks: 1, Control: nvme.PRACT}, block), nvme.InvalidSGLLength)
+	must.FailWith(t, "Read", n.Read(nvme.IO{LBA: 2, Blocks: 1, Control: nvme.CheckRef, RefTag: 3}, block), nvme.InvalidProtection)
+	must.FailWith(t, "Execute", n.Execute(&nvme.Command{Opcode: 0x05}, nil), nvme.InvalidOpcode)
+	must.FailWith(t, "Execute", n.Execute(&nvme.Command{Flags: 1}, nil), nvme.InvalidField)
+	must.Do(n.Close())
+	must.FailWith(t, "Read", n.Read(nvme.IO{Blocks: 1}, block), nvme.NamespaceNotReady)
+	must.FailWith(t, "Flush", n.Flush(), nvme.NamespaceNotReady)
 }
 
 func TestTruncatedFileIsAReadError(t *testing.T) {
 	n, path := create(t, format(512, 0, 0), nil)
-	must(t, os.Truncate(path, 700))
-	wantError(t, n.Read(nvme.IO{Blocks: 2}, make([]byte, 1024)), nvme.ReadError)
+	must.Do(os.Truncate(path, 700))
+	must.FailWith(t, "Read", n.Read(nvme.IO{Blocks: 2}, make([]byte, 1024)), nvme.ReadError)
 	if got := n.Usage().MediaErrors; got != 1 {
 		t.Errorf("%d media errors", got)
 	}
@@ -230,8 +217,8 @@ func TestZerosAreWrittenWhereHolesCannotBeMade(t *testing.T) {
 	n, _ := create(t, format(4096, 0, 0), nil)
 	all := nvme.IO{Blocks: testBlocks}
 	want := tagged(n.Info().Format, all)
-	must(t, n.Write(all, want))
-	must(t, writeZeros(n.storage, 520, 300000))
+	must.Do(n.Write(all, want))
+	must.Do(writeZeros(n.storage, 520, 300000))
 	if clear(want[520:][:300000]); !bytes.Equal(read(t, n, all), want) {
 		t.Fatal("the wrong range was zeroed")
 	}

@@ -10,11 +10,12 @@ import (
 	"testing"
 
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func snapshot(t *testing.T, directory string) (contents string) {
 	entries, err := os.ReadDir(directory)
-	must(t, err)
+	must.Do(err)
 	for _, entry := range entries {
 		data, _ := os.ReadFile(filepath.Join(directory, entry.Name()))
 		contents += entry.Name() + string(data)
@@ -42,25 +43,25 @@ func TestBadNewNamespaceLeavesNothingBehind(t *testing.T) {
 	wantRefusal(t, path, Options{Size: 4096, Format: format(512, 4, 1)}, "needs 8 bytes of metadata")
 	wantRefusal(t, path, Options{Size: 4096, Format: format(512, 1<<16, 0)}, "metadata size")
 	wantRefusal(t, path, Options{Size: 1 << 62, Format: format(512, 4096, 0)}, "too large")
-	must(t, os.Mkdir(path, 0o700))
+	must.Do(os.Mkdir(path, 0o700))
 	wantRefusal(t, path, Options{}, "neither a file nor a block device")
 }
 
 func TestExistingFileKeepsItsFormatAndSize(t *testing.T) {
 	n, path := create(t, format(4096, 8, 1), nil)
-	must(t, n.Close())
+	must.Do(n.Close())
 	wantRefusal(t, path, Options{Format: format(512, 8, 1)}, "it has 4096-byte blocks with 8 bytes of metadata and protection type 1")
 	wantRefusal(t, path, Options{Format: format(4096, 0, 0)}, "can't be opened with 4096-byte blocks")
 	wantRefusal(t, path, Options{Format: format(0, 8, 2)}, "protection type 2")
 	wantRefusal(t, path, Options{Size: 4096}, "never resized")
 	wantRefusal(t, path, Options{Size: 1 << 30}, "never resized")
 	link := filepath.Join(t.TempDir(), "link")
-	must(t, os.Symlink(path, link))
+	must.Do(os.Symlink(path, link))
 	wantRefusal(t, link, Options{Format: format(512, 0, 0)}, "it has 4096-byte blocks")
 
-	must(t, os.Truncate(path, 200*4104))
+	must.Do(os.Truncate(path, 200*4104))
 	wantRefusal(t, path, Options{}, "give the new size")
-	must(t, open(t, path, Options{Size: 200 * 4096}).Close())
+	must.Do(open(t, path, Options{Size: 200 * 4096}).Close())
 	if got := open(t, path, Options{}).Info(); got.Blocks != 200 || got.UUID != n.Info().UUID {
 		t.Errorf("after growing: %+v", got)
 	}
@@ -68,32 +69,32 @@ func TestExistingFileKeepsItsFormatAndSize(t *testing.T) {
 
 func TestRawImageIsServedAsItIs(t *testing.T) {
 	path, image := filepath.Join(t.TempDir(), "raw.img"), randomBytes(2, 512*65)
-	must(t, os.WriteFile(path, image, 0o600))
+	must.Do(os.WriteFile(path, image, 0o600))
 	wantRefusal(t, path, Options{Format: format(512, 8, 0)}, "raw image")
 	wantRefusal(t, path, Options{Format: format(4096, 0, 0)}, "whole number of 4096-byte blocks")
 
 	reader := open(t, path, Options{ReadOnly: true})
 	io := nvme.IO{Blocks: 65}
-	wantError(t, reader.Write(io, make([]byte, len(image))), nvme.WriteProtected)
-	wantError(t, reader.WriteZeroes(io), nvme.WriteProtected)
-	wantError(t, reader.Deallocate(0, 1), nvme.WriteProtected)
-	must(t, reader.Flush())
+	must.FailWith(t, "Write", reader.Write(io, make([]byte, len(image))), nvme.WriteProtected)
+	must.FailWith(t, "WriteZeroes", reader.WriteZeroes(io), nvme.WriteProtected)
+	must.FailWith(t, "Deallocate", reader.Deallocate(0, 1), nvme.WriteProtected)
+	must.Do(reader.Flush())
 	if !bytes.Equal(read(t, reader, io), image) || snapshot(t, filepath.Dir(path)) != "raw.img"+string(image) {
 		t.Error("the image was misread or changed, or something was written beside it")
 	}
-	must(t, reader.Close())
+	must.Do(reader.Close())
 	writer := open(t, path, Options{})
 	if writer.Info().UUID != reader.Info().UUID || writer.Info().Serial != reader.Info().Serial {
 		t.Error("the identity changed")
 	}
-	must(t, writer.Close())
+	must.Do(writer.Close())
 	wantRefusal(t, path, Options{Format: format(512, 8, 0)}, "it has 512-byte blocks")
 }
 
 func TestBlankFileTakesMetadataAndARecordElsewhere(t *testing.T) {
 	path, elsewhere := filepath.Join(t.TempDir(), "blank"), filepath.Join(t.TempDir(), "record")
-	must(t, os.WriteFile(path, make([]byte, 5200), 0o600))
-	must(t, open(t, path, Options{Format: format(512, 8, 1), RecordPath: elsewhere}).Close())
+	must.Do(os.WriteFile(path, make([]byte, 5200), 0o600))
+	must.Do(open(t, path, Options{Format: format(512, 8, 1), RecordPath: elsewhere}).Close())
 	if got := open(t, path, Options{RecordPath: elsewhere}).Info(); got.Format != format(512, 8, 1) || got.Blocks != 10 {
 		t.Errorf("%+v", got)
 	}
@@ -101,8 +102,8 @@ func TestBlankFileTakesMetadataAndARecordElsewhere(t *testing.T) {
 
 func TestRemadeFileIsANewNamespace(t *testing.T) {
 	n, path := create(t, format(4096, 8, 1), nil)
-	must(t, n.Close())
-	must(t, os.Remove(path))
+	must.Do(n.Close())
+	must.Do(os.Remove(path))
 	if got := open(t, path, Options{Size: 512}).Info(); got.UUID == n.Info().UUID || got.Format != format(512, 0, 0) {
 		t.Errorf("%+v", got)
 	}
@@ -111,9 +112,9 @@ func TestRemadeFileIsANewNamespace(t *testing.T) {
 func TestOnlyReadersShareAFile(t *testing.T) {
 	n, path := create(t, format(512, 0, 0), nil)
 	_, err := Open(path, Options{})
-	wantError(t, err, syscall.EBUSY)
+	must.FailWith(t, "a second Open", err, syscall.EBUSY)
 	wantRefusal(t, path, Options{ReadOnly: true}, "in use")
-	must(t, n.Close())
+	must.Do(n.Close())
 	open(t, path, Options{ReadOnly: true})
 	open(t, path, Options{ReadOnly: true})
 	wantRefusal(t, path, Options{}, "in use")
@@ -121,11 +122,11 @@ func TestOnlyReadersShareAFile(t *testing.T) {
 
 func TestDamagedRecordIsRefused(t *testing.T) {
 	n, path := create(t, format(512, 0, 0), nil)
-	must(t, n.Close())
+	must.Do(n.Close())
 	for at, reason := range map[int]string{0: "isn't a namespace record", 8: "version 3", 13: "damaged", 40: "damaged", 71: "damaged"} {
 		record := encodeRecord(n.Info())
 		record[at] ^= 2
-		must(t, os.WriteFile(path+RecordSuffix, record, 0o600))
+		must.Do(os.WriteFile(path+RecordSuffix, record, 0o600))
 		wantRefusal(t, path, Options{}, reason)
 	}
 }
@@ -151,12 +152,12 @@ func FuzzRecord(f *testing.F) {
 
 func TestAStoredVersion1NamespaceOpens(t *testing.T) {
 	directory := t.TempDir()
-	must(t, os.CopyFS(directory, os.DirFS("testdata")))
+	must.Do(os.CopyFS(directory, os.DirFS("testdata")))
 	n, err := Open(filepath.Join(directory, "version1.img"), Options{})
-	must(t, err)
+	must.Do(err)
 	defer n.Close()
 	blocks := make([]byte, 2*520)
-	must(t, n.Read(nvme.IO{Blocks: 2}, blocks))
+	must.Do(n.Read(nvme.IO{Blocks: 2}, blocks))
 	if info := n.Info(); info.UUID.String() != "01f1426a-f365-816c-91d5-5d14cab471b6" || !bytes.HasPrefix(blocks[520:], []byte("stored in version 1")) {
 		t.Fatalf("got %+v and %q", info, blocks[520:540])
 	}

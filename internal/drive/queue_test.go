@@ -15,6 +15,7 @@ import (
 	"github.com/softverbs/softverbs/internal/dma"
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/nvme/ring"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // rig is a host that, like a device, holds a lock while it rings and takes it when interrupted.
@@ -30,7 +31,7 @@ type rig struct {
 
 func mapMemory(t testing.TB, length, protection int) []byte {
 	memory, err := unix.Mmap(-1, 0, length, protection, unix.MAP_ANON|unix.MAP_PRIVATE)
-	must(t, err)
+	must.Do(err)
 	t.Cleanup(func() { _ = unix.Munmap(memory) })
 	return memory
 }
@@ -39,9 +40,9 @@ func newRig(t testing.TB, n *Namespace, submissions, completions int) *rig {
 	r := &rig{TB: t, drive: New(), interrupted: make(chan struct{}, 1), buffer: mapMemory(t, 1<<20, unix.PROT_READ|unix.PROT_WRITE)}
 	r.memory = ring.Carve(make([]byte, ring.Size(submissions)), submissions)
 	r.memory.Completions = r.memory.Completions[:completions*nvme.CompletionSize]
-	must(t, r.drive.Attach(1, n))
+	must.Do(r.drive.Attach(1, n))
 	queue, err := r.drive.CreateQueue(1, r.memory)
-	must(t, err)
+	must.Do(err)
 	r.host, err = ring.NewHost(r.memory, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -50,7 +51,7 @@ func newRig(t testing.TB, n *Namespace, submissions, completions int) *rig {
 		default:
 		}
 	})
-	must(t, err)
+	must.Do(err)
 	t.Cleanup(func() { r.host.Close(); queue.Close() })
 	return r
 }
@@ -69,7 +70,7 @@ func (r *rig) submit(commands ...nvme.Command) {
 			r.Fatalf("the queue refused a command (%v)", err)
 		}
 	}
-	must(r, r.host.Ring())
+	must.Do(r.host.Ring())
 }
 
 func (r *rig) poll() (nvme.Completion, bool) {
@@ -142,7 +143,7 @@ func TestManyCommandsInFlight(t *testing.T) {
 
 func cachedRead(t testing.TB) func() {
 	n, _ := create(t, format(4096, 0, 0), nil)
-	must(t, n.Write(nvme.IO{Blocks: 1}, randomBytes(1, 4096)))
+	must.Do(n.Write(nvme.IO{Blocks: 1}, randomBytes(1, 4096)))
 	r := newRig(t, n, 8, 8)
 	if !n.cached.ReadCached(r.buffer[:4096], 0) {
 		t.Skip("this file system can't read without waiting")
@@ -173,8 +174,8 @@ func TestUncachedReadGoesToAWorker(t *testing.T) {
 	n, _ := create(t, format(4096, 0, 0), nil)
 	io := nvme.IO{Blocks: testBlocks, Control: nvme.FUA}
 	want := tagged(n.Info().Format, io)
-	must(t, n.Write(io, want))
-	must(t, unix.Fadvise(n.storage.(*fileStorage).fd, 4096, 0, unix.FADV_DONTNEED))
+	must.Do(n.Write(io, want))
+	must.Do(unix.Fadvise(n.storage.(*fileStorage).fd, 4096, 0, unix.FADV_DONTNEED))
 	r := newRig(t, n, 2, 2)
 	r.submit(command(1, nvme.OpRead, nvme.IO{Blocks: testBlocks}, r.buffer[:len(want)]))
 	if r.expect(1, nvme.Success); !bytes.Equal(r.buffer[:len(want)], want) {
@@ -201,8 +202,8 @@ func TestBadDataPointerIsAStatus(t *testing.T) {
 func TestBadSubmissionGetsItsStatus(t *testing.T) {
 	n, _ := create(t, format(512, 0, 0), nil)
 	r := newRig(t, n, 4, 4)
-	wantError(t, r.drive.Attach(1, n), syscall.EEXIST)
-	wantError(t, r.drive.Attach(0, n), syscall.EINVAL)
+	must.FailWith(t, "Attach", r.drive.Attach(1, n), syscall.EEXIST)
+	must.FailWith(t, "Attach", r.drive.Attach(0, n), syscall.EINVAL)
 	for want, spoil := range map[nvme.Status]func(*nvme.Command){
 		nvme.InvalidNamespace: func(c *nvme.Command) { c.NSID = nvme.AllNamespaces },
 		nvme.InvalidOpcode:    func(c *nvme.Command) { c.Opcode = 0x55 },
@@ -259,8 +260,8 @@ func TestStalledDriveIsSilentAndFailedOneInterrupts(t *testing.T) {
 		held.results <- nil
 		synctest.Wait()
 		_, _, err := r.host.Poll()
-		wantError(t, err, ring.ErrFailed)
-		wantError(t, r.host.Ring(), ring.ErrFailed)
+		must.FailWith(t, "Poll", err, ring.ErrFailed)
+		must.FailWith(t, "Ring", r.host.Ring(), ring.ErrFailed)
 	})
 }
 

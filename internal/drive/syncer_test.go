@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // heldStorage's syncs wait for their result, if it has a channel. It has no cached reads.
@@ -45,7 +46,7 @@ func TestFlushesShareOnlyASyncThatStartsAfterThem(t *testing.T) {
 			held.results <- nil
 		}
 		for range 10 {
-			must(t, <-done)
+			must.Do(<-done)
 		}
 		if got := held.syncs.Load(); got != 2 {
 			t.Errorf("%d syncs", got)
@@ -56,9 +57,9 @@ func TestFlushesShareOnlyASyncThatStartsAfterThem(t *testing.T) {
 func TestSyncFailureIsSticky(t *testing.T) {
 	n, held := createHeld(t)
 	go func() { held.results <- syscall.EIO }()
-	wantError(t, n.Flush(), nvme.WriteFault)
-	wantError(t, n.Flush(), syscall.EIO)
-	wantError(t, n.WriteZeroes(nvme.IO{Blocks: 1, Control: nvme.FUA}), nvme.WriteFault)
+	must.FailWith(t, "Flush", n.Flush(), nvme.WriteFault)
+	must.FailWith(t, "Flush", n.Flush(), syscall.EIO)
+	must.FailWith(t, "WriteZeroes", n.WriteZeroes(nvme.IO{Blocks: 1, Control: nvme.FUA}), nvme.WriteFault)
 	read(t, n, nvme.IO{Blocks: 1})
-	wantError(t, n.Close(), syscall.EIO)
+	must.FailWith(t, "Close", n.Close(), syscall.EIO)
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestPowerCutLosesAnySubsetOfUnflushedBlocks(t *testing.T) {
@@ -15,7 +16,7 @@ func TestPowerCutLosesAnySubsetOfUnflushedBlocks(t *testing.T) {
 	})
 	write := func(lba uint64, blocks uint32, fill byte, control nvme.Control) {
 		io := nvme.IO{LBA: lba, Blocks: blocks, RefTag: uint32(lba), Control: nvme.PRACT | control}
-		must(t, n.Write(io, bytes.Repeat([]byte{fill}, 512*int(blocks))))
+		must.Do(n.Write(io, bytes.Repeat([]byte{fill}, 512*int(blocks))))
 	}
 	// The checks would show a torn block.
 	fills := func() (fills [4]byte) {
@@ -27,12 +28,12 @@ func TestPowerCutLosesAnySubsetOfUnflushedBlocks(t *testing.T) {
 		write(0, 4, 1, nvme.FUA)
 		write(1, 2, 2, 0)
 		write(2, 1, 3, 0)
-		must(t, n.Deallocate(3, 1))
+		must.Do(n.Deallocate(3, 1))
 		if got := fills(); got != newest {
 			t.Fatalf("before the cut: %v", got)
 		}
 		lost, err := cache.PowerCut(seed)
-		must(t, err)
+		must.Do(err)
 		got := fills()
 		for i := range got {
 			if got[i] != newest[i] {
@@ -61,7 +62,7 @@ func TestVolatileCacheIsBounded(t *testing.T) {
 	cache, block := NewVolatileCache(n.storage, 512), randomBytes(3, 512)
 	for range maxPending + 1 {
 		_, err := cache.WriteAt(block, 0)
-		must(t, err)
+		must.Do(err)
 	}
 	if len(cache.pending) != 1 || !bytes.Equal(read(t, n, nvme.IO{Blocks: 1}), block) {
 		t.Fatalf("%d changes are pending", len(cache.pending))

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const storedLog = "testdata/version1.svlog"
@@ -36,13 +37,13 @@ func build(records ...string) []byte {
 }
 
 func TestAStoredLogOfVersion1Opens(t *testing.T) {
-	if got, err := readAll(must(os.ReadFile(storedLog))); err != nil || !slices.Equal(got, storedRecords) {
+	if got, err := readAll(must.Get(os.ReadFile(storedLog))); err != nil || !slices.Equal(got, storedRecords) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
 
 func TestNoFlippedBitChangesWhatIsRead(t *testing.T) {
-	log := must(os.ReadFile(storedLog))
+	log := must.Get(os.ReadFile(storedLog))
 	for bit := range len(log) * 8 {
 		if bit/8 > tailOffset+wordSize && bit/8 < firstRecord {
 			continue
@@ -60,12 +61,12 @@ func TestADamagedRecordIsNotPrintedAndHidesNoOther(t *testing.T) {
 	memory := build("a", "b", strings.Repeat("c", 2*windowSize), "d", "e", "f")
 	memory[firstRecord] ^= 1
 	memory[windowSize] ^= 1
-	log := must(NewReader(bytes.NewReader(memory)))
+	log := must.Get(NewReader(bytes.NewReader(memory)))
 	var got strings.Builder
-	if err := log.Copy(&got, must(log.Find(3))); !errors.Is(err, ErrDamaged) {
+	if err := log.Copy(&got, must.Get(log.Find(3))); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
-	if err := log.Copy(&got, must(log.Find(2))); err != nil || got.String() != "b" {
+	if err := log.Copy(&got, must.Get(log.Find(2))); err != nil || got.String() != "b" {
 		t.Errorf("got %.20q, %v", got.String(), err)
 	}
 }
@@ -85,7 +86,7 @@ func TestFindingARecordFetchesEachPartOnce(t *testing.T) {
 	memory := build(slices.Repeat([]string{"some data"}, records)...)
 	for _, number := range []uint64{1, records / 2, records/2 + 1, records} {
 		source := &countingReader{ReaderAt: bytes.NewReader(memory)}
-		if record := must(must(NewReader(source)).Find(number)); record.Number != number || source.reads > 20 || source.bytes > len(memory) {
+		if record := must.Get(must.Get(NewReader(source)).Find(number)); record.Number != number || source.reads > 20 || source.bytes > len(memory) {
 			t.Errorf("record %d: got %+v in %d reads of %d bytes", number, record, source.reads, source.bytes)
 		}
 	}
@@ -94,16 +95,16 @@ func TestFindingARecordFetchesEachPartOnce(t *testing.T) {
 func TestANewFileHasAllItsBlocksAndOneCutShortIsRefused(t *testing.T) {
 	dir := local.DurableDir(t)
 	path := filepath.Join(dir, "log")
-	if err := must(OpenFile(path, 1<<20)).Close(); err != nil {
+	if err := must.Get(OpenFile(path, 1<<20)).Close(); err != nil {
 		t.Fatal(err)
 	}
-	if blocks := must(os.Stat(path)).Sys().(*syscall.Stat_t).Blocks; blocks*512 < 1<<20 || len(must(os.ReadDir(dir))) != 1 {
-		t.Errorf("%d blocks, in %v", blocks, must(os.ReadDir(dir)))
+	if blocks := must.Get(os.Stat(path)).Sys().(*syscall.Stat_t).Blocks; blocks*512 < 1<<20 || len(must.Get(os.ReadDir(dir))) != 1 {
+		t.Errorf("%d blocks, in %v", blocks, must.Get(os.ReadDir(dir)))
 	}
 	if err := os.Truncate(path, 1<<19); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := OpenFile(path, 1<<20); !errors.Is(err, ErrDamaged) || must(os.Stat(path)).Size() != 1<<19 {
+	if _, err := OpenFile(path, 1<<20); !errors.Is(err, ErrDamaged) || must.Get(os.Stat(path)).Size() != 1<<19 {
 		t.Errorf("got %v", err)
 	}
 }

@@ -13,14 +13,8 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // rig is a server in a simulated fabric.
 type rig struct {
@@ -39,7 +33,7 @@ func simulate(t testing.TB, size int, faults rdmatest.Faults, body func(*rig)) {
 			t.Fatal(err)
 		}
 		r := &rig{Fabric: f, t: t, server: f.NewHost(rdmatest.HostOptions{})}
-		listener := must(r.server.Device().Listen(7471))
+		listener := must.Get(r.server.Device().Listen(7471))
 		r.file, r.address = r.server.NewFile(empty), listener.Addr().String()
 		r.server.Go(func() {
 			if err := Serve(t.Context(), listener, r.file.Bytes(), func(client func()) { r.server.Go(client) }); err != nil {
@@ -53,7 +47,7 @@ func simulate(t testing.TB, size int, faults rdmatest.Faults, body func(*rig)) {
 func (r *rig) host() *rdmatest.Host { return r.NewHost(rdmatest.HostOptions{}) }
 
 func (r *rig) writer(h *rdmatest.Host) *Writer {
-	return must(DialWriter(r.t.Context(), h.Device(), r.address))
+	return must.Get(DialWriter(r.t.Context(), h.Device(), r.address))
 }
 
 func (r *rig) append(w *Writer, data string) error {
@@ -96,15 +90,15 @@ func TestRecordsOfAnySizeComeBackOverABadNetwork(t *testing.T) {
 				data[i] = byte(r.Rand().Uint32())
 			}
 			want = append(want, string(data))
-			if record := must(w.Append(t.Context(), iotest.HalfReader(bytes.NewReader(data)))); record.Number != uint64(len(want)) {
+			if record := must.Get(w.Append(t.Context(), iotest.HalfReader(bytes.NewReader(data)))); record.Number != uint64(len(want)) {
 				t.Fatalf("record %d got number %d", len(want), record.Number)
 			}
 		}
 		r.expect(want...)
-		log := must(DialReader(t.Context(), r.host().Device(), r.address))
+		log := must.Get(DialReader(t.Context(), r.host().Device(), r.address))
 		for i := range want {
 			var got strings.Builder
-			if err := log.Copy(&got, must(log.Find(uint64(i+1)))); err != nil || got.String() != want[i] {
+			if err := log.Copy(&got, must.Get(log.Find(uint64(i+1)))); err != nil || got.String() != want[i] {
 				t.Errorf("record %d differs: %v", i+1, err)
 			}
 		}
@@ -161,7 +155,7 @@ func TestAWriterThatDiesAtAnyMomentDoesntBlockTheNext(t *testing.T) {
 			if err != nil {
 				t.Fatalf("after a crash at %v: %v", moment, err)
 			}
-			record := must(w.Append(t.Context(), strings.NewReader("next")))
+			record := must.Get(w.Append(t.Context(), strings.NewReader("next")))
 			if outcomes[int(record.Number)]++; record.Number == 1 && !acknowledged {
 				r.expect("next")
 			} else {
@@ -189,7 +183,7 @@ func TestAReplacedWriterChangesNoByte(t *testing.T) {
 			t.Error("it appended")
 		}
 		// Nor does its key work on another connection.
-		again := must(dial(t.Context(), cutOff.Device(), r.address, readerHello))
+		again := must.Get(dial(t.Context(), cutOff.Device(), r.address, readerHello))
 		if err := again.conn.Do(t.Context(), rdma.WriteInline([]byte("old"), old.remote)); !errors.Is(err, rdma.RemoteAccessError) {
 			t.Errorf("got %v", err)
 		}
@@ -201,7 +195,7 @@ func TestAReplacedWriterChangesNoByte(t *testing.T) {
 
 func TestAReadersKeyCantWrite(t *testing.T) {
 	simulate(t, 1<<16, rdmatest.Faults{}, func(r *rig) {
-		c := must(dial(t.Context(), r.host().Device(), r.address, readerHello))
+		c := must.Get(dial(t.Context(), r.host().Device(), r.address, readerHello))
 		c.remote.Access |= rdma.RemoteWrite
 		if err := c.conn.Do(t.Context(), rdma.AtomicWrite(c.remote, 0)); !errors.Is(err, rdma.RemoteAccessError) {
 			t.Errorf("got %v", err)

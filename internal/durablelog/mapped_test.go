@@ -8,11 +8,12 @@ import (
 
 	"github.com/softverbs/softverbs/internal/dma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestServingAFileThatWasJustTruncatedFails(t *testing.T) {
 	path := filepath.Join(local.DurableDir(t), "log")
-	file := must(OpenFile(path, 1<<20))
+	file := must.Get(OpenFile(path, 1<<20))
 	defer file.Close()
 	if err := errors.Join(os.Truncate(path, 0), file.Serve(t.Context(), nil)); !errors.Is(err, dma.ErrFault) {
 		t.Fatalf("got %v", err)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 var usualRecords = flag.Int("records", 200, "how many records the scale test starts from")
@@ -23,7 +24,7 @@ func TestTenTimesTheRecordsCostTenTimesAsMuch(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if found := must(readAll(r.file.Bytes())); len(found) != records {
+			if found := must.Get(readAll(r.file.Bytes())); len(found) != records {
 				t.Fatalf("%d of %d records are there", len(found), records)
 			}
 			runtime.ReadMemStats(&after)

@@ -17,20 +17,10 @@ import (
 	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 var ctx = context.Background()
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 // loop is a device with two QPs that are connected to each other, and a file.
 type loop struct {
@@ -44,25 +34,25 @@ type loop struct {
 
 func newLoop(t *testing.T, link string, memory []byte, instruments ...engine.Instrument) *loop {
 	l := &loop{memory: memory}
-	l.Device = bridge.Wrap(must(engine.Open(engine.Config{UDPPort: local.UDPPort(t), Link: link, Instruments: instruments}))).(*rdma.Device)
-	t.Cleanup(func() { check(l.Close()) })
-	pd := must(l.NewPD())
-	l.cq = must(l.NewCQ(64))
-	l.from, l.to = must(pd.NewQP(rdma.QPOptions{SendCQ: l.cq, ReceiveCQ: l.cq})), must(pd.NewQP(rdma.QPOptions{SendCQ: l.cq, ReceiveCQ: l.cq}))
-	check(errors.Join(l.from.Connect(rdma.Path{Addr: l.Addr(), QP: l.to.Number()}), l.to.Connect(rdma.Path{Addr: l.Addr(), QP: l.from.Number()})))
-	l.region = must(pd.Register(memory, rdma.LocalWrite|rdma.RemoteWrite|rdma.RemoteRead|rdma.FlushPersistent))
+	l.Device = bridge.Wrap(must.Get(engine.Open(engine.Config{UDPPort: local.UDPPort(t), Link: link, Instruments: instruments}))).(*rdma.Device)
+	t.Cleanup(func() { must.Do(l.Close()) })
+	pd := must.Get(l.NewPD())
+	l.cq = must.Get(l.NewCQ(64))
+	l.from, l.to = must.Get(pd.NewQP(rdma.QPOptions{SendCQ: l.cq, ReceiveCQ: l.cq})), must.Get(pd.NewQP(rdma.QPOptions{SendCQ: l.cq, ReceiveCQ: l.cq}))
+	must.Do(errors.Join(l.from.Connect(rdma.Path{Addr: l.Addr(), QP: l.to.Number()}), l.to.Connect(rdma.Path{Addr: l.Addr(), QP: l.from.Number()})))
+	l.region = must.Get(pd.Register(memory, rdma.LocalWrite|rdma.RemoteWrite|rdma.RemoteRead|rdma.FlushPersistent))
 	l.remote = l.region.Remote()
 	return l
 }
 
 func faulty(t *testing.T, link, spec string) *loop {
-	return newLoop(t, link, local.MapFile(t, 2<<20), Inject(must(ParseFaults(spec)), false, func(error) {}))
+	return newLoop(t, link, local.MapFile(t, 2<<20), Inject(must.Get(ParseFaults(spec)), false, func(error) {}))
 }
 
 func (l *loop) do(requests ...rdma.Request) error {
 	requests[len(requests)-1] = requests[len(requests)-1].Signaled(1)
-	check(l.from.Post(requests...))
-	return must(l.cq.Wait(ctx)).Err()
+	must.Do(l.from.Post(requests...))
+	return must.Get(l.cq.Wait(ctx)).Err()
 }
 
 func TestEachPacketFaultShowsAndIsSurvived(t *testing.T) {
@@ -70,7 +60,7 @@ func TestEachPacketFaultShowsAndIsSurvived(t *testing.T) {
 		for _, link := range []string{"udp", "shm"} {
 			l := faulty(t, link, spec+",seed=1")
 			copy(l.memory, bytes.Repeat([]byte("0123456"), 1<<20/7))
-			check(l.do(rdma.Write(l.region.Slice(0, 1<<20), l.remote.At(1<<20))))
+			must.Do(l.do(rdma.Write(l.region.Slice(0, 1<<20), l.remote.At(1<<20))))
 			if link == "shm" && counter == "dropped_icrc" {
 				continue
 			}
@@ -100,12 +90,12 @@ func TestFailuresComeAtTheirOperation(t *testing.T) {
 	} {
 		l := faulty(t, "udp", spec)
 		write := rdma.WriteInline([]byte{1}, l.remote)
-		check(errors.Join(l.do(write), l.do(write)))
+		must.Do(errors.Join(l.do(write), l.do(write)))
 		if err := l.do(write); !errors.Is(err, c.third) {
 			t.Errorf("%s: the third WRITE gave %v", spec, err)
 		}
 		for _, want := range c.events {
-			if got := must(l.NextEvent(ctx)).Type; got != want {
+			if got := must.Get(l.NextEvent(ctx)).Type; got != want {
 				t.Errorf("%s: got event %v, want %v", spec, got, want)
 			}
 		}
@@ -123,15 +113,15 @@ func TestCheckFlushNamesWhatIsLeftUnflushed(t *testing.T) {
 	} {
 		var said []string
 		l := newLoop(t, "udp", local.MapFile(t, 4096), Inject(Faults{}, true, func(cause error) { said = append(said, cause.Error()) }))
-		check(l.do(rdma.WriteInline([]byte("hello"), l.remote.At(64))))
+		must.Do(l.do(rdma.WriteInline([]byte("hello"), l.remote.At(64))))
 		if c.first {
-			check(l.do(rdma.Flush(l.remote.Slice(64, 69), rdma.Persistent)))
+			must.Do(l.do(rdma.Flush(l.remote.Slice(64, 69), rdma.Persistent)))
 		}
-		check(l.do(rdma.AtomicWrite(l.remote, 1)))
+		must.Do(l.do(rdma.AtomicWrite(l.remote, 1)))
 		if c.second {
-			check(l.do(rdma.FlushRegion(l.remote, rdma.Persistent)))
+			must.Do(l.do(rdma.FlushRegion(l.remote, rdma.Persistent)))
 		}
-		check(errors.Join(l.to.Fail(), l.to.Close()))
+		must.Do(errors.Join(l.to.Fail(), l.to.Close()))
 		if want := min(len(c.want), 1); len(said) != want || want > 0 && !regexp.MustCompile(c.want).MatchString(said[0]) {
 			t.Errorf("%s: it said %q", name, said)
 		}
@@ -141,11 +131,11 @@ func TestCheckFlushNamesWhatIsLeftUnflushed(t *testing.T) {
 func TestAPowerCutKeepsWhatWasFlushedAndTearsTheRest(t *testing.T) {
 	const pathVariable, seedVariable, size = "SOFTVERBS_TEST_FILE", "SOFTVERBS_TEST_SEED", 4096
 	if path := os.Getenv(pathVariable); path != "" {
-		spec := must(ParseFaults("power-cut=5,seed=" + os.Getenv(seedVariable)))
+		spec := must.Get(ParseFaults("power-cut=5,seed=" + os.Getenv(seedVariable)))
 		l := newLoop(t, "udp", local.MapPath(t, path, size), Inject(spec, false, func(error) {}))
-		ones := must(l.from.PD().Register(bytes.Repeat([]byte{1}, size), 0))
-		check(l.do(rdma.Write(ones.All(), l.remote), rdma.Flush(l.remote.Slice(0, size/2), rdma.Persistent)))
-		check(l.do(rdma.WriteInline(nil, l.remote)))
+		ones := must.Get(l.from.PD().Register(bytes.Repeat([]byte{1}, size), 0))
+		must.Do(l.do(rdma.Write(ones.All(), l.remote), rdma.Flush(l.remote.Slice(0, size/2), rdma.Persistent)))
+		must.Do(l.do(rdma.WriteInline(nil, l.remote)))
 		return
 	}
 	torn := false
@@ -156,7 +146,7 @@ func TestAPowerCutKeepsWhatWasFlushedAndTearsTheRest(t *testing.T) {
 		if err := victim.Run(); err == nil || !strings.Contains(err.Error(), "killed") {
 			t.Fatalf("the process ended with %v", err)
 		}
-		left := must(os.ReadFile(path))
+		left := must.Get(os.ReadFile(path))
 		kept := bytes.Count(left[size/2:], []byte{1})
 		if torn = torn || kept > 0 && kept < size/2; bytes.Count(left[:size/2], []byte{1}) != size/2 || kept%8 != 0 {
 			t.Fatalf("seed %d lost flushed bytes, or tore a word", seed)
@@ -174,10 +164,10 @@ func TestTsharkOpensACaptureOfEitherLink(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "both.pcap")
 	for _, link := range []string{"udp", "shm"} {
 		l := newLoop(t, link, local.MapFile(t, 1<<20), Capture(path, func(cause error) { t.Error(cause) }))
-		check(l.do(rdma.Write(l.region.Slice(0, 5001), l.remote), rdma.Read(l.region.Slice(0, 3), l.remote)))
-		check(l.Close())
+		must.Do(l.do(rdma.Write(l.region.Slice(0, 5001), l.remote), rdma.Read(l.region.Slice(0, 3), l.remote)))
+		must.Do(l.Close())
 	}
-	output := must(exec.Command("tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-T", "fields", "-e", "infiniband.bth.opcode",
+	output := must.Get(exec.Command("tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-T", "fields", "-e", "infiniband.bth.opcode",
 		"-Y", "!_ws.malformed && ip.checksum.status == 1").Output())
 	// Each packet shows as sent and as received. UDP cuts the WRITE in two; shared memory doesn't.
 	opcodes := strings.Join(strings.Fields(string(output)), " ")
@@ -188,8 +178,8 @@ func TestTsharkOpensACaptureOfEitherLink(t *testing.T) {
 
 func TestACaptureNeverDamagesAnotherFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "notes")
-	check(os.WriteFile(path, []byte("mine"), 0o600))
-	if _, err := openCapture(path); err == nil || string(must(os.ReadFile(path))) != "mine" {
+	must.Do(os.WriteFile(path, []byte("mine"), 0o600))
+	if _, err := openCapture(path); err == nil || string(must.Get(os.ReadFile(path))) != "mine" {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestCommandsAreServedWithoutTheApplication(t *testing.T) {
@@ -31,7 +32,7 @@ func TestCommandsAreServedWithoutTheApplication(t *testing.T) {
 			clear(p.data)
 			for i := range lengths {
 				lengths[i] = 512 * (1 + int(random.Uint64()%(ioSize/512)))
-				must(random.Read(p.data[i*ioSize:][:lengths[i]]))
+				must.Get(random.Read(p.data[i*ioSize:][:lengths[i]]))
 			}
 			written := bytes.Clone(p.data)
 			each(nvme.OpWrite)
@@ -54,7 +55,7 @@ func TestCommandsAreServedWithoutTheApplication(t *testing.T) {
 func TestInCapsuleDataStartsAtBothOffsets(t *testing.T) {
 	p := newRig(t, "default", func(o *rdma.OffloadOptions) { o.DataOffset = 32 }).withDrive(0).connect()
 	capsule := make([]byte, 32+100+3072) // several packets
-	must(rand.NewChaCha8([32]byte{}).Read(capsule))
+	must.Get(rand.NewChaCha8([32]byte{}).Read(capsule))
 	write := p.io(nvme.OpWrite, 9, p.data[:3072])
 	write.Data = nvme.InCapsuleSGL(100, 3072)
 	p.want("a short capsule", write, capsule[:len(capsule)-1], nvme.InvalidSGLLength)
@@ -66,14 +67,14 @@ func TestInCapsuleDataStartsAtBothOffsets(t *testing.T) {
 
 func TestTheResponseInvalidatesTheHostsKey(t *testing.T) {
 	p := newRig(t, "offload-only").withDrive(0).connect()
-	key := must(p.hostPD.NewFastKey(rdma.FastKeyOptions{MaxPages: 2}))
-	check(key.Map(0x1000, p.data[:512]))
+	key := must.Get(p.hostPD.NewFastKey(rdma.FastKeyOptions{MaxPages: 2}))
+	must.Do(key.Map(0x1000, p.data[:512]))
 	register, _, remote := key.Register(rdma.LocalWrite|rdma.RemoteWrite, rdma.SameOrdering)
-	check(p.host.Post(register))
+	must.Do(p.host.Post(register))
 	read := p.io(nvme.OpRead, 0, p.data[:512])
 	read.Data = nvme.KeyedSGL(remote.Address, 512, remote.Key, true)
 	p.send(read, nil)
-	if got := must(p.answers.Wait(p.ctx)); got.Err() != nil || got.Invalidated != remote.Key {
+	if got := must.Get(p.answers.Wait(p.ctx)); got.Err() != nil || got.Invalidated != remote.Key {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -135,7 +136,7 @@ func FuzzCapsule(f *testing.F) {
 			capsule = append(nvme.Bytes(&command), capsule[64:]...)
 		}
 		length := min(copy(p.capsule, capsule)+int(padding), len(p.capsule))
-		check(p.host.Post(rdma.Send(p.region.Buffer(p.capsule[:length]))))
+		must.Do(p.host.Post(rdma.Send(p.region.Buffer(p.capsule[:length]))))
 		if _, err := p.answers.Wait(p.ctx); err != nil {
 			t.Fatalf("neither a response nor an error: %v", context.Cause(p.ctx))
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/dma"
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestAFailedDriveRaisesAPCIError(t *testing.T) {
@@ -17,15 +18,15 @@ func TestAFailedDriveRaisesAPCIError(t *testing.T) {
 	if event := r.event(rdma.EventNVMePCIError); event.Controller != r.controller || event.SRQ != r.srq {
 		t.Errorf("got %+v", event)
 	}
-	wantError(t, "the cause", r.controller.Err(), syscall.EIO)
+	must.FailWith(t, "the cause", r.controller.Err(), syscall.EIO)
 	p.want("a read", p.io(nvme.OpRead, 0, p.data[:512]), nil, nvme.InternalError)
 }
 
 func TestACompletionForNoCommandRaisesAPCIError(t *testing.T) {
 	r := newRig(t, "default")
-	check(must(r.srq.AttachController(r.queues(0))).Map(frontID, 1, 512))
+	must.Do(must.Get(r.srq.AttachController(r.queues(0))).Map(frontID, 1, 512))
 	p := r.connect()
-	check(dma.Copy(r.rings.Completions, nvme.Bytes(&nvme.Completion{ID: 999, StatusPhase: 1})))
+	must.Do(dma.Copy(r.rings.Completions, nvme.Bytes(&nvme.Completion{ID: 999, StatusPhase: 1})))
 	p.want("a read", p.io(nvme.OpRead, 0, p.data[:512]), nil, nvme.InternalError)
 	r.event(rdma.EventNVMePCIError)
 }
@@ -40,7 +41,7 @@ func TestAStalledDriveTimesOutAndCanBeReplaced(t *testing.T) {
 	if event := r.event(rdma.EventNVMeTimeout); event.Controller != r.controller {
 		t.Errorf("got %+v", event)
 	}
-	wantError(t, "the cause", r.controller.Err(), syscall.ETIMEDOUT)
+	must.FailWith(t, "the cause", r.controller.Err(), syscall.ETIMEDOUT)
 	for range entries - 1 {
 		if got := p.response(); got.Status() != nvme.InternalError || !got.Retryable() {
 			t.Errorf("got %+v", got)
@@ -48,8 +49,8 @@ func TestAStalledDriveTimesOutAndCanBeReplaced(t *testing.T) {
 	}
 	r.stopDrive()
 	r.drive.Resume()
-	check(r.controller.Unmap(frontID))
-	check(r.controller.Remove())
+	must.Do(r.controller.Unmap(frontID))
+	must.Do(r.controller.Remove())
 	r.attach(0)
 	p.want("a read", p.io(nvme.OpRead, 0, p.data[:512]), nil, nvme.Success)
 }
@@ -60,13 +61,13 @@ func TestAControllerStaysWhileItsDriveHasCommands(t *testing.T) {
 	r.drive.Stall()
 	p.send(p.io(nvme.OpRead, 0, p.data[:512]), nil)
 	p.want("a later command", p.keyed(nvme.NewCommand(nvme.OpFlush, 1), nil), nil, nvme.InvalidNamespace)
-	check(r.controller.Unmap(frontID))
-	wantError(t, "removing", r.controller.Remove(), syscall.EBUSY)
+	must.Do(r.controller.Unmap(frontID))
+	must.FailWith(t, "removing", r.controller.Remove(), syscall.EBUSY)
 	r.drive.Resume()
 	if got := p.response(); got.Status() != nvme.Success {
 		t.Errorf("got %+v", got)
 	}
-	check(r.controller.Remove())
+	must.Do(r.controller.Remove())
 }
 
 func TestATransportErrorRaisesAnEventAndFreesTheStaging(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/nvmf"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const (
@@ -22,28 +23,10 @@ const (
 	patience            = 20 * time.Second
 )
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func wantError(t testing.TB, what string, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Errorf("%s: got %v, want %v", what, err, want)
-	}
-}
-
 func openDevice(t testing.TB, profile string, port uint16) *rdma.Device {
-	capabilities := must(rdma.Profile(profile))
-	device := must(rdma.Open(rdma.Options{UDPPort: port, Capabilities: &capabilities}))
-	t.Cleanup(func() { check(device.Close()) })
+	capabilities := must.Get(rdma.Profile(profile))
+	device := must.Get(rdma.Open(rdma.Options{UDPPort: port, Capabilities: &capabilities}))
+	t.Cleanup(func() { must.Do(device.Close()) })
 	return device
 }
 
@@ -66,18 +49,18 @@ type rig struct {
 
 func newRig(t testing.TB, profile string, changes ...func(*rdma.OffloadOptions)) *rig {
 	port := local.UDPPort(t)
-	r := &rig{t: t, device: openDevice(t, profile, port), hostPD: must(openDevice(t, "default", port).NewPD())}
-	r.pd = must(r.device.NewPD())
-	r.staging = must(r.pd.Register(make([]byte, entries*ioSize), rdma.LocalWrite))
+	r := &rig{t: t, device: openDevice(t, profile, port), hostPD: must.Get(openDevice(t, "default", port).NewPD())}
+	r.pd = must.Get(r.device.NewPD())
+	r.staging = must.Get(r.pd.Register(make([]byte, entries*ioSize), rdma.LocalWrite))
 	r.options = rdma.OffloadOptions{Ops: allOps, Namespaces: 2, CapsuleSize: capsuleSize, IOSize: ioSize, QueueDepth: entries, Staging: r.staging.All()}
 	for _, change := range changes {
 		change(&r.options)
 	}
-	r.srq = must(r.pd.NewOffloadSRQ(4, 1, r.options))
+	r.srq = must.Get(r.pd.NewOffloadSRQ(4, 1, r.options))
 	r.received = make([]byte, capsuleSize)
-	r.receive = must(r.pd.Register(r.received, rdma.LocalWrite))
+	r.receive = must.Get(r.pd.Register(r.received, rdma.LocalWrite))
 	memory := make([]byte, ring.Size(8))
-	r.rings, r.ringRegion = ring.Carve(memory, 8), must(r.pd.Register(memory, rdma.LocalWrite))
+	r.rings, r.ringRegion = ring.Carve(memory, 8), must.Get(r.pd.Register(memory, rdma.LocalWrite))
 	return r
 }
 
@@ -91,17 +74,17 @@ func (r *rig) queues(timeout time.Duration) rdma.NVMeQueues {
 // withDrive maps a software drive of 2,048 blocks of 512 bytes.
 func (r *rig) withDrive(timeout time.Duration) *rig {
 	r.drive = nvmf.NewDrive()
-	must(r.drive.Add(nvmf.Image{Path: filepath.Join(r.t.TempDir(), "disk"), ID: backendID, Size: 1 << 20}))
-	r.t.Cleanup(func() { r.stopDrive(); check(r.drive.Close()) })
+	must.Get(r.drive.Add(nvmf.Image{Path: filepath.Join(r.t.TempDir(), "disk"), ID: backendID, Size: 1 << 20}))
+	r.t.Cleanup(func() { r.stopDrive(); must.Do(r.drive.Close()) })
 	r.attach(timeout)
 	return r
 }
 
 func (r *rig) attach(timeout time.Duration) {
 	m := r.rings
-	r.stopDrive = must(r.drive.Serve(m.Submissions, m.Completions, m.SubmissionTail, m.CompletionHead))
-	r.controller = must(r.srq.AttachController(r.queues(timeout)))
-	check(r.controller.Map(frontID, backendID, 512))
+	r.stopDrive = must.Get(r.drive.Serve(m.Submissions, m.Completions, m.SubmissionTail, m.CompletionHead))
+	r.controller = must.Get(r.srq.AttachController(r.queues(timeout)))
+	must.Do(r.controller.Map(frontID, backendID, 512))
 }
 
 func (r *rig) context() context.Context {
@@ -114,7 +97,7 @@ func (r *rig) context() context.Context {
 func (r *rig) event(want rdma.EventType) rdma.Event {
 	r.t.Helper()
 	for {
-		if event := must(r.device.NextEvent(r.context())); event.Type == want {
+		if event := must.Get(r.device.NextEvent(r.context())); event.Type == want {
 			return event
 		} else if event.Type != rdma.EventLastWQE {
 			r.t.Fatalf("got event %q, want %q", event.Type, want)
@@ -135,31 +118,31 @@ type pair struct {
 
 func (r *rig) newPair(srq *rdma.SRQ) *pair {
 	hostDevice := r.hostPD.Device()
-	p := &pair{rig: r, ctx: r.context(), cq: must(r.device.NewCQ(16)), sent: must(hostDevice.NewCQ(256)), answers: must(hostDevice.NewCQ(128))}
-	p.qp = must(r.pd.NewQP(rdma.QPOptions{SendCQ: p.cq, ReceiveCQ: p.cq, SRQ: srq, QueueSizes: rdma.QueueSizes{SendDepth: 2}}))
-	p.host = must(r.hostPD.NewQP(rdma.QPOptions{SendCQ: p.sent, ReceiveCQ: p.answers}))
+	p := &pair{rig: r, ctx: r.context(), cq: must.Get(r.device.NewCQ(16)), sent: must.Get(hostDevice.NewCQ(256)), answers: must.Get(hostDevice.NewCQ(128))}
+	p.qp = must.Get(r.pd.NewQP(rdma.QPOptions{SendCQ: p.cq, ReceiveCQ: p.cq, SRQ: srq, QueueSizes: rdma.QueueSizes{SendDepth: 2}}))
+	p.host = must.Get(r.hostPD.NewQP(rdma.QPOptions{SendCQ: p.sent, ReceiveCQ: p.answers}))
 	tuning := rdma.Tuning{MTU: 1024}
-	check(p.qp.Connect(rdma.Path{Addr: hostDevice.Addr(), QP: p.host.Number(), Tuning: tuning}))
-	check(p.host.Connect(rdma.Path{Addr: r.device.Addr(), QP: p.qp.Number(), Tuning: tuning}))
+	must.Do(p.qp.Connect(rdma.Path{Addr: hostDevice.Addr(), QP: p.host.Number(), Tuning: tuning}))
+	must.Do(p.host.Connect(rdma.Path{Addr: r.device.Addr(), QP: p.qp.Number(), Tuning: tuning}))
 	memory := make([]byte, entries*ioSize+2*capsuleSize+entries*16)
 	p.data, p.capsule, p.responses = memory[:entries*ioSize], memory[entries*ioSize:][:2*capsuleSize], memory[entries*ioSize+2*capsuleSize:]
-	p.region = must(r.hostPD.Register(memory, rdma.LocalWrite|rdma.RemoteRead|rdma.RemoteWrite))
+	p.region = must.Get(r.hostPD.Register(memory, rdma.LocalWrite|rdma.RemoteRead|rdma.RemoteWrite))
 	for id := range uint64(entries) {
-		check(p.host.PostReceive(id, p.region.Buffer(p.responses[id*16:][:16])))
+		must.Do(p.host.PostReceive(id, p.region.Buffer(p.responses[id*16:][:16])))
 	}
 	return p
 }
 
 func (p *pair) close() {
-	check(errors.Join(p.qp.Close(), p.host.Close(), p.cq.Close(), p.sent.Close(), p.answers.Close(), p.region.Close()))
+	must.Do(errors.Join(p.qp.Close(), p.host.Close(), p.cq.Close(), p.sent.Close(), p.answers.Close(), p.region.Close()))
 }
 
 // sendToSoftware sends a command, and waits for it to come out of the SRQ.
 func (p *pair) sendToSoftware(command nvme.Command) {
 	p.t.Helper()
-	check(p.srq.PostReceive(99, p.receive.All()))
+	must.Do(p.srq.PostReceive(99, p.receive.All()))
 	p.send(command, nil)
-	got := must(p.cq.Wait(p.ctx))
+	got := must.Get(p.cq.Wait(p.ctx))
 	if arrived, _ := nvme.Decode[nvme.Command](p.received); got.ID != 99 || got.Err() != nil || arrived != command {
 		p.t.Fatalf("software got %+v with %+v", got, arrived)
 	}
@@ -173,8 +156,8 @@ func (p *pair) answerInSoftware() error {
 func (r *rig) connect() *pair {
 	p := r.newPair(r.srq)
 	p.sendToSoftware(nvme.Connect{QueueID: 1, Entries: entries}.Command())
-	check(p.qp.Offload(1, entries))
-	check(p.answerInSoftware())
+	must.Do(p.qp.Offload(1, entries))
+	must.Do(p.answerInSoftware())
 	p.response()
 	return p
 }
@@ -191,18 +174,18 @@ func (p *pair) io(opcode nvme.Opcode, lba uint64, data []byte) nvme.Command {
 
 func (p *pair) send(command nvme.Command, inCapsule []byte) {
 	if inCapsule == nil {
-		check(p.host.Post(rdma.SendInline(nvme.Bytes(&command))))
+		must.Do(p.host.Post(rdma.SendInline(nvme.Bytes(&command))))
 		return
 	}
 	length := copy(p.capsule, nvme.Bytes(&command)) + copy(p.capsule[64:], inCapsule)
-	check(p.host.Post(rdma.Send(p.region.Buffer(p.capsule[:length]))))
+	must.Do(p.host.Post(rdma.Send(p.region.Buffer(p.capsule[:length]))))
 }
 
 func (p *pair) response() nvme.Completion {
-	got := must(p.answers.Wait(p.ctx))
-	check(got.Err())
+	got := must.Get(p.answers.Wait(p.ctx))
+	must.Do(got.Err())
 	response, _ := nvme.Decode[nvme.Completion](p.responses[got.ID*16:])
-	check(p.host.PostReceive(got.ID, p.region.Buffer(p.responses[got.ID*16:][:16])))
+	must.Do(p.host.PostReceive(got.ID, p.region.Buffer(p.responses[got.ID*16:][:16])))
 	return response
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestCapabilitiesFollowTheProfile(t *testing.T) {
@@ -19,15 +20,15 @@ func TestCapabilitiesFollowTheProfile(t *testing.T) {
 	if none := rxe.OffloadCapabilities(); none != (rdma.OffloadCapabilities{}) {
 		t.Errorf("rxe has %+v", none)
 	}
-	_, err := must(rxe.NewPD()).NewOffloadSRQ(1, 1, rdma.OffloadOptions{Ops: allOps})
-	wantError(t, "an offload SRQ on rxe", err, syscall.EOPNOTSUPP)
+	_, err := must.Get(rxe.NewPD()).NewOffloadSRQ(1, 1, rdma.OffloadOptions{Ops: allOps})
+	must.FailWith(t, "an offload SRQ on rxe", err, syscall.EOPNOTSUPP)
 }
 
 func TestAnSRQKeepsToTheCapabilities(t *testing.T) {
 	r := newRig(t, "default")
 	can := r.device.OffloadCapabilities()
-	readOnly := must(r.pd.Register(make([]byte, ioSize), 0))
-	foreign := must(must(r.device.NewPD()).Register(make([]byte, ioSize), rdma.LocalWrite))
+	readOnly := must.Get(r.pd.Register(make([]byte, ioSize), 0))
+	foreign := must.Get(must.Get(r.device.NewPD()).Register(make([]byte, ioSize), rdma.LocalWrite))
 	for what, change := range map[string]func(*rdma.OffloadOptions){
 		"no operations":             func(o *rdma.OffloadOptions) { o.Ops = 0 },
 		"no namespaces":             func(o *rdma.OffloadOptions) { o.Namespaces = 0 },
@@ -46,16 +47,16 @@ func TestAnSRQKeepsToTheCapabilities(t *testing.T) {
 		options := r.options
 		change(&options)
 		_, err := r.pd.NewOffloadSRQ(1, 1, options)
-		wantError(t, what, err, syscall.EINVAL)
+		must.FailWith(t, what, err, syscall.EINVAL)
 	}
 	r.options.Ops |= 1 << nvme.OpWriteZeroes
 	_, err := r.pd.NewOffloadSRQ(1, 1, r.options)
-	wantError(t, "an unknown operation", err, syscall.EOPNOTSUPP)
+	must.FailWith(t, "an unknown operation", err, syscall.EOPNOTSUPP)
 
-	wantError(t, "closing the staging buffer", r.staging.Close(), syscall.EBUSY)
-	wantError(t, "moving the staging buffer", r.staging.Reregister(r.pd, make([]byte, 8), 0), syscall.EBUSY)
-	check(r.srq.Close())
-	check(r.staging.Close())
+	must.FailWith(t, "closing the staging buffer", r.staging.Close(), syscall.EBUSY)
+	must.FailWith(t, "moving the staging buffer", r.staging.Reregister(r.pd, make([]byte, 8), 0), syscall.EBUSY)
+	must.Do(r.srq.Close())
+	must.Do(r.staging.Close())
 }
 
 func TestAControllerNeedsWellFormedQueues(t *testing.T) {
@@ -74,56 +75,56 @@ func TestAControllerNeedsWellFormedQueues(t *testing.T) {
 		queues := r.queues(0)
 		change(&queues)
 		_, err := r.srq.AttachController(queues)
-		wantError(t, what, err, syscall.EINVAL)
+		must.FailWith(t, what, err, syscall.EINVAL)
 	}
-	_, err := must(r.pd.NewSRQ(1, 1)).AttachController(r.queues(0))
-	wantError(t, "an ordinary SRQ", err, syscall.EINVAL)
-	check(r.ringRegion.Close()) // no refusal has kept it
+	_, err := must.Get(r.pd.NewSRQ(1, 1)).AttachController(r.queues(0))
+	must.FailWith(t, "an ordinary SRQ", err, syscall.EINVAL)
+	must.Do(r.ringRegion.Close()) // no refusal has kept it
 }
 
 func TestControllersAndNamespacesComeApartInOrder(t *testing.T) {
 	r := newRig(t, "default", func(o *rdma.OffloadOptions) { o.IOSize = 128 << 10 })
-	c := must(r.srq.AttachController(r.queues(0)))
+	c := must.Get(r.srq.AttachController(r.queues(0)))
 	_, err := r.srq.AttachController(r.queues(0))
-	wantError(t, "the same queues twice", err, syscall.EBUSY)
+	must.FailWith(t, "the same queues twice", err, syscall.EBUSY)
 	for _, size := range []int{512, 520, 4096, 4099, 4104, 4160, 4096 + 65535} {
-		check(c.Map(1, 1, size))
-		check(c.Unmap(1))
+		must.Do(c.Map(1, 1, size))
+		must.Do(c.Unmap(1))
 	}
 	for _, size := range []int{0, 511, 4096 + 65536} {
-		wantError(t, "an unsupported block size", c.Map(1, 1, size), syscall.ENOTSUP)
+		must.FailWith(t, "an unsupported block size", c.Map(1, 1, size), syscall.ENOTSUP)
 	}
-	wantError(t, "namespace 0", c.Map(0, 1, 512), syscall.EINVAL)
-	wantError(t, "the broadcast namespace", c.Map(1, nvme.AllNamespaces, 512), syscall.EINVAL)
-	wantError(t, "unmapping nothing", c.Unmap(1), syscall.ENOENT)
-	check(c.Map(1, 1, 512))
-	wantError(t, "mapping twice", c.Map(1, 2, 512), syscall.EEXIST)
-	check(c.Map(2, 2, 512))
-	wantError(t, "one namespace too many", c.Map(3, 3, 512), syscall.ENOMEM)
-	check(c.Unmap(2))
+	must.FailWith(t, "namespace 0", c.Map(0, 1, 512), syscall.EINVAL)
+	must.FailWith(t, "the broadcast namespace", c.Map(1, nvme.AllNamespaces, 512), syscall.EINVAL)
+	must.FailWith(t, "unmapping nothing", c.Unmap(1), syscall.ENOENT)
+	must.Do(c.Map(1, 1, 512))
+	must.FailWith(t, "mapping twice", c.Map(1, 2, 512), syscall.EEXIST)
+	must.Do(c.Map(2, 2, 512))
+	must.FailWith(t, "one namespace too many", c.Map(3, 3, 512), syscall.ENOMEM)
+	must.Do(c.Unmap(2))
 
-	wantError(t, "removing while mapped", c.Remove(), syscall.EBUSY)
-	wantError(t, "closing the SRQ first", r.srq.Close(), syscall.EBUSY)
-	wantError(t, "closing the queues first", r.ringRegion.Close(), syscall.EBUSY)
-	check(c.Unmap(1))
-	check(c.Remove())
-	wantError(t, "removing twice", c.Remove(), syscall.ENOENT)
-	wantError(t, "mapping after removal", c.Map(1, 1, 512), syscall.ENOENT)
-	check(r.ringRegion.Close())
-	check(r.srq.Close())
+	must.FailWith(t, "removing while mapped", c.Remove(), syscall.EBUSY)
+	must.FailWith(t, "closing the SRQ first", r.srq.Close(), syscall.EBUSY)
+	must.FailWith(t, "closing the queues first", r.ringRegion.Close(), syscall.EBUSY)
+	must.Do(c.Unmap(1))
+	must.Do(c.Remove())
+	must.FailWith(t, "removing twice", c.Remove(), syscall.ENOENT)
+	must.FailWith(t, "mapping after removal", c.Map(1, 1, 512), syscall.ENOENT)
+	must.Do(r.ringRegion.Close())
+	must.Do(r.srq.Close())
 }
 
 func TestOnlyAConnectedQPOnAnOffloadSRQIsOffloaded(t *testing.T) {
 	r := newRig(t, "default")
-	wantError(t, "without an SRQ", r.newPair(nil).qp.Offload(1, entries), syscall.EINVAL)
-	wantError(t, "on an ordinary SRQ", r.newPair(must(r.pd.NewSRQ(1, 1))).qp.Offload(1, entries), syscall.EINVAL)
+	must.FailWith(t, "without an SRQ", r.newPair(nil).qp.Offload(1, entries), syscall.EINVAL)
+	must.FailWith(t, "on an ordinary SRQ", r.newPair(must.Get(r.pd.NewSRQ(1, 1))).qp.Offload(1, entries), syscall.EINVAL)
 	p := r.newPair(r.srq)
-	wantError(t, "before the CONNECT", p.qp.Offload(1, entries), syscall.EINVAL)
+	must.FailWith(t, "before the CONNECT", p.qp.Offload(1, entries), syscall.EINVAL)
 	p.sendToSoftware(nvme.Connect{QueueID: 1}.Command())
-	wantError(t, "the admin queue", p.qp.Offload(0, entries), syscall.EINVAL)
-	wantError(t, "too deep a queue", p.qp.Offload(1, entries+1), syscall.EINVAL)
-	check(p.qp.Offload(1, entries))
-	wantError(t, "twice", p.qp.Offload(1, entries), syscall.EINVAL)
+	must.FailWith(t, "the admin queue", p.qp.Offload(0, entries), syscall.EINVAL)
+	must.FailWith(t, "too deep a queue", p.qp.Offload(1, entries+1), syscall.EINVAL)
+	must.Do(p.qp.Offload(1, entries))
+	must.FailWith(t, "twice", p.qp.Offload(1, entries), syscall.EINVAL)
 }
 
 func TestSoftwareSharesAQPWithNonOffload(t *testing.T) {
@@ -137,8 +138,8 @@ func TestSoftwareSharesAQPWithNonOffload(t *testing.T) {
 		if head := p.qp.OffloadHead(); int(head) != 3+2*i {
 			t.Errorf("after %d commands the head is %d", 3+2*i, head)
 		}
-		check(p.qp.Post(rdma.SendInline(nvme.Bytes(&nvme.Completion{ID: 0xC0})).Signaled(5)))
-		if got, done := p.response(), must(p.cq.Wait(p.ctx)); got.ID != 0xC0 || done.ID != 5 {
+		must.Do(p.qp.Post(rdma.SendInline(nvme.Bytes(&nvme.Completion{ID: 0xC0})).Signaled(5)))
+		if got, done := p.response(), must.Get(p.cq.Wait(p.ctx)); got.ID != 0xC0 || done.ID != 5 {
 			t.Errorf("software's response arrived as %+v, and completed as %+v", got, done)
 		}
 	}
@@ -148,22 +149,22 @@ func TestOffloadOnlyTakesOneSendAndNoOtherCommand(t *testing.T) {
 	r := newRig(t, "offload-only").withDrive(0)
 	p := r.newPair(r.srq)
 	p.sendToSoftware(nvme.Connect{QueueID: 1}.Command())
-	check(p.qp.Offload(1, entries))
+	must.Do(p.qp.Offload(1, entries))
 	send := rdma.SendInline(make([]byte, 16))
-	wantError(t, "a WRITE", p.qp.Post(rdma.Write(r.receive.All(), p.region.Remote())), syscall.EINVAL)
-	wantError(t, "two SENDs", p.qp.Post(send, send), syscall.EINVAL)
-	check(p.answerInSoftware())
+	must.FailWith(t, "a WRITE", p.qp.Post(rdma.Write(r.receive.All(), p.region.Remote())), syscall.EINVAL)
+	must.FailWith(t, "two SENDs", p.qp.Post(send, send), syscall.EINVAL)
+	must.Do(p.answerInSoftware())
 	p.response()
-	wantError(t, "a SEND after the response", p.qp.Post(send), syscall.EINVAL)
+	must.FailWith(t, "a SEND after the response", p.qp.Post(send), syscall.EINVAL)
 	p.want("a read", p.io(nvme.OpRead, 0, p.data[:512]), nil, nvme.Success)
-	wantError(t, "a SEND after the device's", p.qp.Post(send), syscall.EINVAL)
+	must.FailWith(t, "a SEND after the device's", p.qp.Post(send), syscall.EINVAL)
 	p.want("an unmapped namespace", p.keyed(nvme.NewCommand(nvme.OpFlush, 1), nil), nil, nvme.InvalidNamespace)
 
-	check(r.srq.PostReceive(1, r.receive.All()))
+	must.Do(r.srq.PostReceive(1, r.receive.All()))
 	p.send(nvme.DeallocateRanges(frontID, 1), nil)
 	if event := r.event(rdma.EventUnsupportedNVMfOp); event.QP != p.qp || p.qp.State() != rdma.Failed || p.qp.Err() == nil {
 		t.Errorf("got %+v, with the QP in state %v", event, p.qp.State())
 	}
-	wantError(t, "the host's SEND", must(p.sent.Wait(p.ctx)).Err(), rdma.RemoteInvalidRequest)
+	must.FailWith(t, "the host's SEND", must.Get(p.sent.Wait(p.ctx)).Err(), rdma.RemoteInvalidRequest)
 	p.wantNoCompletion()
 }

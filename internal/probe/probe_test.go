@@ -9,14 +9,8 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func TestProbeTellsProfilesApart(t *testing.T) {
 	letters := map[Verdict]string{Executed: "x", Refused: "r", NotRegistrable: "g", NotPostable: "p", Failed: "!"}
@@ -33,16 +27,16 @@ func TestProbeTellsProfilesApart(t *testing.T) {
 			t.Parallel()
 			port, dir := local.UDPPort(t), local.DurableDir(t)
 			open := func(profile string) *rdma.Device {
-				device := must(rdma.Open(rdma.Options{UDPPort: port, Capabilities: new(must(rdma.Profile(profile)))}))
+				device := must.Get(rdma.Open(rdma.Options{UDPPort: port, Capabilities: new(must.Get(rdma.Profile(profile)))}))
 				t.Cleanup(func() { _ = device.Close() })
 				return device
 			}
-			listener, served := must(open(c.server).Listen(0)), make(chan error)
+			listener, served := must.Get(open(c.server).Listen(0)), make(chan error)
 			ctx, stop := context.WithCancel(t.Context())
 			go func() { served <- Serve(ctx, listener, dir) }()
 			defer func() { stop(); <-served }()
 
-			results, got := must(Run(ctx, open(c.client), listener.Addr().String())), ""
+			results, got := must.Get(Run(ctx, open(c.client), listener.Addr().String())), ""
 			for _, r := range results {
 				got += letters[r.Verdict]
 				if r.Verdict == Refused && r.Status != rdma.RemoteInvalidRequest.Error() {

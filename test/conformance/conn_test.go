@@ -10,15 +10,16 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // dial connects two sides through the CM, each in its side's domain.
 func dial(a, b *side, options rdma.ConnOptions) (client, server *rdma.Conn) {
-	listener := must(b.device.Listen(0))
+	listener := must.Get(b.device.Listen(0))
 	defer listener.Close()
-	accepted := b.Go(func() { server = must(listener.Accept(ctx, rdma.ConnOptions{PD: b.pd})) })
+	accepted := b.Go(func() { server = must.Get(listener.Accept(ctx, rdma.ConnOptions{PD: b.pd})) })
 	options.PD = a.pd
-	client = must(a.device.Dial(ctx, listener.Addr().String(), options))
+	client = must.Get(a.device.Dial(ctx, listener.Addr().String(), options))
 	accepted()
 	return client, server
 }
@@ -33,7 +34,7 @@ func withConn(t *testing.T, options rdma.ConnOptions, body func(t *testing.T, a,
 
 func TestDoRefusesWhatTheRemoteForbidsAndCarriesOn(t *testing.T) {
 	withConn(t, rdma.ConnOptions{}, func(t *testing.T, a, b *side, client, _ *rdma.Conn) {
-		readOnly := must(b.pd.Register(b.memory, rdma.RemoteRead)).Remote()
+		readOnly := must.Get(b.pd.Register(b.memory, rdma.RemoteRead)).Remote()
 		size, good := b.remote.Length, rdma.Write(a.region.Slice(0, 8), b.remote)
 		expectError(t, client.Do(ctx, good, rdma.Flush(readOnly, rdma.Persistent)), rdma.RemoteAccessError, "lacks FlushPersistent")
 		expectError(t, client.Do(ctx, rdma.Write(a.region.All(), b.remote.At(5))), rdma.RemoteAccessError, "overrun", "by 5")
@@ -44,7 +45,7 @@ func TestDoRefusesWhatTheRemoteForbidsAndCarriesOn(t *testing.T) {
 		if string(a.memory[:8]) == string(b.memory[:8]) {
 			t.Fatal("a request before a refused one was sent")
 		}
-		check(client.Do(ctx, good))
+		must.Do(client.Do(ctx, good))
 		expectBytes(t, "the WRITE", b.memory[:8], a.memory[:8])
 	})
 }
@@ -61,7 +62,7 @@ func TestConcurrentDoCallsShareASmallQueue(t *testing.T) {
 		}
 		var waits []func()
 		for range 7 {
-			waits = append(waits, a.Go(func() { check(client.Do(ctx, requests...)) }))
+			waits = append(waits, a.Go(func() { must.Do(client.Do(ctx, requests...)) }))
 		}
 		for _, wait := range waits {
 			wait()
@@ -72,7 +73,7 @@ func TestConcurrentDoCallsShareASmallQueue(t *testing.T) {
 
 func TestARemoteErrorEndsBothSidesWithItsCause(t *testing.T) {
 	withConn(t, rdma.ConnOptions{}, func(t *testing.T, a, b *side, client, server *rdma.Conn) {
-		check(b.region.Close())
+		must.Do(b.region.Close())
 		expectError(t, client.Do(ctx, rdma.Write(a.region.All(), b.remote)), rdma.RemoteAccessError, "WRITE", "rkey")
 		expectError(t, client.Do(ctx, rdma.SendInline(nil)), rdma.Flushed, "rkey")
 		if err := server.Wait(ctx); err == nil || !contains(err, "deregistered") {
@@ -97,7 +98,7 @@ func TestAnIdleConnectionLearnsOfACrash(t *testing.T) {
 		a, b := newSide(t, f, sideOptions{size: 8}), newSide(t, f, sideOptions{size: 8})
 		client, _ := dial(a, b, rdma.ConnOptions{})
 		f.Sleep(time.Duration(f.Rand().IntN(20_000)) * time.Millisecond)
-		check(client.Err())
+		must.Do(client.Err())
 		b.host.Crash()
 		crashed := f.Now()
 		expectError(t, client.Wait(ctx), syscall.ETIMEDOUT)
@@ -118,18 +119,18 @@ func TestRefusedConnectionsSayWhy(t *testing.T) {
 		expectError(t, try("192.0.2.2", nil), syscall.EINVAL, "HOST:PORT")
 		expectError(t, try("192.0.2.2:9", make([]byte, 57)), syscall.EINVAL, "56")
 
-		listener := must(b.Listen(9))
+		listener := must.Get(b.Listen(9))
 		expectError(t, second(b.Listen(9)), syscall.EADDRINUSE)
 		f.Go(func() {
-			in := must(listener.Next(ctx))
-			check(in.Reject(append([]byte("no "), in.PrivateData()[:5]...)))
+			in := must.Get(listener.Next(ctx))
+			must.Do(in.Reject(append([]byte("no "), in.PrivateData()[:5]...)))
 			expectError(t, second(listener.Next(ctx)), rdma.ErrClosed)
 		})
 		rejected, ok := errors.AsType[*rdma.RejectedError](try("192.0.2.2:9", []byte("entry")))
 		if !ok || rejected.Reason != 28 || string(rejected.PrivateData[:8]) != "no entry" {
 			t.Fatalf("got %+v", rejected)
 		}
-		check(listener.Close())
+		must.Do(listener.Close())
 		f.Sleep(time.Millisecond)
 	})
 }
@@ -138,7 +139,7 @@ func TestDevicesWithDifferentMTUsAgreeOnTheSmaller(t *testing.T) {
 	simulate(t, func(f *rdmatest.Fabric) {
 		a, b := newSide(t, f, sideOptions{}), newSide(t, f, sideOptions{host: rdmatest.HostOptions{MTU: 1024}})
 		client, _ := dial(a, b, rdma.ConnOptions{})
-		check(client.Do(ctx, rdma.Write(a.region.All(), b.remote)))
+		must.Do(client.Do(ctx, rdma.Write(a.region.All(), b.remote)))
 		expectBytes(t, "the WRITE", b.memory, a.memory)
 	})
 }
@@ -148,16 +149,16 @@ func TestClosingInTheWrongOrderNamesWhatIsOpen(t *testing.T) {
 		s := newSide(t, f, sideOptions{})
 		expectError(t, s.pd.Close(), syscall.EBUSY, "regions")
 		expectError(t, s.sendCQ.Close(), syscall.EBUSY, "QPs")
-		check(s.region.Close())
+		must.Do(s.region.Close())
 		expectError(t, s.pd.Close(), syscall.EBUSY, "QPs")
-		check(errors.Join(s.qp.Close(), s.qp.Close(), s.sendCQ.Close(), s.pd.Close()))
+		must.Do(errors.Join(s.qp.Close(), s.qp.Close(), s.sendCQ.Close(), s.pd.Close()))
 		expectError(t, s.qp.Post(rdma.SendInline(nil)), syscall.EINVAL, "closed")
 		expectError(t, second(s.pd.Register(s.memory, 0)), syscall.EINVAL, "closed")
 		expectError(t, second(s.sendCQ.Wait(ctx)), syscall.EINVAL, "closed")
 
 		waiter := f.Go(func() { expectError(t, second(s.receiveCQ.Wait(ctx)), syscall.ENODEV) })
 		f.Sleep(time.Millisecond)
-		check(s.device.Close())
+		must.Do(s.device.Close())
 		waiter()
 		expectError(t, second(s.device.NewPD()), syscall.ENODEV)
 	})

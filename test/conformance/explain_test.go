@@ -8,6 +8,7 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestEachMistakeIsExplained(t *testing.T) {
@@ -21,23 +22,23 @@ func TestEachMistakeIsExplained(t *testing.T) {
 		return func(a, b *side) {
 			ours, theirs := rdma.Path{Addr: b.Addr(), QP: b.qp.Number()}, rdma.Path{Addr: a.Addr(), QP: a.qp.Number()}
 			spoil(&ours, &theirs)
-			check(a.qp.Connect(ours))
-			check(b.qp.Connect(theirs))
+			must.Do(a.qp.Connect(ours))
+			must.Do(b.qp.Connect(theirs))
 			a.do(rdma.Write(a.region.All(), b.remote))
 		}
 	}
 	for want, mistake := range map[string]func(a, b *side){
 		"lacks RemoteRead: add that right": connected(func(a, b *side) rdma.Request {
-			return rdma.Read(a.region.All(), must(b.pd.Register(b.memory, lw|rdma.RemoteWrite)).Remote())
+			return rdma.Read(a.region.All(), must.Get(b.pd.Register(b.memory, lw|rdma.RemoteWrite)).Remote())
 		}),
 		"lacks LocalWrite: add that right": connected(func(a, b *side) rdma.Request {
-			return rdma.Read(must(a.pd.Register(a.memory, 0)).All(), b.remote)
+			return rdma.Read(must.Get(a.pd.Register(a.memory, 0)).All(), b.remote)
 		}),
 		"by 24 bytes: it covers 16384 bytes":  connected(func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), b.remote.At(24)) }),
 		"no receive is posted; post receives": connected(func(*side, *side) rdma.Request { return rdma.SendInline(nil) }),
 		"has no receive posted: post one":     connected(func(*side, *side) rdma.Request { return rdma.SendInline(nil) }),
 		"the receive holds 10: post larger": connected(func(a, b *side) rdma.Request {
-			check(b.qp.PostReceive(1, b.region.Slice(0, 10)))
+			must.Do(b.qp.PostReceive(1, b.region.Slice(0, 10)))
 			return rdma.Send(a.region.All())
 		}),
 		"is not a multiple of 8":                    connected(func(_, b *side) rdma.Request { return rdma.AtomicWrite(b.remote.At(1), 1) }),
@@ -48,10 +49,10 @@ func TestEachMistakeIsExplained(t *testing.T) {
 		"at 192.0.2.9 did not answer":               misconnected(func(ours, _ *rdma.Path) { ours.Addr = netip.MustParseAddr("192.0.2.9") }),
 		"check the PSN that each side was given":    misconnected(func(ours, _ *rdma.Path) { ours.SendPSN = 5000 }),
 		"with 1 requests outstanding": func(a, b *side) {
-			check(a.qp.Connect(rdma.Path{Addr: b.Addr(), QP: b.qp.Number()}))
-			check(a.qp.Post(rdma.SendInline(nil)))
+			must.Do(a.qp.Connect(rdma.Path{Addr: b.Addr(), QP: b.qp.Number()}))
+			must.Do(a.qp.Post(rdma.SendInline(nil)))
 			a.Sleep(time.Millisecond)
-			check(a.qp.Fail())
+			must.Do(a.qp.Fail())
 		},
 		"listen": func(a, _ *side) { _, _ = a.device.Dial(ctx, "192.0.2.2:9", rdma.ConnOptions{}) },
 	} {

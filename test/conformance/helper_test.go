@@ -16,6 +16,7 @@ import (
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 var ctx = context.Background()
@@ -24,17 +25,6 @@ const (
 	readWrite  = rdma.LocalWrite | rdma.RemoteWrite | rdma.RemoteRead
 	everything = readWrite | rdma.RemoteAtomic | rdma.FlushGlobal | rdma.FlushPersistent | rdma.WindowBind
 )
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 func randomBytes(random *rand.Rand, n int) []byte {
 	b := make([]byte, n, n+16)
@@ -82,9 +72,9 @@ func newSide(t *testing.T, w world, o sideOptions) *side {
 		s.device = w.open()
 		copy(s.memory, content)
 	}
-	s.pd, s.sendCQ, s.receiveCQ = must(s.device.NewPD()), must(s.device.NewCQ(256)), must(s.device.NewCQ(256))
+	s.pd, s.sendCQ, s.receiveCQ = must.Get(s.device.NewPD()), must.Get(s.device.NewCQ(256)), must.Get(s.device.NewCQ(256))
 	s.qp = s.newQP(o.qp)
-	s.region = must(s.pd.Register(s.memory, cmp.Or(o.access, everything)))
+	s.region = must.Get(s.pd.Register(s.memory, cmp.Or(o.access, everything)))
 	s.remote = s.region.Remote()
 	return s
 }
@@ -93,14 +83,14 @@ func (s *side) Addr() netip.Addr { return s.device.Addr() }
 
 func (s *side) newQP(o rdma.QPOptions) *rdma.QP {
 	o.SendCQ, o.ReceiveCQ, o.SGEs = s.sendCQ, s.receiveCQ, 4
-	return must(s.pd.NewQP(o))
+	return must.Get(s.pd.NewQP(o))
 }
 
 func connect(a, b *rdma.QP, path rdma.Path) {
 	path.Addr, path.QP = b.PD().Device().Addr(), b.Number()
-	check(a.Connect(path))
+	must.Do(a.Connect(path))
 	path.Addr, path.QP, path.SendPSN, path.ReceivePSN = a.PD().Device().Addr(), a.Number(), path.ReceivePSN, path.SendPSN
-	check(b.Connect(path))
+	must.Do(b.Connect(path))
 }
 
 func simulate(t *testing.T, body func(f *rdmatest.Fabric)) {
@@ -129,8 +119,8 @@ func withSimulatedPair(t *testing.T, o sideOptions, path rdma.Path, body func(a,
 // do posts requests and returns the first error, or the last one's completion.
 func (s *side) do(requests ...rdma.Request) rdma.Completion {
 	requests[len(requests)-1] = requests[len(requests)-1].Signaled(1)
-	check(s.qp.Post(requests...))
-	return must(s.sendCQ.Wait(ctx))
+	must.Do(s.qp.Post(requests...))
+	return must.Get(s.sendCQ.Wait(ctx))
 }
 
 func (s *side) expect(want rdma.Status, requests ...rdma.Request) {
@@ -140,7 +130,7 @@ func (s *side) expect(want rdma.Status, requests ...rdma.Request) {
 	}
 }
 
-func (s *side) received() rdma.Completion { return must(s.receiveCQ.Wait(ctx)) }
+func (s *side) received() rdma.Completion { return must.Get(s.receiveCQ.Wait(ctx)) }
 
 func (s *side) expectEvent(want rdma.EventType) rdma.Event {
 	s.t.Helper()

@@ -22,6 +22,7 @@ import (
 	"github.com/softverbs/softverbs/internal/persist"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 var fullSize = flag.Bool("full-size", false, "move gigabytes, and hold syncs for 10 s")
@@ -34,8 +35,8 @@ func scaled[T any](quick, full T) T {
 }
 
 func anonymous(t *testing.T, size int) []byte {
-	memory := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
-	t.Cleanup(func() { check(unix.Munmap(memory)) })
+	memory := must.Get(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	t.Cleanup(func() { must.Do(unix.Munmap(memory)) })
 	return memory
 }
 
@@ -60,14 +61,14 @@ func TestARealSyncHoldsItsQPAlone(t *testing.T) {
 		a, b := newPair(t, w, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{AckTimeout: 60 * time.Millisecond}})
 		other, _ := dial(a, b, rdma.ConnOptions{})
 		tail := bytes.Clone(b.memory[:8])
-		check(a.qp.Post(rdma.WriteInline([]byte("data"), b.remote.At(8)), rdma.Flush(b.remote, rdma.Persistent).Signaled(1), rdma.AtomicWrite(b.remote, 7).Signaled(2)))
+		must.Do(a.qp.Post(rdma.WriteInline([]byte("data"), b.remote.At(8)), rdma.Flush(b.remote, rdma.Persistent).Signaled(1), rdma.AtomicWrite(b.remote, 7).Signaled(2)))
 		for start := time.Now(); time.Since(start) < scaled(1500*time.Millisecond, 10*time.Second); {
-			check(other.Do(ctx, rdma.Read(a.region.Slice(0, 8), b.remote)))
+			must.Do(other.Do(ctx, rdma.Read(a.region.Slice(0, 8), b.remote)))
 			expectBytes(t, "the tail during the sync", a.memory[:8], tail)
 			a.expectQuiet(a.sendCQ, time.Second)
 		}
 		close(release)
-		check(errors.Join(must(a.sendCQ.Wait(ctx)).Err(), must(a.sendCQ.Wait(ctx)).Err()))
+		must.Do(errors.Join(must.Get(a.sendCQ.Wait(ctx)).Err(), must.Get(a.sendCQ.Wait(ctx)).Err()))
 		expectBytes(t, "the memory after it", b.memory[:12], append(wordBytes(7), "data"...))
 	})
 }
@@ -84,10 +85,10 @@ func TestAStorageErrorFailsEveryLaterFlushOfTheFile(t *testing.T) {
 		a, b := newPair(t, w, sideOptions{}, rdma.Path{})
 		path := filepath.Join(local.DurableDir(t), "failing")
 		for range 2 {
-			region := must(b.pd.Register(local.MapPath(t, path, 4096), everything))
+			region := must.Get(b.pd.Register(local.MapPath(t, path, 4096), everything))
 			a.expect(rdma.RemoteOperationError, rdma.Flush(region.Remote(), rdma.Persistent))
 			expectError(t, b.qp.Err(), syscall.EIO)
-			check(region.Close())
+			must.Do(region.Close())
 			reconnect(a, b)
 		}
 		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Persistent))
@@ -106,14 +107,14 @@ func TestConcurrentFlushesShareASync(t *testing.T) {
 		a, b := newPair(t, w, sideOptions{}, rdma.Path{})
 		for i := range uint64(flushes) {
 			reconnect(a, b)
-			check(a.qp.Post(rdma.Flush(b.remote.Slice(100*i, 100*i+8), rdma.Persistent).Signaled(i)))
+			must.Do(a.qp.Post(rdma.Flush(b.remote.Slice(100*i, 100*i+8), rdma.Persistent).Signaled(i)))
 		}
 		for b.counter("syncs") < flushes {
 			time.Sleep(time.Millisecond)
 		}
 		close(release)
 		for range flushes {
-			check(must(a.sendCQ.Wait(ctx)).Err())
+			must.Do(must.Get(a.sendCQ.Wait(ctx)).Err())
 		}
 		if syncs.Load() > 2 {
 			t.Fatalf("%d FLUSHes took %d syncs", flushes, syncs.Load())
@@ -123,12 +124,12 @@ func TestConcurrentFlushesShareASync(t *testing.T) {
 
 func TestOnlySharedFilesOnDisksArePersistent(t *testing.T) {
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
-		pd := must(w.open().NewPD())
+		pd := must.Get(w.open().NewPD())
 		register := func(memory []byte) error { return second(pd.Register(memory, rdma.FlushPersistent)) }
 		expectError(t, register(make([]byte, 100)), syscall.EINVAL, "MAP_SHARED")
-		expectError(t, register(must(unix.Mmap(-1, 0, 4096, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANON))), syscall.EINVAL)
+		expectError(t, register(must.Get(unix.Mmap(-1, 0, 4096, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANON))), syscall.EINVAL)
 		readOnly := local.MapFile(t, 4096)
-		check(unix.Mprotect(readOnly, unix.PROT_READ))
+		must.Do(unix.Mprotect(readOnly, unix.PROT_READ))
 		expectError(t, register(readOnly), syscall.EINVAL, "read-only")
 		if inMemory, err := os.CreateTemp("/dev/shm", "softverbs-test"); err == nil && persist.CheckDurable("/dev/shm") != nil {
 			defer os.Remove(inMemory.Name())
@@ -141,8 +142,8 @@ func TestATruncatedFileGivesANAK(t *testing.T) {
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
 		a, b := newPair(t, w, sideOptions{}, rdma.Path{})
 		path := filepath.Join(local.DurableDir(t), "shrinking")
-		remote := must(b.pd.Register(local.MapPath(t, path, 1<<20), everything)).Remote()
-		check(os.Truncate(path, 0))
+		remote := must.Get(b.pd.Register(local.MapPath(t, path, 1<<20), everything)).Remote()
+		must.Do(os.Truncate(path, 0))
 		for _, op := range []operation{rdma.Write, rdma.Read} {
 			a.expect(rdma.RemoteOperationError, op(a.region.All(), remote))
 			reconnect(a, b)
@@ -156,7 +157,7 @@ func TestHugeMessagesFitSmallSocketBuffers(t *testing.T) {
 		size := scaled(32<<20, 2<<30)
 		source, target := patterned(t, w, size), anonymous(t, size)
 		a, b := newPair(t, w, sideOptions{}, rdma.Path{})
-		ours, theirs := must(a.pd.Register(target, readWrite)), must(b.pd.Register(source, readWrite))
+		ours, theirs := must.Get(a.pd.Register(target, readWrite)), must.Get(b.pd.Register(source, readWrite))
 		a.expect(rdma.Success, rdma.Read(ours.All(), theirs.Remote()))
 		expectEqual(t, "the READ is right", bytes.Equal(source, target), true)
 		clear(source)
@@ -176,13 +177,13 @@ func TestManyWritersFitOneSmallSocketBuffer(t *testing.T) {
 		share := scaled(256<<10, 16<<20)
 		source, target := patterned(t, w, writers*share), anonymous(t, writers*share)
 		b := newSide(t, w, sideOptions{})
-		remote := must(b.pd.Register(target, readWrite)).Remote()
+		remote := must.Get(b.pd.Register(target, readWrite)).Remote()
 		var all sync.WaitGroup
 		start := make(chan struct{})
 		for i := range writers {
 			a := newSide(t, w, sideOptions{size: 8})
 			conn, _ := dial(a, b, rdma.ConnOptions{})
-			part := must(conn.Register(source[i*share:][:share], 0))
+			part := must.Get(conn.Register(source[i*share:][:share], 0))
 			all.Go(func() {
 				<-start
 				if err := conn.Do(ctx, rdma.Write(part.All(), remote.At(uint64(i*share)))); err != nil {
@@ -203,11 +204,11 @@ func TestRequestsDoNotAllocate(t *testing.T) {
 		conn, server := dial(a, b, rdma.ConnOptions{})
 		word := a.region.Slice(0, 8)
 		allocations := testing.AllocsPerRun(100, func() {
-			check(server.QP().PostReceive(1, b.region.All()))
-			check(conn.Do(ctx, rdma.Write(a.region.All(), b.remote), rdma.SendInline([]byte("hi")), rdma.Flush(b.remote, rdma.Global), rdma.AtomicWrite(b.remote, 1)))
-			check(must(server.ReceiveCQ().Wait(ctx)).Err())
-			check(a.qp.Post(rdma.Read(a.region.Slice(0, 4096), b.remote), rdma.CompareSwap(word, b.remote, 0, 1).Signaled(1)))
-			check(must(a.sendCQ.Wait(ctx)).Err())
+			must.Do(server.QP().PostReceive(1, b.region.All()))
+			must.Do(conn.Do(ctx, rdma.Write(a.region.All(), b.remote), rdma.SendInline([]byte("hi")), rdma.Flush(b.remote, rdma.Global), rdma.AtomicWrite(b.remote, 1)))
+			must.Do(must.Get(server.ReceiveCQ().Wait(ctx)).Err())
+			must.Do(a.qp.Post(rdma.Read(a.region.Slice(0, 4096), b.remote), rdma.CompareSwap(word, b.remote, 0, 1).Signaled(1)))
+			must.Do(must.Get(a.sendCQ.Wait(ctx)).Err())
 		})
 		expectEqual(t, "allocations, on both sides", allocations, 0)
 	})
@@ -224,12 +225,12 @@ func TestMain(m *testing.M) {
 	if n, _ := fmt.Sscan(os.Getenv(peerVariable), &addr, &port, &link); n != 3 {
 		os.Exit(m.Run())
 	}
-	device := must(rdma.Open(rdma.Options{Addr: netip.MustParseAddr(addr), UDPPort: port, Link: rdma.Link(link)}))
-	pd, listener := must(device.NewPD()), must(device.Listen(0))
-	remote := must(must(pd.Register(make([]byte, 1<<20), readWrite)).Remote().MarshalBinary())
+	device := must.Get(rdma.Open(rdma.Options{Addr: netip.MustParseAddr(addr), UDPPort: port, Link: rdma.Link(link)}))
+	pd, listener := must.Get(device.NewPD()), must.Get(device.Listen(0))
+	remote := must.Get(must.Get(pd.Register(make([]byte, 1<<20), readWrite)).Remote().MarshalBinary())
 	fmt.Println(listener.Addr())
 	for {
-		must(listener.Accept(ctx, rdma.ConnOptions{PD: pd, PrivateData: remote}))
+		must.Get(listener.Accept(ctx, rdma.ConnOptions{PD: pd, PrivateData: remote}))
 	}
 }
 
@@ -237,13 +238,13 @@ func dialProcess(t *testing.T, w *realWorld, from *side, addr string) (*rdma.Con
 	peer := exec.Command(os.Args[0])
 	peer.Env = append(os.Environ(), peerVariable+"="+addr+" "+strconv.Itoa(int(w.config.UDPPort))+" "+w.config.Link)
 	peer.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	output := bufio.NewScanner(must(peer.StdoutPipe()))
-	check(peer.Start())
+	output := bufio.NewScanner(must.Get(peer.StdoutPipe()))
+	must.Do(peer.Start())
 	t.Cleanup(func() { _, _ = peer.Process.Kill(), peer.Wait() })
 	output.Scan()
-	conn := must(from.device.Dial(ctx, output.Text(), rdma.ConnOptions{PD: from.pd}))
+	conn := must.Get(from.device.Dial(ctx, output.Text(), rdma.ConnOptions{PD: from.pd}))
 	var remote rdma.Remote
-	check(remote.UnmarshalBinary(conn.PrivateData()))
+	must.Do(remote.UnmarshalBinary(conn.PrivateData()))
 	return conn, remote, peer.Process
 }
 
@@ -254,8 +255,8 @@ func TestAKilledPeerEndsOnlyItsOwnConnections(t *testing.T) {
 		survivor, survivorMemory, stopped := dialProcess(t, w, a, "127.0.0.1")
 		for _, addr := range []string{"127.0.0.1", "127.0.0.2"} {
 			conn, remote, process := dialProcess(t, w, a, addr)
-			check(conn.Do(ctx, rdma.Write(a.region.All(), remote)))
-			check(process.Kill())
+			must.Do(conn.Do(ctx, rdma.Write(a.region.All(), remote)))
+			must.Do(process.Kill())
 			killed := time.Now()
 			expectError(t, conn.Wait(ctx), syscall.ECONNRESET, "gone")
 			if took := time.Since(killed); took > 5*time.Second {
@@ -263,10 +264,10 @@ func TestAKilledPeerEndsOnlyItsOwnConnections(t *testing.T) {
 			}
 		}
 		// A peer that is stopped for longer than a ring holds its senders back is merely slow.
-		check(stopped.Signal(syscall.SIGSTOP))
+		must.Do(stopped.Signal(syscall.SIGSTOP))
 		time.AfterFunc(500*time.Millisecond, func() { _ = stopped.Signal(syscall.SIGCONT) })
 		write := rdma.Write(a.region.All(), survivorMemory)
-		check(survivor.Do(ctx, write, write, write))
+		must.Do(survivor.Do(ctx, write, write, write))
 	})
 }
 
@@ -282,9 +283,9 @@ func TestSharedMemoryNeedsNoRetries(t *testing.T) {
 func TestADatagramsHeaderHasItsLengthOnEveryLink(t *testing.T) {
 	onEveryLink(t, func(t *testing.T, w world) {
 		s := newSide(t, w, sideOptions{qp: rdma.QPOptions{Transport: rdma.UD}})
-		check(errors.Join(s.qp.Start(7), s.qp.PostReceive(1, s.region.All())))
+		must.Do(errors.Join(s.qp.Start(7), s.qp.PostReceive(1, s.region.All())))
 		s.expect(rdma.Success, rdma.Send(s.region.Slice(8000, 9001)).To(rdma.Destination{Addr: s.Addr(), QP: s.qp.Number(), QKey: 7}))
-		check(s.received().Err())
+		must.Do(s.received().Err())
 		expectEqual(t, "the IPv4 length", int(s.memory[22])<<8|int(s.memory[23]), 20+8+12+8+1001+3+4)
 	})
 }

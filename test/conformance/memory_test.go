@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func reconnect(a, b *side) {
@@ -20,11 +21,11 @@ func reconnect(a, b *side) {
 func TestRegionsAnswerToTheirOwnAddresses(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		part := b.memory[1000:2000]
-		whole := must(b.pd.RegisterAll(readWrite))
-		implicit := must(b.pd.RegisterAll(readWrite | rdma.OnDemand))
+		whole := must.Get(b.pd.RegisterAll(readWrite))
+		implicit := must.Get(b.pd.RegisterAll(readWrite | rdma.OnDemand))
 		for name, remote := range map[string]rdma.Remote{
-			"zero-based": {Address: 10, Key: must(b.pd.Register(part, readWrite|rdma.ZeroBased)).All().Key},
-			"chosen":     {Address: 1<<60 + 10, Key: must(b.pd.RegisterAt(part, 1<<60, readWrite)).All().Key},
+			"zero-based": {Address: 10, Key: must.Get(b.pd.Register(part, readWrite|rdma.ZeroBased)).All().Key},
+			"chosen":     {Address: 1<<60 + 10, Key: must.Get(b.pd.RegisterAt(part, 1<<60, readWrite)).All().Key},
 			"DMA-style":  {Address: whole.Buffer(part[10:]).Address, Key: whole.All().Key},
 			"implicit":   {Address: implicit.Buffer(part[10:]).Address, Key: implicit.All().Key},
 		} {
@@ -37,10 +38,10 @@ func TestRegionsAnswerToTheirOwnAddresses(t *testing.T) {
 
 func TestMissingMemoryGivesErrorsNotCrashes(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-		pages := must(unix.Mmap(-1, 0, 1<<16, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
-		defer func() { check(unix.Munmap(pages)) }()
+		pages := must.Get(unix.Mmap(-1, 0, 1<<16, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
+		defer func() { must.Do(unix.Munmap(pages)) }()
 		expectError(t, second(b.pd.Register(pages, readWrite)), syscall.EFAULT)
-		onDemand := must(b.pd.Register(pages, readWrite|rdma.RemoteAtomic|rdma.OnDemand))
+		onDemand := must.Get(b.pd.Register(pages, readWrite|rdma.RemoteAtomic|rdma.OnDemand))
 		expectError(t, b.pd.Prefetch(onDemand.All(), true), syscall.EFAULT)
 		expectError(t, b.pd.Prefetch(b.region.All(), true), syscall.EINVAL, "on-demand")
 		for _, op := range []operation{rdma.Write, rdma.Read, fetchAdd, atomicWrite} {
@@ -51,8 +52,8 @@ func TestMissingMemoryGivesErrorsNotCrashes(t *testing.T) {
 			b.expect(rdma.LocalProtectionError, op(onDemand.Slice(0, 8), a.remote))
 			reconnect(a, b)
 		}
-		check(unix.Mprotect(pages, unix.PROT_READ|unix.PROT_WRITE))
-		check(b.pd.Prefetch(onDemand.All(), true))
+		must.Do(unix.Mprotect(pages, unix.PROT_READ|unix.PROT_WRITE))
+		must.Do(b.pd.Prefetch(onDemand.All(), true))
 		a.expect(rdma.Success, rdma.Write(a.region.All(), onDemand.Remote()))
 		expectBytes(t, "memory mapped after its registration", pages[:len(a.memory)], a.memory)
 	})
@@ -63,7 +64,7 @@ func TestReregistrationMovesAKeyOrLeavesItWhole(t *testing.T) {
 		other := make([]byte, 64)
 		expectError(t, b.region.Reregister(b.pd, other, rdma.RemoteWrite), syscall.EINVAL)
 		a.expect(rdma.Success, rdma.WriteInline([]byte("old"), b.remote))
-		check(b.region.Reregister(b.pd, other, readWrite))
+		must.Do(b.region.Reregister(b.pd, other, readWrite))
 		a.expect(rdma.Success, rdma.WriteInline([]byte("new"), b.region.Remote()))
 		expectEqual(t, "both memories", string(b.memory[:3])+string(other[:3]), "oldnew")
 		a.expect(rdma.RemoteAccessError, rdma.WriteInline([]byte("old"), b.remote))
@@ -72,12 +73,12 @@ func TestReregistrationMovesAKeyOrLeavesItWhole(t *testing.T) {
 
 func TestDeviceMemoryIsReachedByCopiesAndRequests(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-		memory := must(b.device.NewMemory(64))
-		region := must(b.pd.RegisterDeviceMemory(memory, 16, 16, readWrite|rdma.RemoteAtomic))
-		must(memory.WriteAt(wordBytes(40), 24))
+		memory := must.Get(b.device.NewMemory(64))
+		region := must.Get(b.pd.RegisterDeviceMemory(memory, 16, 16, readWrite|rdma.RemoteAtomic))
+		must.Get(memory.WriteAt(wordBytes(40), 24))
 		a.expect(rdma.Success, rdma.FetchAdd(a.region.Slice(0, 8), region.Remote().At(8), 2))
 		word := make([]byte, 8)
-		must(memory.ReadAt(word, 24))
+		must.Get(memory.ReadAt(word, 24))
 		expectBytes(t, "the word", word, wordBytes(42))
 		expectError(t, second(memory.ReadAt(word, 60)), syscall.EFAULT)
 		expectError(t, second(memory.ReadAt(word, 1)), syscall.EINVAL)
@@ -99,12 +100,12 @@ func TestWindowsKeepToTheirRangeRightsAndQP(t *testing.T) {
 		} {
 			t.Run(fmt.Sprint("type ", kind, " ", name), func(t *testing.T) {
 				withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-					window := must(b.pd.NewWindow(kind))
+					window := must.Get(b.pd.NewWindow(kind))
 					bind, remote := window.Bind(b.region.Slice(100, 200), rdma.RemoteWrite)
 					b.expect(rdma.Success, bind)
 					a.expect(c.want[kind-1], c.use(a, b, remote))
 					expectError(t, b.region.Close(), syscall.EBUSY, "windows")
-					check(errors.Join(window.Close(), b.region.Close()))
+					must.Do(errors.Join(window.Close(), b.region.Close()))
 				})
 			})
 		}
@@ -114,7 +115,7 @@ func TestWindowsKeepToTheirRangeRightsAndQP(t *testing.T) {
 func TestBindsAndInvalidationsThatBreakTheRulesFail(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		bind := func(w *rdma.Window, access rdma.Access, lent rdma.Access) rdma.Request {
-			request, _ := w.Bind(must(b.pd.Register(b.memory, access)).All(), lent)
+			request, _ := w.Bind(must.Get(b.pd.Register(b.memory, access)).All(), lent)
 			return request
 		}
 		fails := func(want rdma.Status, requests ...rdma.Request) {
@@ -122,7 +123,7 @@ func TestBindsAndInvalidationsThatBreakTheRulesFail(t *testing.T) {
 			reconnect(a, b)
 			b.expect(want, requests...)
 		}
-		one, two := must(b.pd.NewWindow(rdma.Window1)), must(b.pd.NewWindow(rdma.Window2))
+		one, two := must.Get(b.pd.NewWindow(rdma.Window1)), must.Get(b.pd.NewWindow(rdma.Window2))
 		fails(rdma.BindError, bind(one, readWrite, rdma.RemoteRead))
 		fails(rdma.BindError, bind(one, rdma.WindowBind, rdma.RemoteWrite))
 		fails(rdma.BindError, bind(one, lw|rdma.WindowBind, rdma.FlushPersistent))
@@ -134,17 +135,17 @@ func TestBindsAndInvalidationsThatBreakTheRulesFail(t *testing.T) {
 
 func TestAFastKeyIsRegisteredInvalidatedAndReused(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-		key := must(b.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 4}))
+		key := must.Get(b.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 4}))
 		unmapped, _, _ := key.Register(readWrite, rdma.SameOrdering)
 		expectError(t, b.qp.Post(unmapped), syscall.EINVAL, "page list")
 		expectError(t, key.Map(0, make([]byte, 5*4096)), syscall.EINVAL, "pages")
 		var remotes []rdma.Remote
 		for round := range 3 {
 			first, second := b.memory[9000+round:][:3000], b.memory[round:][:2000]
-			check(key.Map(0x1000, first, second))
+			must.Do(key.Map(0x1000, first, second))
 			register, _, remote := key.Register(readWrite, rdma.SameOrdering)
 			b.expect(rdma.Success, register)
-			check(b.qp.PostReceive(1))
+			must.Do(b.qp.PostReceive(1))
 			a.expect(rdma.Success, rdma.Write(a.region.Slice(0, 5000), remote), rdma.SendInline(nil).WithInvalidate(remote.Key))
 			expectBytes(t, "the pages", slices.Concat(first, second), a.memory[:5000])
 			expectEqual(t, "the invalidated key", b.received().Invalidated, remote.Key)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // step is one request, and what it does to a plain array.
@@ -41,7 +42,7 @@ type program struct {
 func newProgram(random *rand.Rand, from, to *side, remote rdma.Remote, mtu, steps int) *program {
 	p := &program{random: random, from: from, to: to, remote: remote, mtu: mtu}
 	p.initial, p.model, p.source = slices.Clone(to.memory), slices.Clone(to.memory), randomBytes(random, len(to.memory))
-	p.sourceKey = must(from.pd.Register(p.source, 0))
+	p.sourceKey = must.Get(from.pd.Register(p.source, 0))
 	makers := []func(){p.write, p.write, p.send, p.read, p.read, p.atomic, p.atomic, p.atomicWrite, p.flush, p.fastWrite}
 	for len(p.steps) < steps {
 		makers[random.IntN(len(makers))]()
@@ -81,7 +82,7 @@ func (p *program) pick(length int) ([]byte, rdma.Buffer) {
 
 func fresh(s *side, length int) ([]byte, rdma.Buffer) {
 	memory := make([]byte, length+1)
-	return memory[:length], must(s.pd.Register(memory, rdma.LocalWrite)).Slice(0, length)
+	return memory[:length], must.Get(s.pd.Register(memory, rdma.LocalWrite)).Slice(0, length)
 }
 
 func (p *program) maybeImmediate(s *step) {
@@ -111,8 +112,8 @@ func (p *program) fastWrite() {
 	}
 	first, _ := p.pick(length / 2)
 	second, _ := p.pick(length - length/2)
-	key := must(p.from.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 64}))
-	check(key.Map(p.random.Uint64()>>1, first, second))
+	key := must.Get(p.from.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 64}))
+	must.Do(key.Map(p.random.Uint64()>>1, first, second))
 	register, local, _ := key.Register(0, rdma.SameOrdering)
 	p.add(step{request: register})
 	p.add(step{request: rdma.Write(local, p.remote.At(uint64(offset))), offset: offset, data: slices.Concat(first, second)})

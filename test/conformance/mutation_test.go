@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 var mutations = flag.Int("mutations", 50_000, "how many mutated packets to send at a live connection")
@@ -32,9 +33,9 @@ const quarter = 2048
 func newTarget(t *testing.T, f *rdmatest.Fabric) *target {
 	a, b := newPair(t, f, sideOptions{size: 4 * quarter, access: rdma.RemoteRead}, rdma.Path{})
 	v := &target{side: b, peer: a.Addr(), original: slices.Clone(b.memory)}
-	readable := must(b.pd.RegisterAt(b.memory[:quarter], 0x10000, rdma.RemoteRead)).Remote()
-	b.region = must(b.pd.RegisterAt(b.memory[quarter:2*quarter], 0x10000+quarter, everything))
-	foreign := must(must(b.device.NewPD()).RegisterAt(b.memory[2*quarter:3*quarter], 0x10000+2*quarter, everything)).Remote()
+	readable := must.Get(b.pd.RegisterAt(b.memory[:quarter], 0x10000, rdma.RemoteRead)).Remote()
+	b.region = must.Get(b.pd.RegisterAt(b.memory[quarter:2*quarter], 0x10000+quarter, everything))
+	foreign := must.Get(must.Get(b.device.NewPD()).RegisterAt(b.memory[2*quarter:3*quarter], 0x10000+2*quarter, everything)).Remote()
 	add := func(opcode wire.Opcode, psn uint32, headers []byte, payload int) {
 		v.seeds = append(v.seeds, slices.Concat(wire.BTHFields{Opcode: opcode, PSN: psn}.Append(nil), headers, make([]byte, payload)))
 	}
@@ -64,21 +65,21 @@ func newTarget(t *testing.T, f *rdmatest.Fabric) *target {
 
 // revive makes a new QP, with requests of its own outstanding so that responses matter too.
 func (v *target) revive(kind rdma.Transport) {
-	check(v.qp.Close())
-	for must(v.sendCQ.Poll(make([]rdma.Completion, 16)))+must(v.receiveCQ.Poll(make([]rdma.Completion, 16))) > 0 {
+	must.Do(v.qp.Close())
+	for must.Get(v.sendCQ.Poll(make([]rdma.Completion, 16)))+must.Get(v.receiveCQ.Poll(make([]rdma.Completion, 16))) > 0 {
 		continue
 	}
 	v.qp, v.used = v.newQP(rdma.QPOptions{Transport: kind}), 0
 	for range 4 {
-		check(v.qp.PostReceive(1, v.region.Slice(quarter-600, quarter)))
+		must.Do(v.qp.PostReceive(1, v.region.Slice(quarter-600, quarter)))
 	}
 	if kind == rdma.UD {
-		check(v.qp.Start(0))
+		must.Do(v.qp.Start(0))
 		return
 	}
-	check(v.qp.Connect(rdma.Path{Addr: v.peer, QP: 5, Tuning: rdma.Tuning{MTU: 256}}))
+	must.Do(v.qp.Connect(rdma.Path{Addr: v.peer, QP: 5, Tuning: rdma.Tuning{MTU: 256}}))
 	if end := v.region.Slice(quarter-512, quarter); kind == rdma.RC {
-		check(v.qp.Post(rdma.Read(end, rdma.Remote{}), rdma.FetchAdd(end.Slice(504, 512), rdma.Remote{}, 1), rdma.Send(end), rdma.Flush(rdma.Remote{}, 1)))
+		must.Do(v.qp.Post(rdma.Read(end, rdma.Remote{}), rdma.FetchAdd(end.Slice(504, 512), rdma.Remote{}, 1), rdma.Send(end), rdma.Flush(rdma.Remote{}, 1)))
 	}
 }
 

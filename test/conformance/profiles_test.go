@@ -10,6 +10,7 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // The expectations here are written from Linux's drivers (the verbs core, rxe, mlx5 and mana) and
@@ -23,7 +24,7 @@ var outcomes = map[string]error{
 
 // lender is a side that lends its file with as much as the profile lets it register of these rights.
 func lender(t *testing.T, f *rdmatest.Fabric, profile string, rights rdma.Access) *side {
-	s := newSide(t, f, sideOptions{host: rdmatest.HostOptions{Capabilities: new(must(rdma.Profile(profile)))}, access: rdma.LocalWrite})
+	s := newSide(t, f, sideOptions{host: rdmatest.HostOptions{Capabilities: new(must.Get(rdma.Profile(profile)))}, access: rdma.LocalWrite})
 	granted := rdma.LocalWrite
 	for flag := rdma.RemoteWrite; flag <= rdma.FlushPersistent; flag <<= 1 {
 		if region, err := s.pd.Register(s.memory, granted|flag&rights); err == nil {
@@ -39,7 +40,7 @@ func attempt(a, b *side, request rdma.Request) error {
 	before := slices.Clone(b.memory)
 	err := a.qp.Post(request.Signaled(1))
 	if err == nil {
-		err = must(a.sendCQ.Wait(ctx)).Err()
+		err = must.Get(a.sendCQ.Wait(ctx)).Err()
 	}
 	if err != nil {
 		expectBytes(a.t, "the responder's memory", b.memory, before)
@@ -87,9 +88,9 @@ func fastRegistration(signature bool, ordering rdma.Ordering) trial {
 			return err
 		}
 		if signature {
-			check(key.MapSignature(0, rdma.Signature{BlockSize: 512, Wire: &rdma.Protection{Type: 1}}, [][]byte{a.memory[:512]}, nil))
+			must.Do(key.MapSignature(0, rdma.Signature{BlockSize: 512, Wire: &rdma.Protection{Type: 1}}, [][]byte{a.memory[:512]}, nil))
 		} else {
-			check(key.Map(0, a.memory[:512]))
+			must.Do(key.Map(0, a.memory[:512]))
 		}
 		hasRelaxed := profile != "rxe"
 		expectEqual(t, "relaxed ordering on a new key", key.Relaxed(), hasRelaxed)
@@ -215,12 +216,12 @@ func TestPersistNeverSettlesForLess(t *testing.T) {
 				conn, _ := dial(a, b, rdma.ConnOptions{})
 				err := cmp.Or(conn.Do(ctx, rdma.Write(a.region.All(), b.remote)), conn.Persist(ctx, b.remote))
 				if c.says == "" {
-					check(err)
+					must.Do(err)
 					expectEqual(t, "syncs", b.counter("syncs"), 1)
 					return
 				}
 				expectError(t, err, rdma.ErrNotDurable, c.says)
-				check(conn.Do(ctx, rdma.Read(a.region.All(), b.remote)))
+				must.Do(conn.Do(ctx, rdma.Read(a.region.All(), b.remote)))
 			})
 		})
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 var seeds = flag.Int("seeds", 300, "how many seeds each property test runs")
@@ -54,9 +55,9 @@ func randomPair(t *testing.T, f *rdmatest.Fabric, retries int, mayRelax bool) (a
 		connect(a.qp, b.qp, rdma.Path{SendPSN: 1<<24 - 1 - random.Uint32N(50), ReceivePSN: random.Uint32(), Tuning: tuning})
 		return a, b, tuning.MTU
 	}
-	listener := must(b.device.Listen(0))
-	accepted := b.Go(func() { must(listener.Accept(ctx, rdma.ConnOptions{QP: b.qp, Tuning: tuning})) })
-	must(a.device.Dial(ctx, listener.Addr().String(), rdma.ConnOptions{QP: a.qp, Tuning: tuning}))
+	listener := must.Get(b.device.Listen(0))
+	accepted := b.Go(func() { must.Get(listener.Accept(ctx, rdma.ConnOptions{QP: b.qp, Tuning: tuning})) })
+	must.Get(a.device.Dial(ctx, listener.Addr().String(), rdma.ConnOptions{QP: a.qp, Tuning: tuning}))
 	accepted()
 	return a, b, tuning.MTU
 }
@@ -72,13 +73,13 @@ func (p *program) run(t *testing.T) (done int, failure rdma.Status) {
 		if id := uint64(i + 1); random.IntN(3) > 0 || i == len(p.steps)-1 {
 			s.request, signaled[id] = s.request.Signaled(id), true
 		}
-		check(p.from.qp.Post(s.request))
+		must.Do(p.from.qp.Post(s.request))
 		if random.IntN(8) == 0 {
 			p.from.Sleep(time.Duration(random.IntN(500)) * time.Microsecond)
 		}
 	}
 	for last := uint64(0); last < uint64(len(p.steps)); {
-		c := must(p.from.sendCQ.Wait(ctx))
+		c := must.Get(p.from.sendCQ.Wait(ctx))
 		if c.ID != 0 {
 			for last++; !signaled[last]; last++ {
 			}
@@ -111,14 +112,14 @@ func (p *program) postReceives() {
 		memory, buffer := fresh(p.to, len(s.message)+p.random.IntN(2))
 		first, rest := p.scatter(buffer)
 		p.inbox = append(p.inbox, memory)
-		check(p.to.qp.PostReceive(uint64(i), append([]rdma.Buffer{first}, rest...)...))
+		must.Do(p.to.qp.PostReceive(uint64(i), append([]rdma.Buffer{first}, rest...)...))
 	}
 }
 
 // checkReceives expects each message once, in order, and at least those of the first done steps.
 func (p *program) checkReceives(t *testing.T, done int) {
 	all := make([]rdma.Completion, 256)
-	all = all[:must(p.to.receiveCQ.Poll(all))]
+	all = all[:must.Get(p.to.receiveCQ.Poll(all))]
 	next := 0
 	for i, s := range p.steps {
 		if !s.received {
@@ -197,12 +198,12 @@ func TestRealLinksMatchTheModel(t *testing.T) {
 func lend(random *rand.Rand, b *side) (remote rdma.Remote, revoke func()) {
 	switch random.IntN(3) {
 	case 0:
-		return b.remote, func() { check(b.region.Close()) }
+		return b.remote, func() { must.Do(b.region.Close()) }
 	case 1:
-		return b.remote, func() { check(b.region.Reregister(b.pd, b.memory, rdma.LocalWrite)) }
+		return b.remote, func() { must.Do(b.region.Reregister(b.pd, b.memory, rdma.LocalWrite)) }
 	}
 	kind := oneOf(random, rdma.Window1, rdma.Window2)
-	window := must(b.pd.NewWindow(kind))
+	window := must.Get(b.pd.NewWindow(kind))
 	bind, remote := window.Bind(b.region.All(), everything)
 	b.expect(rdma.Success, bind)
 	return remote, func() {
@@ -245,20 +246,20 @@ func TestUnreliableMessagesArriveWholeOrNotAtAll(t *testing.T) {
 		f.SetFaults(faults)
 		options := sideOptions{qp: rdma.QPOptions{Transport: kind}, host: rdmatest.HostOptions{MTU: mtu}}
 		a, b := newSide(t, f, options), newSide(t, f, options)
-		srq := must(b.pd.NewSRQ(128, 1))
+		srq := must.Get(b.pd.NewSRQ(128, 1))
 		b.qp = b.newQP(rdma.QPOptions{Transport: kind, SRQ: srq})
 		header, longest := 0, len(a.memory)
 		if kind == rdma.UC {
 			connect(a.qp, b.qp, rdma.Path{SendPSN: 1<<24 - 20})
 		} else {
-			check(cmp.Or(a.qp.Start(7), b.qp.Start(7)))
+			must.Do(cmp.Or(a.qp.Start(7), b.qp.Start(7)))
 			header, longest = rdma.GRHSize, mtu
 		}
 		var inbox, sent [][]byte
 		for i := range 80 {
 			memory, buffer := fresh(b, header+longest)
 			inbox = append(inbox, memory)
-			check(srq.PostReceive(uint64(i), buffer))
+			must.Do(srq.PostReceive(uint64(i), buffer))
 		}
 		for i := range 40 {
 			length := random.IntN(longest + 1)
@@ -269,7 +270,7 @@ func TestUnreliableMessagesArriveWholeOrNotAtAll(t *testing.T) {
 		}
 		f.Sleep(time.Second)
 		all := make([]rdma.Completion, 80)
-		all = all[:must(b.receiveCQ.Poll(all))]
+		all = all[:must.Get(b.receiveCQ.Poll(all))]
 		for _, c := range all {
 			if c.Status != rdma.Success || !bytes.Equal(inbox[c.ID][header:c.Length], sent[c.Immediate]) {
 				t.Fatalf("message %d arrived damaged: %+v", c.Immediate, c)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestFullQueuesRefuseWholeLists(t *testing.T) {
@@ -16,7 +17,7 @@ func TestFullQueuesRefuseWholeLists(t *testing.T) {
 		write := rdma.Write(a.region.All(), b.remote).Signaled(1)
 		expectError(t, a.qp.Post(write, write, write), syscall.ENOMEM, "full")
 		a.expectQuiet(a.sendCQ, time.Second)
-		check(a.qp.PostReceive(1))
+		must.Do(a.qp.PostReceive(1))
 		expectError(t, a.qp.PostReceive(2), syscall.ENOMEM, "full")
 		expectError(t, a.qp.Post(write.And(make([]rdma.Buffer, 4)...)), syscall.EINVAL, "scatter")
 		expectError(t, a.newQP(rdma.QPOptions{}).Post(write), syscall.EINVAL, "INIT")
@@ -25,30 +26,30 @@ func TestFullQueuesRefuseWholeLists(t *testing.T) {
 
 func TestAnOverflowingCQFailsItsQP(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-		check(a.sendCQ.Resize(1))
+		must.Do(a.sendCQ.Resize(1))
 		write := rdma.WriteInline(nil, b.remote).Signaled(1)
-		check(a.qp.Post(write, write))
+		must.Do(a.qp.Post(write, write))
 		expectEqual(t, "the event's CQ", a.expectEvent(rdma.EventCQError).CQ, a.sendCQ)
 		a.expectEvent(rdma.EventQPFatal)
-		check(must(a.sendCQ.Wait(ctx)).Err())
+		must.Do(must.Get(a.sendCQ.Wait(ctx)).Err())
 		expectError(t, second(a.sendCQ.Wait(ctx)), syscall.EOVERFLOW)
 	})
 }
 
 func TestResizingACQKeepsItsCompletionsAndTheirTimes(t *testing.T) {
 	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
-		check(a.sendCQ.Resize(3))
+		must.Do(a.sendCQ.Resize(3))
 		a.expect(rdma.Success, rdma.WriteInline(nil, b.remote))
 		var sent []time.Duration
 		for id := range uint64(3) {
 			sent = append(sent, a.device.Clock())
-			check(a.qp.Post(rdma.WriteInline(nil, b.remote).Signaled(id)))
+			must.Do(a.qp.Post(rdma.WriteInline(nil, b.remote).Signaled(id)))
 			a.Sleep(time.Second)
 		}
 		expectError(t, a.sendCQ.Resize(2), syscall.EINVAL, "waiting")
-		check(a.sendCQ.Resize(100))
+		must.Do(a.sendCQ.Resize(100))
 		for id := range uint64(3) {
-			if c := must(a.sendCQ.Wait(ctx)); c.ID != id || c.Time <= sent[id] || c.Time > sent[id]+time.Millisecond {
+			if c := must.Get(a.sendCQ.Wait(ctx)); c.ID != id || c.Time <= sent[id] || c.Time > sent[id]+time.Millisecond {
 				t.Fatalf("completion %d, of a request sent at %v, is %+v", id, sent[id], c)
 			}
 		}
@@ -59,7 +60,7 @@ func TestAChannelReportsOnceAndCanWaitForSolicited(t *testing.T) {
 	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		channel := b.device.NewChannel()
 		reported := func(request rdma.Request) bool {
-			check(b.qp.PostReceive(1))
+			must.Do(b.qp.PostReceive(1))
 			a.expect(rdma.Success, request)
 			limited, cancel := a.WithTimeout(ctx, time.Second)
 			defer cancel()
@@ -67,36 +68,36 @@ func TestAChannelReportsOnceAndCanWaitForSolicited(t *testing.T) {
 			return cq == b.receiveCQ
 		}
 		plain := rdma.SendInline(nil)
-		check(b.receiveCQ.Notify(channel, true))
+		must.Do(b.receiveCQ.Notify(channel, true))
 		expectEqual(t, "plain, solicited, and solicited again", [3]bool{reported(plain), reported(plain.Solicited()), reported(plain.Solicited())}, [3]bool{false, true, false})
-		check(b.receiveCQ.Notify(channel, false))
+		must.Do(b.receiveCQ.Notify(channel, false))
 		expectEqual(t, "a plain message", reported(plain), true)
 	})
 }
 
 func TestDrainingFinishesWhatHasStartedAndHoldsTheRest(t *testing.T) {
 	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
-		check(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1)))
-		check(a.qp.Drain())
-		check(a.qp.Post(rdma.WriteInline([]byte("held"), b.remote).Signaled(2)))
+		must.Do(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1)))
+		must.Do(a.qp.Drain())
+		must.Do(a.qp.Post(rdma.WriteInline([]byte("held"), b.remote).Signaled(2)))
 		a.expectEvent(rdma.EventSQDrained)
-		expectEqual(t, "the first", must(a.sendCQ.Wait(ctx)).ID, 1)
+		expectEqual(t, "the first", must.Get(a.sendCQ.Wait(ctx)).ID, 1)
 		a.expectQuiet(a.sendCQ, time.Minute)
 		expectBytes(t, "the memory while draining", b.memory, a.memory)
-		check(a.qp.Resume())
-		expectEqual(t, "the second", must(a.sendCQ.Wait(ctx)).ID, 2)
+		must.Do(a.qp.Resume())
+		expectEqual(t, "the second", must.Get(a.sendCQ.Wait(ctx)).ID, 2)
 	})
 }
 
 func TestAnSRQServesManyQPs(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-		srq := must(b.pd.NewSRQ(3, 1))
+		srq := must.Get(b.pd.NewSRQ(3, 1))
 		for id := range uint64(3) {
-			check(srq.PostReceive(id, b.region.All()))
+			must.Do(srq.PostReceive(id, b.region.All()))
 		}
 		expectError(t, srq.PostReceive(3), syscall.ENOMEM)
 		expectError(t, srq.Resize(2), syscall.EINVAL)
-		check(errors.Join(srq.Resize(8), srq.PostReceive(3, b.region.All()), srq.SetLimit(3)))
+		must.Do(errors.Join(srq.Resize(8), srq.PostReceive(3, b.region.All()), srq.SetLimit(3)))
 		var member *rdma.QP
 		for id := range uint64(3) {
 			a.qp, member = a.newQP(rdma.QPOptions{}), b.newQP(rdma.QPOptions{SRQ: srq})
@@ -109,7 +110,7 @@ func TestAnSRQServesManyQPs(t *testing.T) {
 		expectEqual(t, "the event's SRQ", b.expectEvent(rdma.EventSRQLimit).SRQ, srq)
 		expectError(t, member.PostReceive(1), syscall.EINVAL, "SRQ")
 		expectError(t, srq.Close(), syscall.EBUSY)
-		check(member.Fail())
+		must.Do(member.Fail())
 		b.expectEvent(rdma.EventLastWQE) // and not a second limit event
 		b.expectQuiet(b.receiveCQ, time.Second)
 	})
@@ -120,8 +121,8 @@ func withDatagrams(t *testing.T, addrs [3]string, body func(a, b, c *side)) {
 		var sides [3]*side
 		for i, addr := range addrs {
 			sides[i] = newSide(t, f, sideOptions{qp: rdma.QPOptions{Transport: rdma.UD}, host: rdmatest.HostOptions{Addr: netip.MustParseAddr(addr)}})
-			check(sides[i].qp.Start(7))
-			check(sides[i].qp.PostReceive(1, sides[i].region.Slice(0, 100)))
+			must.Do(sides[i].qp.Start(7))
+			must.Do(sides[i].qp.PostReceive(1, sides[i].region.Slice(0, 100)))
 		}
 		body(sides[0], sides[1], sides[2])
 	})
@@ -133,13 +134,13 @@ func TestADatagramIsFoundByLookupAndAnsweredByItsHeader(t *testing.T) {
 	for _, addrs := range [][3]string{ipv4Hosts, ipv6Hosts} {
 		withDatagrams(t, addrs, func(a, b, _ *side) {
 			address := netip.AddrPortFrom(b.Addr(), 99).String()
-			announced := must(b.qp.Announce(99))
-			a.expect(rdma.Success, rdma.SendInline([]byte("ping")).To(must(a.device.Lookup(ctx, address))))
+			announced := must.Get(b.qp.Announce(99))
+			a.expect(rdma.Success, rdma.SendInline([]byte("ping")).To(must.Get(a.device.Lookup(ctx, address))))
 			c := b.received()
 			expectEqual(t, "the message", string(b.memory[rdma.GRHSize:c.Length]), "ping")
-			b.expect(rdma.Success, rdma.SendInline([]byte("pong!")).To(must(b.device.Sender(c, b.memory, 7))))
+			b.expect(rdma.Success, rdma.SendInline([]byte("pong!")).To(must.Get(b.device.Sender(c, b.memory, 7))))
 			expectEqual(t, "the answer's length", a.received().Length, rdma.GRHSize+5)
-			check(announced.Close())
+			must.Do(announced.Close())
 			if _, err := a.device.Lookup(ctx, address); err == nil {
 				t.Fatal("a closed announcement still answers")
 			}
@@ -161,9 +162,9 @@ func TestBadDatagramsSpareTheReceiver(t *testing.T) {
 		a.expect(rdma.LocalLengthError, rdma.Send(a.region.Slice(0, 4097)).To(to))
 		expectEqual(t, "the sender's state", a.qp.State(), rdma.SendFailed)
 		a.expect(rdma.Flushed, rdma.SendInline(nil).To(to))
-		check(errors.Join(a.qp.Resume(), b.qp.PostReceive(2, b.region.All())))
+		must.Do(errors.Join(a.qp.Resume(), b.qp.PostReceive(2, b.region.All())))
 		a.expect(rdma.Success, rdma.SendInline(nil).To(to))
-		check(b.received().Err())
+		must.Do(b.received().Err())
 	})
 }
 
@@ -171,11 +172,11 @@ func TestMulticastReachesTheAttached(t *testing.T) {
 	withDatagrams(t, ipv4Hosts, func(a, b, c *side) {
 		group := netip.MustParseAddr("239.1.2.3")
 		send := rdma.SendInline([]byte("all")).To(rdma.Destination{Addr: group, QP: rdma.MulticastQP, QKey: 7})
-		check(errors.Join(b.qp.Attach(group), c.qp.Attach(group)))
+		must.Do(errors.Join(b.qp.Attach(group), c.qp.Attach(group)))
 		a.expect(rdma.Success, send)
-		check(errors.Join(b.received().Err(), c.received().Err(), c.qp.PostReceive(2, c.region.All())))
+		must.Do(errors.Join(b.received().Err(), c.received().Err(), c.qp.PostReceive(2, c.region.All())))
 		expectError(t, c.qp.Close(), syscall.EBUSY, "multicast")
-		check(c.qp.Detach(group))
+		must.Do(c.qp.Detach(group))
 		a.expect(rdma.Success, send)
 		c.expectQuiet(c.receiveCQ, time.Second)
 		a.expectQuiet(a.receiveCQ, time.Second)

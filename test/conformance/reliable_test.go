@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestBadRequestsGetTheirNAKAndChangeNothing(t *testing.T) {
@@ -25,7 +26,7 @@ func TestBadRequestsGetTheirNAKAndChangeNothing(t *testing.T) {
 		"unknown key": {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), wrongKey(b.remote, 1<<20)) }, 0, rdma.RemoteAccessError},
 		"stale key":   {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), wrongKey(b.remote, 1)) }, 0, rdma.RemoteAccessError},
 		"another domain": {func(a, b *side) rdma.Request {
-			return rdma.Write(a.region.All(), must(must(b.device.NewPD()).Register(b.memory, readWrite)).Remote())
+			return rdma.Write(a.region.All(), must.Get(must.Get(b.device.NewPD()).Register(b.memory, readWrite)).Remote())
 		}, 0, rdma.RemoteAccessError},
 		"last packet overruns": {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), b.remote.At(1)) }, 0, rdma.RemoteAccessError},
 		"starts early":         {func(a, b *side) rdma.Request { return rdma.Write(a.region.All(), before(b.remote)) }, 0, rdma.RemoteAccessError},
@@ -44,7 +45,7 @@ func TestBadRequestsGetTheirNAKAndChangeNothing(t *testing.T) {
 			withPair(t, sideOptions{}, rdma.Path{Deny: c.deny}, func(t *testing.T, a, b *side) {
 				ours, theirs := slices.Clone(a.memory), slices.Clone(b.memory)
 				a.expect(c.want, c.request(a, b), rdma.WriteInline([]byte("later"), b.remote))
-				expectEqual(t, "the next request", must(a.sendCQ.Wait(ctx)).Status, rdma.Flushed)
+				expectEqual(t, "the next request", must.Get(a.sendCQ.Wait(ctx)).Status, rdma.Flushed)
 				event := map[rdma.Status]rdma.EventType{rdma.RemoteAccessError: rdma.EventAccessError, rdma.RemoteInvalidRequest: rdma.EventInvalidRequest}
 				expectEqual(t, "the event's QP", b.expectEvent(event[c.want]).QP, b.qp)
 				expectEqual(t, "both states", [2]rdma.State{a.qp.State(), b.qp.State()}, [2]rdma.State{rdma.Failed, rdma.Failed})
@@ -66,21 +67,21 @@ func TestEmptyRequestsIgnoreTheirKeyAndWholeRegionFlushItsRange(t *testing.T) {
 
 func TestALocalErrorWaitsItsTurnAndFlushesTheRest(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-		readOnly := must(a.pd.Register(a.memory, 0))
-		check(a.qp.PostReceive(9, a.region.All()))
-		check(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1), rdma.Read(readOnly.All(), b.remote), rdma.SendInline(nil)))
+		readOnly := must.Get(a.pd.Register(a.memory, 0))
+		must.Do(a.qp.PostReceive(9, a.region.All()))
+		must.Do(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1), rdma.Read(readOnly.All(), b.remote), rdma.SendInline(nil)))
 		for _, want := range []rdma.Status{rdma.Success, rdma.LocalProtectionError, rdma.Flushed} {
-			expectEqual(t, "the status", must(a.sendCQ.Wait(ctx)).Status, want)
+			expectEqual(t, "the status", must.Get(a.sendCQ.Wait(ctx)).Status, want)
 		}
 		expectEqual(t, "the receive", a.received().Status, rdma.Flushed)
 		a.expect(rdma.Flushed, rdma.SendInline(nil))
-		check(a.qp.PostReceive(10))
+		must.Do(a.qp.PostReceive(10))
 		expectEqual(t, "a later receive", a.received().ID, 10)
 		if !contains(a.qp.Err(), "lacks LocalWrite") {
 			t.Fatal(a.qp.Err())
 		}
 
-		check(errors.Join(a.qp.Reset(), b.qp.Reset()))
+		must.Do(errors.Join(a.qp.Reset(), b.qp.Reset()))
 		connect(a.qp, b.qp, rdma.Path{SendPSN: 500})
 		a.expect(rdma.Success, rdma.Read(a.region.All(), b.remote))
 	})
@@ -89,7 +90,7 @@ func TestALocalErrorWaitsItsTurnAndFlushesTheRest(t *testing.T) {
 func TestAShortReceiveFailsBothSides(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		beyond := slices.Clone(b.memory[5000:])
-		check(b.qp.PostReceive(1, b.region.Slice(0, 5000)))
+		must.Do(b.qp.PostReceive(1, b.region.Slice(0, 5000)))
 		a.expect(rdma.RemoteInvalidRequest, rdma.Send(a.region.Slice(0, 5001)))
 		expectEqual(t, "the receive", b.received().Status, rdma.LocalLengthError)
 		expectBytes(t, "the memory after the buffer", b.memory[5000:], beyond)
@@ -104,7 +105,7 @@ func TestRNRRetriesAreCountedOrEndless(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		b.Go(func() {
 			b.Sleep(20 * time.Second)
-			check(b.qp.PostReceive(1))
+			must.Do(b.qp.PostReceive(1))
 		})
 		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote).WithImmediate(1))
 		expectBytes(t, "the WRITE", b.memory, a.memory)
@@ -127,8 +128,8 @@ func TestADeadPeerDoesNotStarveOtherQPs(t *testing.T) {
 	withSimulatedPair(t, sideOptions{size: 4 << 20}, rdma.Path{}, func(a, b *side) {
 		for range 20 {
 			dead := a.newQP(rdma.QPOptions{})
-			check(dead.Connect(rdma.Path{Addr: netip.MustParseAddr("192.0.2.99"), QP: 5}))
-			check(dead.Post(rdma.Write(a.region.All(), b.remote)))
+			must.Do(dead.Connect(rdma.Path{Addr: netip.MustParseAddr("192.0.2.99"), QP: 5}))
+			must.Do(dead.Post(rdma.Write(a.region.All(), b.remote)))
 		}
 		a.expect(rdma.Success, rdma.Write(a.region.All(), b.remote))
 		if took := a.fabric.Now(); took > 500*time.Millisecond {
@@ -147,13 +148,13 @@ func TestAHeldSyncHoldsItsQPAlone(t *testing.T) {
 			return true
 		})
 		tail := slices.Clone(b.memory[:8])
-		check(a.qp.Post(rdma.WriteInline([]byte("data"), b.remote.At(8)), rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 7).Signaled(1)))
+		must.Do(a.qp.Post(rdma.WriteInline([]byte("data"), b.remote.At(8)), rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 7).Signaled(1)))
 		a.expectQuiet(a.sendCQ, 9*time.Second)
 		other, _ := dial(a, b, rdma.ConnOptions{})
-		check(other.Do(ctx, rdma.Write(a.region.Slice(64, 4<<20), b.remote.At(64))))
+		must.Do(other.Do(ctx, rdma.Write(a.region.Slice(64, 4<<20), b.remote.At(64))))
 		expectEqual(t, "an answer to the FLUSH has left", answered, false)
 		expectBytes(t, "the tail during the sync", b.memory[:8], tail)
-		expectEqual(t, "the status", must(a.sendCQ.Wait(ctx)).Status, rdma.Success)
+		expectEqual(t, "the status", must.Get(a.sendCQ.Wait(ctx)).Status, rdma.Success)
 		expectBytes(t, "the tail after it", b.memory[:8], wordBytes(7))
 		expectEqual(t, "syncs", b.counter("syncs"), 1)
 	})
@@ -255,10 +256,10 @@ func TestOneWindowCoversAllQPsAndTheirReads(t *testing.T) {
 			for range 16 {
 				qp := a.newQP(rdma.QPOptions{})
 				connect(qp, b.newQP(rdma.QPOptions{}), rdma.Path{})
-				check(qp.Post(op(a.region.All(), b.remote).Signaled(1)))
+				must.Do(qp.Post(op(a.region.All(), b.remote).Signaled(1)))
 			}
 			for range 16 {
-				check(must(a.sendCQ.Wait(ctx)).Err())
+				must.Do(must.Get(a.sendCQ.Wait(ctx)).Err())
 			}
 		}
 		if most := max(bytesInFlight(*trace, a.Addr()), bytesInFlight(*trace, b.Addr())); most > window*5/4 {
@@ -286,7 +287,7 @@ func TestACNPShrinksTheWindow(t *testing.T) {
 		inject(b, a, wire.BTHFields{Opcode: wire.CNP}, make([]byte, wire.CNPPadSize))
 		a.Sleep(time.Millisecond)
 		trace := tracePackets(t, a.fabric)
-		check(a.qp.Post(rdma.Write(a.region.All(), b.remote)))
+		must.Do(a.qp.Post(rdma.Write(a.region.All(), b.remote)))
 		if sent := bytesInFlight(*trace, a.Addr()); sent > window/2 || sent < window/4 {
 			t.Fatalf("after a CNP, %d bytes left with a window of %d", sent, window)
 		}
@@ -321,8 +322,8 @@ func TestRequestsFromBeforeTheFirstPSNAreNotAnswered(t *testing.T) {
 		a, b := newSide(t, f, sideOptions{}), newSide(t, f, sideOptions{})
 		for _, last := range []rdma.Request{rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 1), rdma.Read(a.region.All(), b.remote)} {
 			a.qp, b.qp = a.newQP(rdma.QPOptions{}), b.newQP(rdma.QPOptions{})
-			check(a.qp.Connect(rdma.Path{Addr: b.Addr(), QP: b.qp.Number(), SendPSN: 100}))
-			check(b.qp.Connect(rdma.Path{Addr: a.Addr(), QP: a.qp.Number(), ReceivePSN: 5000}))
+			must.Do(a.qp.Connect(rdma.Path{Addr: b.Addr(), QP: b.qp.Number(), SendPSN: 100}))
+			must.Do(b.qp.Connect(rdma.Path{Addr: a.Addr(), QP: a.qp.Number(), ReceivePSN: 5000}))
 			a.expect(rdma.RetryExceeded, last)
 		}
 	})
@@ -334,9 +335,9 @@ func TestAStuckQPLeavesTheWindowToOthers(t *testing.T) {
 		withSimulatedPair(t, options, rdma.Path{}, func(a, b *side) {
 			slow, dead := a.newQP(rdma.QPOptions{}), a.newQP(rdma.QPOptions{})
 			connect(slow, b.newQP(rdma.QPOptions{}), rdma.Path{Tuning: rdma.Tuning{Retries: retries}})
-			check(dead.Connect(rdma.Path{Addr: b.Addr(), QP: 5, Tuning: rdma.Tuning{Retries: retries, AckTimeout: time.Minute}}))
-			check(slow.Post(rdma.Flush(b.remote, rdma.Persistent), rdma.Write(a.region.All(), b.remote)))
-			check(dead.Post(rdma.Write(a.region.All(), b.remote)))
+			must.Do(dead.Connect(rdma.Path{Addr: b.Addr(), QP: 5, Tuning: rdma.Tuning{Retries: retries, AckTimeout: time.Minute}}))
+			must.Do(slow.Post(rdma.Flush(b.remote, rdma.Persistent), rdma.Write(a.region.All(), b.remote)))
+			must.Do(dead.Post(rdma.Write(a.region.All(), b.remote)))
 			for a.fabric.Now() < 2*time.Second {
 				start := a.fabric.Now()
 				a.expect(rdma.Success, rdma.WriteInline([]byte{1}, b.remote))

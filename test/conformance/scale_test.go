@@ -13,6 +13,7 @@ import (
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 type usage struct{ heap, descriptors, goroutines int }
@@ -22,16 +23,16 @@ func measure() usage {
 	runtime.GC()
 	runtime.GC()
 	runtime.ReadMemStats(&memory)
-	return usage{int(memory.HeapAlloc), len(must(os.ReadDir("/proc/self/fd"))), runtime.NumGoroutine()}
+	return usage{int(memory.HeapAlloc), len(must.Get(os.ReadDir("/proc/self/fd"))), runtime.NumGoroutine()}
 }
 
 var tinyQueues = rdma.QueueSizes{SendDepth: 1, ReceiveDepth: 1}
 
 // server accepts connections on a few goroutines, and hands each to serve.
 func server(t *testing.T, b *side, serve func(*rdma.Conn)) (address string) {
-	listener := must(b.device.Listen(0))
+	listener := must.Get(b.device.Listen(0))
 	var all sync.WaitGroup
-	t.Cleanup(func() { check(listener.Close()); all.Wait() })
+	t.Cleanup(func() { must.Do(listener.Close()); all.Wait() })
 	for range 8 {
 		all.Go(func() {
 			for {
@@ -64,11 +65,11 @@ func TestThousandsOfConnectionsAreSmallAndAllWork(t *testing.T) {
 		a, b := newSide(t, w, sideOptions{}), newSide(t, w, sideOptions{})
 		address, conns := server(t, b, func(*rdma.Conn) {}), make([]*rdma.Conn, scaled(500, 10_000))
 		write := func(i int) {
-			check(conns[i].Do(ctx, rdma.Write(a.region.Slice(0, 8), b.remote), fetchAdd(a.region.Slice(8, 16), b.remote)))
+			must.Do(conns[i].Do(ctx, rdma.Write(a.region.Slice(0, 8), b.remote), fetchAdd(a.region.Slice(8, 16), b.remote)))
 		}
 		before := measure()
 		inParallel(len(conns), func(i int) {
-			conns[i] = must(a.device.Dial(ctx, address, rdma.ConnOptions{PD: a.pd, QueueSizes: tinyQueues}))
+			conns[i] = must.Get(a.device.Dial(ctx, address, rdma.ConnOptions{PD: a.pd, QueueSizes: tinyQueues}))
 		})
 		inParallel(len(conns), write)
 		each := (measure().heap - before.heap) / (2 * len(conns))
@@ -76,18 +77,18 @@ func TestThousandsOfConnectionsAreSmallAndAllWork(t *testing.T) {
 		if each > 8<<10 {
 			t.Error("that is more than 8 KiB")
 		}
-		inParallel(len(conns), func(i int) { check(conns[i].Close()) })
+		inParallel(len(conns), func(i int) { must.Do(conns[i].Close()) })
 	})
 }
 
 func TestConnectingAndClosingLeaksNothing(t *testing.T) {
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
 		a, b := newSide(t, w, sideOptions{}), newSide(t, w, sideOptions{})
-		address := server(t, b, func(conn *rdma.Conn) { _ = conn.Wait(ctx); check(conn.Close()) })
+		address := server(t, b, func(conn *rdma.Conn) { _ = conn.Wait(ctx); must.Do(conn.Close()) })
 		cycle := func(int) {
-			conn := must(a.device.Dial(ctx, address, rdma.ConnOptions{QueueSizes: tinyQueues}))
-			check(conn.Do(ctx, rdma.Write(must(conn.Register(a.memory, 0)).Slice(0, 8), b.remote)))
-			check(conn.Close())
+			conn := must.Get(a.device.Dial(ctx, address, rdma.ConnOptions{QueueSizes: tinyQueues}))
+			must.Do(conn.Do(ctx, rdma.Write(must.Get(conn.Register(a.memory, 0)).Slice(0, 8), b.remote)))
+			must.Do(conn.Close())
 		}
 		settled := func(cycles int) usage {
 			inParallel(cycles, cycle)
@@ -106,19 +107,19 @@ func TestAFloodOfRequestsIsBoundedAndSparesConnections(t *testing.T) {
 	w := newRealWorld(t, realLinks["udp"])
 	a, b := newSide(t, w, sideOptions{}), newSide(t, w, sideOptions{})
 	conn, _ := dial(a, b, rdma.ConnOptions{})
-	listener, flooder := must(b.device.Listen(0)), bridge.Engine(w.open())
+	listener, flooder := must.Get(b.device.Listen(0)), bridge.Engine(w.open())
 	for sent := 0; sent < 2*cm.MaxHalfOpen; {
 		flooder.Lock()
 		for range 64 {
-			id := must(flooder.CM.NewID(mad.SpaceTCP))
+			id := must.Get(flooder.CM.NewID(mad.SpaceTCP))
 			sent++
-			check(id.Connect(flooder.Now(), listener.Addr(), cm.Params{QPN: uint32(sent + 1)}))
+			must.Do(id.Connect(flooder.Now(), listener.Addr(), cm.Params{QPN: uint32(sent + 1)}))
 		}
 		flooder.Unlock()
-		check(conn.Do(ctx, rdma.Write(a.region.All(), b.remote)))
+		must.Do(conn.Do(ctx, rdma.Write(a.region.All(), b.remote)))
 	}
 	for b.counter("cm_refused") == 0 {
-		check(conn.Do(ctx, rdma.Write(a.region.All(), b.remote)))
+		must.Do(conn.Do(ctx, rdma.Write(a.region.All(), b.remote)))
 	}
 	waiting := 0
 	for expired, cancel := context.WithCancel(ctx); ; waiting++ {
@@ -136,12 +137,12 @@ func TestTenTimesTheObjectsCostTenTimesAsMuch(t *testing.T) {
 	for name, create := range map[string]func() io.Closer{
 		"QPs": func() io.Closer {
 			qp := s.newQP(rdma.QPOptions{QueueSizes: tinyQueues})
-			check(qp.Connect(rdma.Path{Addr: s.Addr(), QP: qp.Number()}))
-			check(qp.Post(rdma.WriteInline([]byte{1}, s.remote).Signaled(1)))
-			check(must(s.sendCQ.Wait(ctx)).Err())
+			must.Do(qp.Connect(rdma.Path{Addr: s.Addr(), QP: qp.Number()}))
+			must.Do(qp.Post(rdma.WriteInline([]byte{1}, s.remote).Signaled(1)))
+			must.Do(must.Get(s.sendCQ.Wait(ctx)).Err())
 			return qp
 		},
-		"regions": func() io.Closer { return must(s.pd.Register(s.memory, readWrite)) },
+		"regions": func() io.Closer { return must.Get(s.pd.Register(s.memory, readWrite)) },
 	} {
 		cost := func(count int) (bytes int) {
 			before, start, objects := measure(), time.Now(), make([]io.Closer, count)
@@ -151,7 +152,7 @@ func TestTenTimesTheObjectsCostTenTimesAsMuch(t *testing.T) {
 			took := time.Since(start)
 			bytes, start = measure().heap-before.heap, time.Now()
 			for _, object := range objects {
-				check(object.Close())
+				must.Do(object.Close())
 			}
 			t.Logf("%d %s: %v and %d bytes each", count, name, (took+time.Since(start))/time.Duration(count), bytes/count)
 			return bytes / count

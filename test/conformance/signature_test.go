@@ -9,6 +9,7 @@ import (
 	"github.com/softverbs/softverbs/internal/dif"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // tagged lays out blocks with their tags, by the standard's rules and not by the key's code.
@@ -29,12 +30,12 @@ func tagged(data []byte, size int, p rdma.Protection) (interleaved, tags []byte)
 }
 
 func signatureKey(s *side, signature rdma.Signature, data, tags []byte) (*rdma.FastKey, rdma.Buffer, rdma.Remote) {
-	key := must(s.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 16, Signature: true}))
+	key := must.Get(s.pd.NewFastKey(rdma.FastKeyOptions{MaxPages: 16, Signature: true}))
 	var tagBuffers [][]byte
 	if tags != nil {
 		tagBuffers = [][]byte{tags}
 	}
-	check(key.MapSignature(0, signature, [][]byte{data[:100], data[100:]}, tagBuffers))
+	must.Do(key.MapSignature(0, signature, [][]byte{data[:100], data[100:]}, tagBuffers))
 	register, local, remote := key.Register(readWrite, rdma.SameOrdering)
 	s.expect(rdma.Success, register)
 	return key, local, remote
@@ -74,10 +75,10 @@ func TestSignatureKeysInsertStripAndPassOnABadNetwork(t *testing.T) {
 		if random.IntN(2) == 0 {
 			a.expect(rdma.Success, rdma.Write(a.region.Slice(0, len(onWire)), remote), rdma.Read(backBuffer, remote))
 		} else {
-			clearing := rdma.Write(local, must(a.pd.Register(back, readWrite)).Remote()).Fenced()
+			clearing := rdma.Write(local, must.Get(a.pd.Register(back, readWrite)).Remote()).Fenced()
 			b.expect(rdma.Success, rdma.Read(local, a.remote), clearing)
 		}
-		check(key.CheckSignature())
+		must.Do(key.CheckSignature())
 		expectBytes(t, "the memory", memory, inMemory)
 		expectBytes(t, "the separate tags", tagMemory, tags)
 		expectBytes(t, "what came back", back, onWire)
@@ -99,7 +100,7 @@ func TestAFlippedBitIsReportedAtItsBlock(t *testing.T) {
 			if !ok || bad.Field != field || bad.Block != block || bad.Offset != block*(size+8) || at > size && bad.Expected^bad.Actual != 1 {
 				t.Fatalf("a flip at byte %d gave %+v", at, bad)
 			}
-			check(key.CheckSignature())
+			must.Do(key.CheckSignature())
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 // world is a simulated fabric, or this host.
@@ -50,8 +51,8 @@ func onEveryLink(t *testing.T, body func(t *testing.T, w world)) {
 }
 
 func (w *realWorld) open() *rdma.Device {
-	device := bridge.Wrap(must(engine.Open(w.config))).(*rdma.Device)
-	w.t.Cleanup(func() { check(device.Close()) })
+	device := bridge.Wrap(must.Get(engine.Open(w.config))).(*rdma.Device)
+	w.t.Cleanup(func() { must.Do(device.Close()) })
 	return device
 }
 

@@ -11,21 +11,22 @@ import (
 	"testing"
 
 	"github.com/softverbs/softverbs/test/lab"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestTsharkDecodesOurPackets(t *testing.T) {
 	l := lab.Use(t)
 	file := filepath.Join(t.TempDir(), "wire.pcap")
 	capture := l.HostCommand("tcpdump", "-Z", "root", "--immediate-mode", "-B", "65536", "-i", "tap0", "-w", file, "udp port 4791")
-	messages := must(capture.StderrPipe())
+	messages := must.Get(capture.StderrPipe())
 	capture.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // the lab's script stands between
-	check(capture.Start())
+	must.Do(capture.Start())
 	stop := sync.OnceFunc(func() {
-		check(syscall.Kill(-capture.Process.Pid, syscall.SIGINT))
+		must.Do(syscall.Kill(-capture.Process.Pid, syscall.SIGINT))
 		_ = capture.Wait()
 	})
 	t.Cleanup(stop)
-	must(bufio.NewReader(messages).ReadString('\n')) // "listening on"
+	must.Get(bufio.NewReader(messages).ReadString('\n')) // "listening on"
 
 	// A capture would show a GSO batch as one datagram.
 	p := newPair(t, l, setup{noOffload: true})
@@ -38,12 +39,12 @@ func TestTsharkDecodesOurPackets(t *testing.T) {
 	tshark := func(filter, field string) []string {
 		args := []string{"-r", file, "-Y", "ip.src == " + lab.HostAddr.String() + " && " + filter, "-T", "fields", "-e", field}
 		args = append(args, "--disable-heuristic", "eth_over_ib") // its protocol, ethertype, can't be turned off
-		for line := range strings.Lines(string(must(exec.Command("tshark", "-G", "heuristic-decodes").Output()))) {
+		for line := range strings.Lines(string(must.Get(exec.Command("tshark", "-G", "heuristic-decodes").Output()))) {
 			if fields := strings.Fields(line); fields[0] == "infiniband.payload" && fields[1] != "infiniband" {
 				args = append(args, "--disable-protocol", fields[1])
 			}
 		}
-		return slices.Compact(slices.Sorted(strings.FieldsSeq(string(must(exec.Command("tshark", args...).Output())))))
+		return slices.Compact(slices.Sorted(strings.FieldsSeq(string(must.Get(exec.Command("tshark", args...).Output())))))
 	}
 	if bad := tshark("(_ws.malformed || _ws.expert.severity >= warning || !infiniband)", "frame.number"); len(bad) > 0 {
 		t.Errorf("tshark finds fault with frames %v, of which the first holds %v: %v", bad,

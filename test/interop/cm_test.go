@@ -12,12 +12,13 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/lab"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func (p *pair) disconnect(fromHere bool) {
 	p.t.Helper()
 	if fromHere {
-		check(p.conn.Close())
+		must.Do(p.conn.Close())
 		p.expect("rxe's event", p.ask("event"), cmDisconnected)
 		return
 	}
@@ -45,9 +46,9 @@ func TestRejectionsCarryTheirReasonAndData(t *testing.T) {
 		p := newPair(t, lab.Use(t), setup{})
 		p.askAt("connect", lab.HostAddr, cmPort, theirData)
 		p.expect("without a listener", p.ask("event"), cmRejected, noListener)
-		listener := must(p.device.Listen(cmPort))
+		listener := must.Get(p.device.Listen(cmPort))
 		p.askAt("connect", lab.HostAddr, cmPort, theirData)
-		check(must(listener.Next(p.ctx)).Reject(word(ourData)))
+		must.Do(must.Get(listener.Next(p.ctx)).Reject(word(ourData)))
 		p.expect("refused", p.ask("event"), cmRejected, refused, ourData)
 	})
 }
@@ -55,7 +56,7 @@ func TestRejectionsCarryTheirReasonAndData(t *testing.T) {
 // Without Linux's MRA, Dial would give up after 8 s.
 func TestDialWaitsForASlowAccept(t *testing.T) {
 	p := newPair(t, lab.Use(t), setup{})
-	check(p.dial(func() {
+	must.Do(p.dial(func() {
 		time.Sleep(10 * time.Second)
 		p.ask("accept", 0, theirData)
 	}))
@@ -75,18 +76,18 @@ func TestStockRpingAgainstAGoServer(t *testing.T) {
 	l := lab.Use(t)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	listener := must(openDevice(t, lab.HostAddr, false).Listen(7174))
+	listener := must.Get(openDevice(t, lab.HostAddr, false).Listen(7174))
 	wait := l.Start(l.GuestCommand("timeout", "60", "rping", "-c", "-v", "-V", "-C", "20", "-S", "5000", "-a", lab.HostAddr.String()))
-	conn := must(listener.Accept(ctx, rdma.ConnOptions{}))
+	conn := must.Get(listener.Accept(ctx, rdma.ConnOptions{}))
 	message, data := make([]byte, 16), make([]byte, 5000)
-	messages, buffer := must(conn.Register(message, rdma.LocalWrite)), must(conn.Register(data, rdma.LocalWrite))
+	messages, buffer := must.Get(conn.Register(message, rdma.LocalWrite)), must.Get(conn.Register(data, rdma.LocalWrite))
 	goAhead := rdma.Send(messages.All())
 	for range pings {
-		must(conn.Receive(ctx, messages.All()))
-		check(conn.Do(ctx, rdma.Read(buffer.All(), rpingBuffer(message))))
-		check(conn.Do(ctx, goAhead))
-		must(conn.Receive(ctx, messages.All()))
-		check(conn.Do(ctx, rdma.Write(buffer.All(), rpingBuffer(message)), goAhead))
+		must.Get(conn.Receive(ctx, messages.All()))
+		must.Do(conn.Do(ctx, rdma.Read(buffer.All(), rpingBuffer(message))))
+		must.Do(conn.Do(ctx, goAhead))
+		must.Get(conn.Receive(ctx, messages.All()))
+		must.Do(conn.Do(ctx, rdma.Write(buffer.All(), rpingBuffer(message)), goAhead))
 	}
 	if output, err := wait(); err != nil || strings.Count(output, "ping data: rdma-ping-") != pings {
 		t.Fatalf("rping: %v\n%s", err, output)

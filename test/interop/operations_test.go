@@ -7,6 +7,7 @@ import (
 
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/lab"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const (
@@ -84,7 +85,7 @@ func (p *pair) sendBothWays(size int) {
 		c := p.next()
 		p.expect("our receive", []uint64{uint64(c.Op), uint64(c.Length), uint64(c.Immediate)}, uint64(rdma.OpReceive), uint64(p.header+size), value)
 		p.expectOurs("rxe's SEND", target+p.header, data)
-		if p.header > 0 && must(p.device.Sender(c, p.memory[target:], qkey)) != p.to {
+		if p.header > 0 && must.Get(p.device.Sender(c, p.memory[target:], qkey)) != p.to {
 			p.t.Fatalf("the datagram's header does not name %v", p.to)
 		}
 	}
@@ -182,14 +183,14 @@ func TestUnreliableTransportsBothWays(t *testing.T) {
 			p := newPair(t, lab.Use(t), s)
 			peer := uint32(p.askAt("unreliable", p.device.Addr(), typeUC+uint64(s.transport-rdma.UC), uint64(p.qp.Number()))[0])
 			if s.transport == rdma.UD {
-				check(p.qp.Start(qkey))
+				must.Do(p.qp.Start(qkey))
 				p.to, p.header = rdma.Destination{Addr: p.guest, QP: peer, QKey: qkey}, rdma.GRHSize
 				for _, size := range []int{0, 1, 4096} {
 					p.sendBothWays(size)
 				}
 				return
 			}
-			check(p.qp.Connect(rdma.Path{Addr: p.guest, QP: peer, SendPSN: firstPSN, ReceivePSN: firstPSN}))
+			must.Do(p.qp.Connect(rdma.Path{Addr: p.guest, QP: peer, SendPSN: firstPSN, ReceivePSN: firstPSN}))
 			for _, size := range []int{0, 1, 4097, 100_000} {
 				p.sendBothWays(size)
 				p.writeBothWays(size)
@@ -214,8 +215,8 @@ func TestWindowsAndRemoteInvalidation(t *testing.T) {
 		p.ask("receive", 0, 8)
 		p.do(rdma.SendInline([]byte("done")).WithInvalidate(window.Key))
 		p.expect("rxe's receive", p.ask("poll"), 0, uint64(rdma.OpReceive), 4, uint64(window.Key))
-		check(p.qp.Post(rdma.WriteInline([]byte("late"), window)))
-		p.expect("a WRITE after invalidation", []uint64{uint64(must(p.cq.Wait(p.ctx)).Status)}, uint64(rdma.RemoteAccessError))
+		must.Do(p.qp.Post(rdma.WriteInline([]byte("late"), window)))
+		p.expect("a WRITE after invalidation", []uint64{uint64(must.Get(p.cq.Wait(p.ctx)).Status)}, uint64(rdma.RemoteAccessError))
 	})
 	t.Run("our windows", func(t *testing.T) {
 		p := newPair(t, lab.Use(t), setup{})
@@ -223,7 +224,7 @@ func TestWindowsAndRemoteInvalidation(t *testing.T) {
 		var window rdma.Remote
 		for _, kind := range []rdma.WindowType{rdma.Window1, rdma.Window2} {
 			var bind rdma.Request
-			bind, window = must(p.pd.NewWindow(kind)).Bind(p.region.Slice(target, target+size), rdma.RemoteWrite)
+			bind, window = must.Get(p.pd.NewWindow(kind)).Bind(p.region.Slice(target, target+size), rdma.RemoteWrite)
 			p.do(bind)
 			data := p.fillTheirs(source, size)
 			p.theySucceed(wrWrite, source, size, window)

@@ -20,6 +20,7 @@ import (
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/lab"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
@@ -41,17 +42,6 @@ const (
 	theirData  = 0x0807060504030201
 	allRights  = rdma.LocalWrite | rdma.RemoteWrite | rdma.RemoteRead | rdma.RemoteAtomic | rdma.FlushGlobal | rdma.FlushPersistent | rdma.WindowBind
 )
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 // pair is a softverbs device and a verbs-shell on rxe, each with one region and later one QP.
 type pair struct {
@@ -80,8 +70,8 @@ type setup struct {
 }
 
 func openDevice(t *testing.T, addr netip.Addr, noOffload bool) *rdma.Device {
-	device := bridge.Wrap(must(engine.Open(engine.Config{Addr: addr, NoOffload: noOffload}))).(*rdma.Device)
-	t.Cleanup(func() { check(device.Close()) })
+	device := bridge.Wrap(must.Get(engine.Open(engine.Config{Addr: addr, NoOffload: noOffload}))).(*rdma.Device)
+	t.Cleanup(func() { must.Do(device.Close()) })
 	return device
 }
 
@@ -95,15 +85,15 @@ func newPair(t *testing.T, l *lab.Lab, s setup) *pair {
 	t.Cleanup(cancel)
 	p := &pair{t: t, ctx: ctx, guest: guest, memory: local.MapFile(t, memorySize)}
 	p.device = openDevice(t, own, s.noOffload)
-	p.pd, p.cq = must(p.device.NewPD()), must(p.device.NewCQ(256))
+	p.pd, p.cq = must.Get(p.device.NewPD()), must.Get(p.device.NewCQ(256))
 	useSRQ := uint64(0)
 	if s.srq {
-		p.srq, useSRQ = must(p.pd.NewSRQ(128, 2)), 1
+		p.srq, useSRQ = must.Get(p.pd.NewSRQ(128, 2)), 1
 	}
-	p.qp = must(p.pd.NewQP(rdma.QPOptions{
+	p.qp = must.Get(p.pd.NewQP(rdma.QPOptions{
 		Transport: s.transport, SendCQ: p.cq, ReceiveCQ: p.cq, SRQ: p.srq, SignalAll: true, QueueSizes: rdma.QueueSizes{SGEs: 2},
 	}))
-	p.region = must(p.pd.Register(p.memory, allRights))
+	p.region = must.Get(p.pd.Register(p.memory, allRights))
 	p.ours = p.region.Remote()
 	p.startShell(l)
 	opened := p.askAt("open", guest, useSRQ)
@@ -135,18 +125,18 @@ func (p *pair) startShell(l *lab.Lab) {
 }
 
 func (p *pair) tell(command string, addr any, numbers []uint64) {
-	must(fmt.Fprintln(p.shell, command, addr, strings.Trim(fmt.Sprint(numbers), "[]")))
+	must.Get(fmt.Fprintln(p.shell, command, addr, strings.Trim(fmt.Sprint(numbers), "[]")))
 }
 
 func (p *pair) answer() (numbers []uint64) {
 	p.t.Helper()
-	check(p.shell.Flush())
+	must.Do(p.shell.Flush())
 	line, err := p.shell.ReadString('\n')
 	if err != nil {
 		p.t.Fatalf("the peer ended: %v", err)
 	}
 	for field := range strings.FieldsSeq(line) {
-		numbers = append(numbers, must(strconv.ParseUint(field, 10, 64)))
+		numbers = append(numbers, must.Get(strconv.ParseUint(field, 10, 64)))
 	}
 	return numbers
 }
@@ -165,24 +155,24 @@ func (p *pair) ask(command string, numbers ...uint64) []uint64 {
 // fillTheirs and fillOurs put new random bytes in a region, and return them.
 func (p *pair) fillTheirs(offset, length int) []byte {
 	data := make([]byte, length)
-	must(rand.Read(data))
+	must.Get(rand.Read(data))
 	p.tell("put", "-", []uint64{uint64(offset), uint64(length)})
-	must(p.shell.Write(data))
+	must.Get(p.shell.Write(data))
 	p.answer()
 	return data
 }
 
 func (p *pair) fillOurs(offset, length int) []byte {
-	must(rand.Read(p.memory[offset : offset+length]))
+	must.Get(rand.Read(p.memory[offset : offset+length]))
 	return bytes.Clone(p.memory[offset : offset+length])
 }
 
 func (p *pair) expectTheirs(what string, offset int, want []byte) {
 	p.t.Helper()
 	p.tell("get", "-", []uint64{uint64(offset), uint64(len(want))})
-	check(p.shell.Flush())
+	must.Do(p.shell.Flush())
 	got := make([]byte, len(want))
-	must(io.ReadFull(p.shell, got))
+	must.Get(io.ReadFull(p.shell, got))
 	p.answer()
 	if !bytes.Equal(got, want) {
 		p.t.Fatalf("%s of %d bytes left the wrong bytes at rxe", what, len(want))
@@ -207,7 +197,7 @@ func (p *pair) expect(what string, got []uint64, want ...uint64) {
 // do runs our requests, which must succeed.
 func (p *pair) do(requests ...rdma.Request) {
 	p.t.Helper()
-	check(p.qp.Post(requests...))
+	must.Do(p.qp.Post(requests...))
 	for range requests {
 		p.next()
 	}
@@ -243,9 +233,9 @@ func (p *pair) theySucceed(opcode uint64, offset, length int, remote rdma.Remote
 
 func (p *pair) postReceive(b rdma.Buffer) {
 	if p.srq != nil {
-		check(p.srq.PostReceive(0, b))
+		must.Do(p.srq.PostReceive(0, b))
 	} else {
-		check(p.qp.PostReceive(0, b))
+		must.Do(p.qp.PostReceive(0, b))
 	}
 }
 
@@ -273,10 +263,10 @@ func (p *pair) dial(answer func()) (err error) {
 
 func (p *pair) connect(weDial bool) {
 	if weDial {
-		check(p.dial(func() { p.ask("accept", 0, theirData) }))
+		must.Do(p.dial(func() { p.ask("accept", 0, theirData) }))
 		p.expect("the end of the handshake", p.ask("event"), cmEstablished)
 	} else {
-		listener := must(p.device.Listen(cmPort))
+		listener := must.Get(p.device.Listen(cmPort))
 		p.askAt("connect", p.device.Addr(), cmPort, theirData)
 		done := make(chan error)
 		go func() {
@@ -285,7 +275,7 @@ func (p *pair) connect(weDial bool) {
 			done <- err
 		}()
 		p.expect("the reply", p.ask("event"), cmEstablished, 0, ourData)
-		check(<-done)
+		must.Do(<-done)
 	}
 	if !bytes.HasPrefix(p.conn.PrivateData(), word(theirData)) {
 		p.t.Fatalf("rxe's private data arrived as %x", p.conn.PrivateData())

@@ -12,19 +12,13 @@ import (
 	"github.com/softverbs/softverbs/nvmf"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/lab"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const (
 	guestImage = "/tmp/nvmflab.img"
 	nvmet      = "port=/sys/kernel/config/nvmet/ports/77; subsystem=/sys/kernel/config/nvmet/subsystems/" + nqn + "\n"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func TestOurHostUsesLinuxsTarget(t *testing.T) {
 	const size = 8 << 20
@@ -40,24 +34,24 @@ func TestOurHostUsesLinuxsTarget(t *testing.T) {
 		cd $port; echo rdma >addr_trtype; echo ipv4 >addr_adrfam; echo %v >addr_traddr; echo 4420 >addr_trsvcid
 		ln -s $subsystem subsystems/`, size, guestImage, lab.GuestAddr))
 
-	device := must(rdma.Open(rdma.Options{Addr: lab.HostAddr}))
+	device := must.Get(rdma.Open(rdma.Options{Addr: lab.HostAddr}))
 	defer device.Close()
-	host := must(nvmf.Connect(ctx, device, lab.GuestAddr.String(), nvmf.HostOptions{}))
+	host := must.Get(nvmf.Connect(ctx, device, lab.GuestAddr.String(), nvmf.HostOptions{}))
 	defer host.Close()
-	namespace := must(host.Namespace(1))
+	namespace := must.Get(host.Namespace(1))
 	if c, n := host.Controller(), namespace.Info(); c.NQN != nqn || c.Model != "Linux" || n.Size() != size || n.UUID == "" {
 		t.Fatalf("found %+v with %+v", c, n)
 	}
 	data := make([]byte, size)
-	if must(namespace.ReadAt(data, 0)); fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
+	if must.Get(namespace.ReadAt(data, 0)); fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
 		t.Fatal("what was read isn't Linux's file")
 	}
 
 	// In a capsule, by RDMA READ, across blocks' edges, and in many commands.
 	for _, part := range [][2]int{{0, 4096}, {8192, 65536}, {100_001, 7}, {1<<20 + 13, 5 << 20}} {
 		changed := data[part[0]:][:part[1]]
-		must(rand.Read(changed))
-		must(namespace.WriteAt(changed, int64(part[0])))
+		must.Get(rand.Read(changed))
+		must.Get(namespace.WriteAt(changed, int64(part[0])))
 	}
 	// The host outlives the loss of its connection.
 	l.Guest(nvmet + "rm $port/subsystems/*; ln -s $subsystem $port/subsystems/")
@@ -67,7 +61,7 @@ func TestOurHostUsesLinuxsTarget(t *testing.T) {
 		t.Fatal(err)
 	}
 	back := make([]byte, size)
-	if must(namespace.ReadAt(back, 0)); !bytes.Equal(back, data) || fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
+	if must.Get(namespace.ReadAt(back, 0)); !bytes.Equal(back, data) || fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
 		t.Error("Linux's file isn't what was written")
 	}
 	past := nvmf.IO{LBA: namespace.Info().Blocks + 1, Blocks: 1, Data: back[:blockSize]}

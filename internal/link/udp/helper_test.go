@@ -20,6 +20,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const (
@@ -77,11 +78,11 @@ func spawn(t *testing.T, addr netip.Addr, port uint16) *process {
 	p := &process{Cmd: exec.Command(os.Args[0])}
 	p.Env = append(os.Environ(), memberVariable+"="+netip.AddrPortFrom(addr, port).String())
 	_, err := p.StdinPipe()
-	must(t, err)
+	must.Do(err)
 	output, err := p.StdoutPipe()
-	must(t, err)
+	must.Do(err)
 	p.output = bufio.NewReader(output)
-	must(t, p.Start())
+	must.Do(p.Start())
 	t.Cleanup(p.kill)
 	return p
 }
@@ -106,9 +107,9 @@ func (p *process) kill() {
 
 func (p *process) stop(t *testing.T) {
 	t.Helper()
-	must(t, p.Process.Signal(unix.SIGSTOP))
+	must.Do(p.Process.Signal(unix.SIGSTOP))
 	_, err := unix.Wait4(p.Process.Pid, nil, unix.WUNTRACED, nil)
-	must(t, err)
+	must.Do(err)
 }
 
 // inNamespace reruns the test in a network namespace of its own, set up by ip commands, and
@@ -146,20 +147,13 @@ func ip(t *testing.T, command string) {
 	}
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // freePort keeps below the ports that the kernel hands out.
 func freePort(t testing.TB) uint16 {
 	t.Helper()
 	for range 100 {
 		port := 20000 + rand.IntN(12000)
 		if conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: port}); err == nil {
-			must(t, conn.Close())
+			must.Do(conn.Close())
 			return uint16(port)
 		}
 	}
@@ -177,9 +171,9 @@ type peer struct {
 func open(t testing.TB, config Config) *peer {
 	t.Helper()
 	l, err := Open(config)
-	must(t, err)
+	must.Do(err)
 	l.ReportHopLimits()
-	t.Cleanup(func() { must(t, l.Close()) })
+	t.Cleanup(func() { must.Do(l.Close()) })
 	return &peer{Link: l}
 }
 
@@ -224,7 +218,7 @@ func (p *peer) await(t testing.TB, packets, causes int) []link.Packet {
 
 func (p *peer) send(t testing.TB, to netip.Addr, packet []byte) {
 	t.Helper()
-	must(t, p.Send(&link.Route{Addr: to}, packet[:wire.BTHSize], [][]byte{packet[wire.BTHSize:]}))
+	must.Do(p.Send(&link.Route{Addr: to}, packet[:wire.BTHSize], [][]byte{packet[wire.BTHSize:]}))
 	p.Flush()
 }
 
@@ -255,7 +249,7 @@ func mad(psn uint32, attribute uint16, first, second uint32, service uint64) []b
 func outsider(t testing.TB, at netip.AddrPort) *net.UDPConn {
 	t.Helper()
 	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
-	must(t, err)
+	must.Do(err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp/share"
 	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func wantInUse(t *testing.T, err error, words ...string) {
@@ -55,7 +56,7 @@ func TestProcessesThatStartAtOnceEachGetTheirPackets(t *testing.T) {
 
 func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
 	var limit unix.Rlimit
-	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	must.Do(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	if limit.Cur < 10*share.Slots {
 		t.Skipf("%d descriptors are too few for every slot in one process", limit.Cur)
 	}
@@ -69,7 +70,7 @@ func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
 
 	first, stale := members[0], members[1].qpn()
 	burst(t, first, members[1].route(), 30, 8)
-	must(t, members[1].Close())
+	must.Do(members[1].Close())
 	first.send(t, loopback, header(stale, 0, 0))
 	if members[1] = open(t, config); members[1].qpn() != stale {
 		t.Fatalf("took QP %#x, not the free %#x", members[1].qpn(), stale)
@@ -115,12 +116,12 @@ func TestJoiningRacesWithTheLastMemberDying(t *testing.T) {
 	for round := range 20 {
 		dying := spawn(t, loopback, port)
 		time.Sleep(time.Duration(round) * 500 * time.Microsecond) // also while it builds the group
-		must(t, dying.Process.Kill())
+		must.Do(dying.Process.Kill())
 		a := open(t, Config{Addr: loopback, Port: port})
 		dying.kill()
 		a.send(t, loopback, header(a.qpn(), 0, 0))
 		a.await(t, 1, 0)
-		must(t, a.Close())
+		must.Do(a.Close())
 	}
 }
 
@@ -146,13 +147,13 @@ func TestStoppedAndKilledMembersHarmNobody(t *testing.T) {
 	expect(link.Present)
 	wantInUse(t, a.Claim(uint64(founder.slot)))
 
-	must(t, founder.Process.Signal(unix.SIGCONT))
+	must.Do(founder.Process.Signal(unix.SIGCONT))
 	if got := far.await(t, 1, 0)[0].Data.BTH().PSN(); got != founder.qpn() {
 		t.Errorf("QP %#x answered the request that waited", got)
 	}
 	founder.kill()
 	expect(link.Gone)
-	must(t, a.Claim(uint64(founder.slot)))
+	must.Do(a.Claim(uint64(founder.slot)))
 }
 
 func TestJoiningWhileEveryMemberIsStopped(t *testing.T) {
@@ -171,7 +172,7 @@ func TestJoiningWhileEveryMemberIsStopped(t *testing.T) {
 		return
 	}
 	a := open(t, Config{Addr: loopback, Port: port})
-	must(t, only.Process.Signal(unix.SIGCONT))
+	must.Do(only.Process.Signal(unix.SIGCONT))
 	a.ping(t, only, header(only.qpn(), a.qpn(), 0))
 	only.kill()
 	later := spawn(t, loopback, port).ready(t)
@@ -184,7 +185,7 @@ func TestManagementPacketsReachTheirMember(t *testing.T) {
 		const service = 0x0000000001061d2f
 		for _, step := range [][2]*peer{{a, b}, {b, a}} {
 			owner, other := step[0], step[1]
-			must(t, owner.Claim(service))
+			must.Do(owner.Claim(service))
 			wantInUse(t, other.Claim(service), "7471")
 			other.Release(service)
 			id, wrong := uint32(owner.Info().Slot)<<24|5, uint32(other.Info().Slot)<<24|5
@@ -197,7 +198,7 @@ func TestManagementPacketsReachTheirMember(t *testing.T) {
 					packet = mad(0, attribute, id, wrong, 0)
 				}
 				for range 10 {
-					must(t, other.Send(&link.Route{Addr: addr, TrafficClass: 0x28, HopLimit: 3}, packet[:20], [][]byte{packet[20:]}))
+					must.Do(other.Send(&link.Route{Addr: addr, TrafficClass: 0x28, HopLimit: 3}, packet[:20], [][]byte{packet[20:]}))
 				}
 				other.Flush()
 				for _, got := range owner.await(t, 10, 0) {
@@ -276,7 +277,7 @@ func TestPresenceAtOtherAddresses(t *testing.T) {
 	expect(loopback, a.qpn(), link.Present)
 	expect(loopback2, qpn, link.Present)
 	expect(loopback2, 17, link.Unknown)
-	must(t, b.Close())
+	must.Do(b.Close())
 	expect(loopback2, qpn, link.Gone)
 	outsider(t, netip.AddrPortFrom(loopback2, port))
 	expect(loopback2, qpn, link.Unknown)
@@ -304,10 +305,10 @@ func TestAPortThatAnotherProgramHoldsNamesTheWaysOut(t *testing.T) {
 
 func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 	config := Config{Addr: loopback, Port: freePort(t)}
-	must(t, open(t, config).Close()) // Go's poller now has its own
+	must.Do(open(t, config).Close()) // Go's poller now has its own
 	list := func() map[int]bool {
 		entries, err := os.ReadDir("/proc/self/fd")
-		must(t, err)
+		must.Do(err)
 		found := map[int]bool{}
 		for _, entry := range entries {
 			if _, err := os.Readlink("/proc/self/fd/" + entry.Name()); err == nil {
@@ -330,9 +331,9 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 	t.Cleanup(func() { fds.OnDescriptor = nil })
 
 	a := open(t, config)
-	must(t, a.Join(netip.MustParseAddr("239.7.7.7")))
+	must.Do(a.Join(netip.MustParseAddr("239.7.7.7")))
 	for service := range uint64(1000) {
-		must(t, a.Claim(service))
+		must.Do(a.Claim(service))
 	}
 	held := 0
 	for fd := range list() {
@@ -345,7 +346,7 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 	if held != 10 {
 		t.Errorf("a link with one group holds %d descriptors", held)
 	}
-	must(t, errors.Join(open(t, config).Close(), a.Close()))
+	must.Do(errors.Join(open(t, config).Close(), a.Close()))
 	for fd := range list() {
 		if !before[fd] {
 			t.Errorf("descriptor %d leaked", fd)

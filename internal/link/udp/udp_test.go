@@ -19,6 +19,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/stats"
 	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func eachFamily(t *testing.T, test func(t *testing.T, addr netip.Addr)) {
@@ -46,7 +47,7 @@ func TestPacketsArriveWholeInOrderAtTheirSlot(t *testing.T) {
 					route := link.Route{Addr: addr, TrafficClass: []uint8{0, 0x6a}[random.IntN(2)], HopLimit: []uint8{9, 200}[random.IntN(2)]}
 					for n := 1 + random.IntN(1<<random.IntN(8)); n > 0 && budget > 4608; n-- {
 						head, payload := header(to.qpn(), uint32(total), size), source[random.IntN(4096):][:size]
-						must(t, sender.Send(&route, head, [][]byte{payload[:size/3], payload[size/3:]}))
+						must.Do(sender.Send(&route, head, [][]byte{payload[:size/3], payload[size/3:]}))
 						data := slices.Concat(head, payload, make([]byte, wire.Padding(size)))
 						want[to] = append(want[to], link.Packet{Data: data, TrafficClass: route.TrafficClass, HopLimit: route.HopLimit})
 						budget, total, totalBytes = budget-size-link.PacketOverhead, total+1, totalBytes+len(data)+wire.ICRCSize
@@ -74,7 +75,7 @@ func TestPacketsArriveWholeInOrderAtTheirSlot(t *testing.T) {
 func burst(t *testing.T, from *peer, to *link.Route, packets, size int) {
 	t.Helper()
 	for psn := range packets {
-		must(t, from.Send(to, header(to.QPN, uint32(psn), size), [][]byte{make([]byte, size)}))
+		must.Do(from.Send(to, header(to.QPN, uint32(psn), size), [][]byte{make([]byte, size)}))
 	}
 	from.Flush()
 }
@@ -88,11 +89,11 @@ func TestRunsAreSealedForIDsFromZeroAndRefusedGSOFallsBack(t *testing.T) {
 	expect := func(ids ...uint16) {
 		t.Helper()
 		burst(t, a, &link.Route{Addr: loopback2, QPN: 17}, len(ids), 256)
-		must(t, far.SetReadDeadline(time.Now().Add(patience)))
+		must.Do(far.SetReadDeadline(time.Now().Add(patience)))
 		for psn, want := range ids {
 			buffer := make([]byte, 2000)
 			n, from, err := far.ReadFromUDPAddrPort(buffer)
-			must(t, err)
+			must.Do(err)
 			var flow wire.Flow
 			flow.Set(from, netip.AddrPortFrom(loopback2, port))
 			if id, ok := flow.Check(buffer[:n], 99); !ok || id != want || wire.BTH(buffer).PSN() != uint32(psn) {
@@ -103,7 +104,7 @@ func TestRunsAreSealedForIDsFromZeroAndRefusedGSOFallsBack(t *testing.T) {
 	expect(0, 1, 2, 3)
 	expect(0, 1)
 	// Linux refuses GSO without checksums.
-	must(t, unix.SetsockoptInt(a.sources.open[0].fd, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
+	must.Do(unix.SetsockoptInt(a.sources.open[0].fd, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
 	expect(0, 0, 0, 0)
 	expect(0, 0, 0)
 	if a.out.gso || a.counters.Get(stats.SendErrors) != 0 || a.counters.Get(stats.PacketsSent) != 13 {
@@ -136,7 +137,7 @@ func TestAFullWindowFitsTheReceiveBuffer(t *testing.T) {
 func TestAFaultSendsNothingAndSparesTheBatch(t *testing.T) {
 	a, b := pair(t, Config{Addr: loopback})
 	unreadable, err := unix.Mmap(-1, 0, 512, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	must(t, err)
+	must.Do(err)
 	t.Cleanup(func() { _ = unix.Munmap(unreadable) })
 	for psn, size := range []int{512, 256, 256, 256, 512, 256} {
 		payload, want := make([]byte, size), error(nil)
@@ -177,7 +178,7 @@ func TestBadDatagramsAreCountedAndExplained(t *testing.T) {
 		}
 		for _, datagram := range [][]byte{nil, good[:3], good[:15], spoil(good), spoil(forged), good} {
 			_, err := conn.WriteToUDPAddrPort(datagram, a.local)
-			must(t, err)
+			must.Do(err)
 		}
 		if got := a.await(t, 1, 5); len(got) != 1 || !bytes.Equal(got[0].Data, packet) || got[0].Source != loopback2 {
 			t.Errorf("delivered %+v", got)
@@ -238,7 +239,7 @@ func TestTheDataPathDoesNotAllocate(t *testing.T) {
 
 func checkMulticast(t *testing.T, group netip.Addr, a, b *peer) {
 	t.Helper()
-	must(t, errors.Join(a.Join(group), b.Join(group), b.Join(group)))
+	must.Do(errors.Join(a.Join(group), b.Join(group), b.Join(group)))
 	burst(t, a, &link.Route{Addr: group, QPN: wire.MulticastQP}, 3, 256)
 	for _, member := range []*peer{a, b} {
 		if got := member.await(t, 3, 0); len(got) != 3 || got[2].Dest != group || got[2].Source != a.Info().Addr {
@@ -298,7 +299,7 @@ func TestMTUFollowsTheInterfaceAndLargerPacketsAreExplained(t *testing.T) {
 		}
 		gso := a.out.gso
 		for _, size := range []int{2048, 2048, 2048, 1024} { // the last ends the same run
-			must(t, a.Send(b.route(), header(b.qpn(), 0, 0), [][]byte{make([]byte, size)}))
+			must.Do(a.Send(b.route(), header(b.qpn(), 0, 0), [][]byte{make([]byte, size)}))
 		}
 		a.Flush()
 		a.await(t, 0, 3)
@@ -321,7 +322,7 @@ func TestICRCsFitTheHeadersOnTheWireAndRemoteSlotsGetTheirOwnPorts(t *testing.T)
 	}
 	file := os.NewFile(uintptr(tap), "tap")
 	t.Cleanup(func() { _ = file.Close() })
-	must(t, unix.SetsockoptTimeval(tap, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 20}))
+	must.Do(unix.SetsockoptTimeval(tap, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 20}))
 	a, to := open(t, Config{Addr: netip.MustParseAddr("10.9.0.1")}), netip.MustParseAddr("10.9.0.2")
 	ports := map[uint16]bool{}
 	for slot := range uint32(2 * maxSources) {
@@ -329,7 +330,7 @@ func TestICRCsFitTheHeadersOnTheWireAndRemoteSlotsGetTheirOwnPorts(t *testing.T)
 		for range 5 {
 			frame := make([]byte, 2000)
 			n, err := file.Read(frame)
-			must(t, err)
+			must.Do(err)
 			id, port := be.Uint16(frame[4:]), be.Uint16(frame[20:])
 			if want := wire.AppendIP(nil, a.local.Addr(), to, 0x6a, 5, id, n-20); !bytes.Equal(frame[:20], want) {
 				t.Fatalf("the kernel sent %x, not %x", frame[:20], want)
@@ -419,8 +420,8 @@ func BenchmarkOpen(b *testing.B) {
 	reopen := func(b *testing.B) {
 		for b.Loop() {
 			l, err := Open(config)
-			must(b, err)
-			must(b, l.Close())
+			must.Do(err)
+			must.Do(l.Close())
 		}
 	}
 	b.Run("first", reopen)
