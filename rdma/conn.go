@@ -55,8 +55,10 @@ type Conn struct {
 func (d *Device) newConn(id *cm.ID, o ConnOptions) (*Conn, error) {
 	c := &Conn{device: d, id: id, qp: o.QP}
 	c.tracked, id.Owner = d.track(c), connEvents{c}
-	var err error
+	err := o.check()
 	switch {
+	case err != nil:
+		c.qp = nil
 	case o.QP == nil:
 		err = c.makeQP(o)
 	case o.QP.pd.device != d || o.QP.qp.State() != transport.Init || o.QP.qp.Kind() != transport.RC:

@@ -12,8 +12,8 @@ type DeviceMemory struct {
 	memory *mem.DeviceMemory
 }
 
-// NewMemory allocates device memory.
-func (d *Device) NewMemory(length int) (*DeviceMemory, error) {
+// NewDeviceMemory allocates device memory.
+func (d *Device) NewDeviceMemory(length int) (*DeviceMemory, error) {
 	return create(d, func() (*DeviceMemory, error) {
 		memory, err := d.engine.NIC.Keys.NewDeviceMemory(uint64(length))
 		return &DeviceMemory{d, memory}, err

@@ -3,6 +3,7 @@ package rdma
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/caps"
@@ -39,11 +40,11 @@ type Tuning struct {
 	AckTimeout time.Duration
 	// Retries is at most 7, the default.
 	Retries int
-	// RNRRetries is how often a SEND that finds no receive is tried again: up to 6, or by default for
+	// RNRRetries is how often a SEND that finds no receive is tried again: up to 6, or with 0 or 7 for
 	// ever. In Dial and Accept it applies to the peer's SENDs.
 	RNRRetries int
 	// MaxReadsAndAtomics is how many READs, atomics and FLUSHes may be outstanding in each
-	// direction: 16 by default.
+	// direction: 16 by default, and never more than the device allows.
 	MaxReadsAndAtomics int
 	// TrafficClass is the packets' DSCP and ECN.
 	TrafficClass uint8
@@ -56,6 +57,20 @@ const (
 	rnrTimer          = 12 // 0.64 ms
 )
 
+func (t Tuning) check() error {
+	switch {
+	case t.MTU != 0 && !slices.Contains([]int{256, 512, 1024, 2048, 4096}, t.MTU):
+		return errs.Invalid("MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or 0 for the most that the device can", t.MTU)
+	case t.Retries < NoRetries || t.Retries > maxRetries:
+		return errs.Invalid("Retries is %d; it must be up to %d, or NoRetries", t.Retries, maxRetries)
+	case t.RNRRetries < NoRetries || t.RNRRetries > maxRetries:
+		return errs.Invalid("RNRRetries is %d; it must be up to %d, NoRetries, or 0 for no limit", t.RNRRetries, maxRetries-1)
+	case t.AckTimeout < 0 || t.MaxReadsAndAtomics < 0:
+		return errs.Invalid("AckTimeout (%v) and MaxReadsAndAtomics (%d) can't be negative", t.AckTimeout, t.MaxReadsAndAtomics)
+	}
+	return nil
+}
+
 func (t Tuning) ackTimeoutCode() (code uint8) {
 	for code = 1; code < 31 && wire.Timeout(code) < cmp.Or(t.AckTimeout, defaultAckTimeout); {
 		code++
@@ -63,10 +78,10 @@ func (t Tuning) ackTimeoutCode() (code uint8) {
 	return code
 }
 
-func retryCount(count int) uint8 { return uint8(max(min(cmp.Or(count, maxRetries), maxRetries), 0)) }
+func retryCount(count int) uint8 { return uint8(max(cmp.Or(count, maxRetries), 0)) }
 
 func (t Tuning) resources(c *caps.Caps) uint8 {
-	return uint8(max(min(cmp.Or(t.MaxReadsAndAtomics, defaultResources), c.MaxReadsAndAtomics), 0))
+	return uint8(min(cmp.Or(t.MaxReadsAndAtomics, defaultResources), c.MaxReadsAndAtomics))
 }
 
 // Path is what two sides agree on in order to connect their QPs without the connection manager.
@@ -87,6 +102,9 @@ func (qp *QP) initialize() error {
 
 // Connect readies a new RC or UC QP to talk to one peer.
 func (qp *QP) Connect(p Path) error {
+	if err := p.check(); err != nil {
+		return err
+	}
 	e := qp.pd.device.engine
 	return qp.pd.device.do(func() error {
 		if qp.qp.Kind() == transport.UD {

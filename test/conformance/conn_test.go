@@ -135,6 +135,19 @@ func TestRefusedConnectionsSayWhy(t *testing.T) {
 	})
 }
 
+func TestTuningOutOfRangeIsRefused(t *testing.T) {
+	onEveryLink(t, func(t *testing.T, w world) {
+		a := newSide(t, w, sideOptions{})
+		for field, tuning := range map[string]rdma.Tuning{
+			"MTU": {MTU: 1500}, "Retries": {Retries: 8}, "RNRRetries": {RNRRetries: 10}, "AckTimeout": {AckTimeout: -1},
+		} {
+			_, err := a.device.Dial(ctx, ":1", rdma.ConnOptions{Tuning: tuning})
+			expectError(t, err, syscall.EINVAL, field)
+			expectError(t, a.newQP(rdma.QPOptions{}).Connect(rdma.Path{Addr: a.device.Addr(), Tuning: tuning}), syscall.EINVAL, field)
+		}
+	})
+}
+
 func TestDevicesWithDifferentMTUsAgreeOnTheSmaller(t *testing.T) {
 	simulate(t, func(f *rdmatest.Fabric) {
 		a, b := newSide(t, f, sideOptions{}), newSide(t, f, sideOptions{host: rdmatest.HostOptions{MTU: 1024}})

@@ -73,7 +73,7 @@ func TestReregistrationMovesAKeyOrLeavesItWhole(t *testing.T) {
 
 func TestDeviceMemoryIsReachedByCopiesAndRequests(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
-		memory := must.Get(b.device.NewMemory(64))
+		memory := must.Get(b.device.NewDeviceMemory(64))
 		region := must.Get(b.pd.RegisterDeviceMemory(memory, 16, 16, readWrite|rdma.RemoteAtomic))
 		must.Get(memory.WriteAt(wordBytes(40), 24))
 		a.expect(rdma.Success, rdma.FetchAdd(a.region.Slice(0, 8), region.Remote().At(8), 2))
@@ -82,7 +82,7 @@ func TestDeviceMemoryIsReachedByCopiesAndRequests(t *testing.T) {
 		expectBytes(t, "the word", word, wordBytes(42))
 		expectError(t, second(memory.ReadAt(word, 60)), syscall.EFAULT)
 		expectError(t, second(memory.ReadAt(word, 1)), syscall.EINVAL)
-		expectError(t, second(b.device.NewMemory(b.device.Capabilities().DeviceMemory)), syscall.ENOMEM)
+		expectError(t, second(b.device.NewDeviceMemory(b.device.Capabilities().DeviceMemory)), syscall.ENOMEM)
 		expectError(t, memory.Close(), syscall.EBUSY)
 	})
 }

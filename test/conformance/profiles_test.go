@@ -147,7 +147,7 @@ var profileTable = []struct {
 	{"UD", newQP(rdma.UD), "                                               ok      ok      ok      ok      NOTSUP  NOTSUP  ok      ok"},
 	{"SRQ", on(func(s *side) error { return second(s.pd.NewSRQ(1, 1)) }), "ok      ok      ok      ok      NOTSUP  NOTSUP  ok      ok"},
 	{"window", on(func(s *side) error { return second(s.pd.NewWindow(2)) }), "ok   ok      ok      ok      NOTSUP  NOTSUP  ok      ok"},
-	{"device memory", on(func(s *side) error { return second(s.device.NewMemory(8)) }), "ok NOTSUP ok ok NOTSUP  NOTSUP  ok      ok"},
+	{"device memory", on(func(s *side) error { return second(s.device.NewDeviceMemory(8)) }), "ok NOTSUP ok ok NOTSUP  NOTSUP  ok      ok"},
 
 	{"fast registration", fastRegistration(false, rdma.SameOrdering), "    ok      ok      ok      ok      NOTSUP  NOTSUP  ok      ok"},
 	{"… naming the same ordering", fastRegistration(false, rdma.Relaxed), "ok      ok      ok      ok      NOTSUP  NOTSUP  ok      ok"},
