@@ -217,6 +217,7 @@ func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rd
 		if err != nil {
 			return err
 		}
+		shards.CatchUp()
 		e, err := v.act()
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/transport"
 )
@@ -62,6 +63,7 @@ func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.
 type completionQueue struct {
 	eventSource
 	cq       *transport.CQ
+	home     engine.Home
 	channel  *completionChannel
 	notified uint32
 }
@@ -146,9 +148,10 @@ func sv_destroy_cq(c *C.struct_ibv_cq) C.int { return with(c, destroy[*completio
 
 //export sv_arm_cq
 func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
-	device.Lock()
-	device.Arm((*completionQueue)(c.link.self).cq, solicitedOnly != 0)
-	device.Unlock()
+	q := (*completionQueue)(c.link.self)
+	shard := shards.LockHome(&q.home)
+	shard.Arm(q.cq, solicitedOnly != 0)
+	shard.Unlock()
 	return 0
 }
 
@@ -165,8 +168,9 @@ func packetType() C.uint8_t {
 //
 //export sv_poll_cq
 func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, times *C.uint64_t) (result C.int) {
-	cq := (*completionQueue)(c.link.self).cq
-	if !device.BeginPoll(cq) {
+	q := (*completionQueue)(c.link.self)
+	cq, shard := q.cq, shards.BeginPoll(&q.home, q.cq)
+	if shard == nil {
 		*count = 0
 		return 0
 	}
@@ -192,6 +196,6 @@ func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, t
 			unsafe.Slice(times, len(list))[i] = C.uint64_t(done.Time)
 		}
 	}
-	device.UnlockQuietly()
+	shard.UnlockQuietly()
 	return result
 }

@@ -6,6 +6,7 @@ import "C"
 import (
 	"syscall"
 
+	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/mem"
 )
@@ -14,6 +15,7 @@ import (
 type domain struct {
 	object
 	keys    *mem.Domain
+	spread  *engine.Spread
 	thread  *threadDomain
 	parents int
 }
@@ -46,7 +48,7 @@ func newDomain(context *verbsContext) (*domain, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &domain{object: object{context: context}, keys: keys}
+	d := &domain{object: object{context: context}, keys: keys, spread: new(engine.Spread)}
 	register[C.struct_sv_pd](d).pd = C.struct_ibv_pd{context: context.c, handle: newHandle()}
 	return d, nil
 }
@@ -80,7 +82,7 @@ func sv_alloc_parent_domain(result **C.struct_ibv_pd, _ *C.struct_ibv_context, a
 		case allocators && (attr.alloc == nil || attr.free == nil):
 			return errNull
 		}
-		d := &domain{object: inner.child(), keys: inner.keys, thread: thread}
+		d := &domain{object: inner.child(), keys: inner.keys, spread: inner.spread, thread: thread}
 		c := register[C.struct_sv_pd](d)
 		if c.pd = *inner.c(); allocators {
 			c.parent.alloc, c.parent.free = attr.alloc, attr.free

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/ready"
@@ -15,9 +16,13 @@ import (
 type eventQueue[E any] struct {
 	ready.Flag
 	events []E
+	// Shards push under their own locks. The other methods are called with all of those.
+	pushing sync.Mutex
 }
 
 func (q *eventQueue[E]) push(event E) {
+	q.pushing.Lock()
+	defer q.pushing.Unlock()
 	q.events = append(q.events, event)
 	q.Raise()
 }

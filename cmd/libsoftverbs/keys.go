@@ -32,6 +32,9 @@ func sv_softverbs_alloc_key(result **C.struct_softverbs_key, pd *C.struct_ibv_pd
 		if attr.flags&C.SOFTVERBS_KEY_SIGNATURE != 0 {
 			kind = mem.Signature
 		}
+		if err := d.spread.Confine(); err != nil {
+			return err
+		}
 		key, err := d.keys.NewFastKey(kind, int(attr.max_pages), ordering(attr.ordering))
 		if err != nil {
 			return err

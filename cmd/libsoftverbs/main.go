@@ -27,9 +27,11 @@ import (
 	"github.com/softverbs/softverbs/internal/settings"
 )
 
-// One device serves all of a process's contexts. Its lock guards everything in this package.
+// One device serves all of a process's contexts. Posting and polling take the lock of one of its
+// shards; all other calls take every lock, which guards everything in this package.
 var (
-	device  *engine.Device
+	shards  *engine.Shards
+	device  *engine.Device // the first shard
 	process *C.struct_sv_process
 	own     netip.Addr
 	will    *farewell.Will
@@ -40,15 +42,19 @@ func main() {}
 //export sv_start
 func sv_start(p *C.struct_sv_process) C.int {
 	process, fds.OnDescriptor = p, markDescriptor
-	d, err := settings.FromEnvironment().Open()
+	config, err := settings.FromEnvironment().Config()
+	if err == nil {
+		shards, err = engine.OpenShards(config)
+	}
 	if err != nil {
 		warn(err)
 		return C.int(errs.Errno(err))
 	}
-	device = d
+	device = shards.First()
 	return locked(func() error {
-		info := d.Info()
-		own, d.OnEvent = info.Addr, routeAsyncEvent
+		info := device.Info()
+		own = info.Addr
+		shards.OnEvent(routeAsyncEvent)
 		will = farewell.NewWill(netip.AddrPortFrom(info.Addr, info.Port))
 		return nil
 	})
@@ -76,7 +82,7 @@ func sv_attach() C.int { return 0 }
 //export sv_settle
 func sv_settle() C.int {
 	return locked(func() error {
-		device.Settle()
+		shards.Settle()
 		return nil
 	})
 }
@@ -87,7 +93,7 @@ func sv_settle() C.int {
 //export sv_finish
 func sv_finish() C.int {
 	return locked(func() error {
-		device.Settle()
+		shards.Settle()
 		for id := range connections {
 			closeConnection(id)
 		}
@@ -102,7 +108,7 @@ func writeCounters(directory string) error {
 	if directory == "" {
 		return nil
 	}
-	report, err := json.Marshal(map[string]any{"pid": os.Getpid(), "addr": own, "counters": device.Counters.Snapshot()})
+	report, err := json.Marshal(map[string]any{"pid": os.Getpid(), "addr": own, "counters": shards.Counters()})
 	if err != nil {
 		return err
 	}

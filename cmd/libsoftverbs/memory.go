@@ -102,6 +102,9 @@ func sv_advise_mr(pd *C.struct_ibv_pd, advice, flags C.uint32_t, list *C.struct_
 //export sv_alloc_mw
 func sv_alloc_mw(result **C.struct_ibv_mw, pd *C.struct_ibv_pd, kind C.int) C.int {
 	return with(pd, func(d *domain) error {
+		if err := d.spread.Confine(); err != nil {
+			return err
+		}
 		key, err := d.keys.NewWindow(map[C.int]mem.Kind{C.IBV_MW_TYPE_1: mem.Window1, C.IBV_MW_TYPE_2: mem.Window2}[kind])
 		if err != nil {
 			return err

@@ -97,8 +97,8 @@ func findOptional[R resource, T any](c *T) (none R, err error) {
 
 // locked runs the body of an entry point.
 func locked(body func() error) C.int {
-	device.Lock()
-	defer device.Unlock()
+	shards.Lock()
+	defer shards.Unlock()
 	return errno(body())
 }
 
@@ -124,7 +124,7 @@ func withChannel[R resource, T any](c *T, body func(R) error) C.int {
 	})
 }
 
-// errno needs the lock.
+// errno needs a lock.
 func errno(err error) C.int {
 	switch {
 	case err == nil:

@@ -14,7 +14,7 @@ import (
 //export sv_post_send
 func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ibv_send_wr) (result C.int) {
 	q := (*queuePair)(c.link.self)
-	device.Lock()
+	q.shard.Lock()
 	for ; wr != nil; wr = wr.next {
 		// An ibv_send_wr has no fields for the later opcodes.
 		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV); err != nil {
@@ -22,7 +22,7 @@ func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ib
 			break
 		}
 	}
-	device.Unlock()
+	q.shard.Unlock()
 	return result
 }
 
@@ -31,7 +31,7 @@ func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ib
 //export sv_post_built
 func sv_post_built(c *C.struct_sv_qp) (result C.int) {
 	q, requests := (*queuePair)(c.link.self), unsafe.Slice(c.builder.requests, c.builder.count)
-	device.Lock()
+	q.shard.Lock()
 	for i := range requests {
 		if err := q.post(&requests[i], C.IBV_WR_ATOMIC_WRITE); err != nil {
 			q.qp.Unpost(i)
@@ -39,7 +39,7 @@ func sv_post_built(c *C.struct_sv_qp) (result C.int) {
 			break
 		}
 	}
-	device.Unlock()
+	q.shard.Unlock()
 	return result
 }
 

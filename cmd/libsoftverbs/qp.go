@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/transport"
 )
@@ -18,6 +19,7 @@ type queuePair struct {
 	eventSource
 	c         *C.struct_sv_qp
 	qp        *transport.QP
+	shard     *engine.Device
 	signalAll C.int
 	// address is as the program gave it, with the fields that RoCE ignores.
 	address C.struct_ibv_ah_attr
@@ -89,6 +91,15 @@ func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.Q
 	return config, nil
 }
 
+// place chooses a new QP's shard.
+func place(d *domain, config transport.QPConfig) (*engine.Device, error) {
+	homes := []*engine.Home{&config.SendCQ.Owner.(*completionQueue).home, &config.ReceiveCQ.Owner.(*completionQueue).home}
+	if config.SRQ != nil {
+		homes = append(homes, &config.SRQ.Owner.(*sharedQueue).home)
+	}
+	return shards.Place(d.spread, homes...)
+}
+
 //export sv_create_qp
 func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C.int {
 	return locked(func() error {
@@ -104,11 +115,15 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 		if err != nil {
 			return err
 		}
-		qp, err := device.NIC.CreateQP(config)
+		shard, err := place(d, config)
 		if err != nil {
 			return err
 		}
-		q := &queuePair{eventSource: eventSource{object: d.child()}, qp: qp, signalAll: attr.sq_sig_all, groups: map[netip.Addr]bool{}}
+		qp, err := shard.NIC.CreateQP(config)
+		if err != nil {
+			return err
+		}
+		q := &queuePair{eventSource: eventSource{object: d.child()}, qp: qp, shard: shard, signalAll: attr.sq_sig_all, groups: map[netip.Addr]bool{}}
 		q.c, qp.Owner = register[C.struct_sv_qp](q), q
 		q.c.ex.qp_base = C.struct_ibv_qp{
 			context: d.context.c, qp_context: attr.qp_context, pd: attr.pd, send_cq: attr.send_cq, recv_cq: attr.recv_cq,

@@ -41,7 +41,7 @@ func (q *queuePair) updateReceiveMode() {
 // failed flushes once more after changing the mode, for a receive that was posted in between.
 func (q *queuePair) failed() {
 	q.updateReceiveMode()
-	device.Defer(q.flushReceives)
+	q.shard.Defer(q.flushReceives)
 }
 
 func (q *queuePair) flushReceives() {

@@ -6,13 +6,15 @@ import "C"
 import (
 	"unsafe"
 
+	"github.com/softverbs/softverbs/internal/engine"
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/transport"
 )
 
 type sharedQueue struct {
 	eventSource
-	srq *transport.SRQ
+	srq  *transport.SRQ
+	home engine.Home
 }
 
 func (s *sharedQueue) release() error {
@@ -43,7 +45,10 @@ func sv_ibv_create_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd, made *C.s
 
 // adoptSRQ gives a new queue its C half, and tells the program what it was granted.
 func (d *domain) adoptSRQ(srq *transport.SRQ, made *C.struct_ibv_srq_init_attr) *C.struct_ibv_srq {
-	s := &sharedQueue{eventSource{object: d.child()}, srq}
+	s := &sharedQueue{eventSource: eventSource{object: d.child()}, srq: srq}
+	if srq.Offload != nil {
+		shards.KeepOnFirst(&s.home) // where its agent runs
+	}
 	c := register[C.struct_sv_srq](s)
 	c.srq = C.struct_ibv_srq{context: d.c().context, srq_context: made.srq_context, pd: d.c(), handle: newHandle()}
 	s.connect(&c.link, unsafe.Pointer(s))
@@ -89,18 +94,18 @@ func sv_ibv_destroy_srq(c *C.struct_ibv_srq) C.int { return with(c, destroy[*sha
 
 //export sv_post_srq_recv
 func sv_post_srq_recv(c *C.struct_sv_srq, wr *C.struct_ibv_recv_wr, bad **C.struct_ibv_recv_wr) (result C.int) {
-	srq := (*sharedQueue)(c.link.self).srq
-	device.Lock()
+	s := (*sharedQueue)(c.link.self)
+	shard := shards.LockHome(&s.home)
 	for ; wr != nil; wr = wr.next {
 		sges, err := scatterList(wr.sg_list, wr.num_sge)
 		if err == nil {
-			err = srq.Post(uint64(wr.wr_id), sges)
+			err = s.srq.Post(uint64(wr.wr_id), sges)
 		}
 		if err != nil {
 			*bad, result = wr, errno(err)
 			break
 		}
 	}
-	device.Unlock()
+	shard.Unlock()
 	return result
 }

@@ -1,25 +1,35 @@
 package engine
 
-import "github.com/softverbs/softverbs/internal/monitor"
+import (
+	"github.com/softverbs/softverbs/internal/monitor"
+	"github.com/softverbs/softverbs/internal/transport"
+)
 
-func (d *Device) describe() monitor.Device {
-	d.Lock()
-	defer d.Unlock()
-	info := d.Info()
+func (s *Shards) describe() monitor.Device {
+	s.Lock()
+	defer s.Unlock()
+	first := s.First()
+	info := first.Info()
 	described := monitor.Device{
-		Addr: info.Addr.String(), UDPPort: info.Port, Profile: d.Caps.Profile,
-		Keys: d.NIC.Keys.Keys(), QPs: []monitor.QP{}, Counters: d.Counters.Snapshot(),
+		Addr: info.Addr.String(), UDPPort: info.Port, Profile: first.Caps.Profile,
+		Keys: first.NIC.Keys.Keys(), QPs: []monitor.QP{}, Counters: s.Counters(),
 	}
-	for _, qp := range d.NIC.QPs() {
-		one := monitor.QP{Number: qp.Number(), Type: qp.Kind().String(), State: qp.State().String()}
-		one.Sends, one.Receives = qp.Outstanding()
-		if a := qp.Query(); !a.Dest.IP().IsUnspecified() {
-			one.Peer, one.PeerQP = a.Dest.IP().String(), a.DestQP
+	for _, d := range s.all {
+		for _, qp := range d.NIC.QPs() {
+			described.QPs = append(described.QPs, describeQP(qp))
 		}
-		if cause := qp.Cause(); cause != nil {
-			one.Error = cause.Error()
-		}
-		described.QPs = append(described.QPs, one)
+	}
+	return described
+}
+
+func describeQP(qp *transport.QP) monitor.QP {
+	described := monitor.QP{Number: qp.Number(), Type: qp.Kind().String(), State: qp.State().String()}
+	described.Sends, described.Receives = qp.Outstanding()
+	if a := qp.Query(); !a.Dest.IP().IsUnspecified() {
+		described.Peer, described.PeerQP = a.Dest.IP().String(), a.DestQP
+	}
+	if cause := qp.Cause(); cause != nil {
+		described.Error = cause.Error()
 	}
 	return described
 }

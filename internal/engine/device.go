@@ -61,9 +61,10 @@ type Parts struct {
 	Rand     *rand.Rand
 	Counters *stats.Counters
 	Explain  func(cause error)
-	// Watcher and Relax are those of transport.Config.
+	// These are those of transport.Config.
 	Watcher transport.Watcher
 	Relax   bool
+	Sibling *transport.NIC
 }
 
 // Device is one RDMA device: one link, its QPs, their deadlines and one lock.
@@ -103,6 +104,7 @@ func New(parts Parts) *Device {
 	d.NIC = transport.NewNIC(transport.Config{
 		Caps: d.Caps, Network: d.link, Host: nicHost{d}, Storage: parts.Storage,
 		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
+		Sibling: parts.Sibling,
 	})
 	info := d.link.Info()
 	d.CM = cm.New(cm.Config{

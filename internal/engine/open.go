@@ -13,7 +13,6 @@ import (
 	"github.com/softverbs/softverbs/internal/link/shm"
 	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/mem"
-	"github.com/softverbs/softverbs/internal/monitor"
 	"github.com/softverbs/softverbs/internal/persist"
 	"github.com/softverbs/softverbs/internal/stats"
 )
@@ -32,6 +31,8 @@ type Config struct {
 	Explain     func(cause error)
 	Storage     mem.Storage
 	Instruments []Instrument
+	// Shards is for OpenShards: 1 by default. Each gets the Instruments.
+	Shards int
 }
 
 // Instrument changes a device's parts before they are assembled, to watch them or to inject faults.
@@ -42,8 +43,17 @@ type Instrument func(*Parts) (attach func(*Device), err error)
 // Loopback is the default address.
 var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// Open starts a device.
+// Open starts a device with one shard.
 func Open(config Config) (*Device, error) {
+	config.Shards = 1
+	s, err := OpenShards(config)
+	if err != nil {
+		return nil, err
+	}
+	return s.First(), nil
+}
+
+func open(config Config, siblings []*Device) (*Device, error) {
 	parts := Parts{Caps: caps.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
 	if config.Caps != nil {
 		parts.Caps = *config.Caps
@@ -53,6 +63,9 @@ func Open(config Config) (*Device, error) {
 	}
 	if parts.Storage == nil {
 		parts.Storage = persist.Files{}
+	}
+	if len(siblings) > 0 {
+		parts.Sibling = siblings[0].NIC
 	}
 	// Keys and first PSNs come from here, and must not be guessed.
 	var seed [32]byte
@@ -83,7 +96,6 @@ func Open(config Config) (*Device, error) {
 			attach(d)
 		}
 	}
-	d.monitor, _ = monitor.Serve(d.describe) // the device works as well unseen
 	go t.run()
 	return d, nil
 }

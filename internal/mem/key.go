@@ -27,6 +27,7 @@ func (k Kind) isWindow() bool { return k == Window1 || k == Window2 }
 type Key struct {
 	kind    Kind
 	domain  *Domain
+	number  uint32 // the top 24 bits of value, which never change
 	value   uint32
 	valid   bool
 	freed   bool
@@ -87,7 +88,7 @@ func (k *Key) Free() error {
 	t := k.domain.table
 	count, _, _ := t.population(k.kind)
 	*count--
-	delete(t.keys, k.value>>8)
+	t.keys.remove(k)
 	k.domain.Release(UserKey)
 	return nil
 }

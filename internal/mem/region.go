@@ -93,7 +93,7 @@ func (k *Key) Reregister(domain *Domain, spec RegionSpec) error {
 	}
 	k.revoke()
 	k.domain.Release(UserKey)
-	next.domain, next.value = domain, k.value
+	next.domain, next.number, next.value = domain, k.number, k.value
 	*k = *next
 	return nil
 }

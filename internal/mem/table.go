@@ -17,7 +17,7 @@ type Table struct {
 	caps         *caps.Caps
 	rand         *rand.Rand
 	storage      Storage
-	keys         map[uint32]*Key // by index
+	keys         index
 	domains      int
 	regions      int
 	windows      int
@@ -26,7 +26,9 @@ type Table struct {
 
 // NewTable returns an empty table.
 func NewTable(c *caps.Caps, random *rand.Rand, storage Storage) *Table {
-	return &Table{caps: c, rand: random, storage: storage, keys: map[uint32]*Key{}}
+	t := &Table{caps: c, rand: random, storage: storage}
+	t.keys.init()
+	return t
 }
 
 // Domain is a protection domain: a key works only through a queue of its own domain.
@@ -86,7 +88,7 @@ func (d *Domain) Free() error {
 }
 
 // Keys returns how many regions, windows and other keys exist.
-func (t *Table) Keys() int { return len(t.keys) }
+func (t *Table) Keys() int { return t.keys.count }
 
 func (t *Table) population(kind Kind) (count *int, limit int, name string) {
 	if kind.isWindow() {
@@ -105,17 +107,14 @@ func (d *Domain) add(key *Key) error {
 		return err
 	}
 	*count++
-	for key.value>>8 == 0 || t.keys[key.value>>8] != nil {
-		key.value = t.rand.Uint32()
-	}
 	key.domain = d
-	t.keys[key.value>>8] = key
+	t.keys.add(key, t.rand)
 	return nil
 }
 
 // Find returns the domain's key with value's index, whatever its tag and state.
 func (d *Domain) Find(value uint32) (*Key, error) {
-	key := d.table.keys[value>>8]
+	key := d.table.keys.find(value)
 	switch {
 	case key == nil:
 		return nil, fmt.Errorf("key %#x does not exist: it was never registered here, or has been deregistered", value)

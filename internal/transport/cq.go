@@ -34,10 +34,10 @@ func (n *NIC) CreateCQ(depth int) (*CQ, error) {
 	if err := n.checkCQDepth(depth); err != nil {
 		return nil, err
 	}
-	if n.cqs >= n.Caps.MaxCQs {
+	if n.open.cqs >= n.Caps.MaxCQs {
 		return nil, n.Caps.Exhausted("completion queues", n.Caps.MaxCQs)
 	}
-	n.cqs++
+	n.open.cqs++
 	return &CQ{nic: n, ring: make([]Completion, depth)}, nil
 }
 
@@ -125,7 +125,7 @@ func (cq *CQ) Destroy() error {
 	}
 	if !cq.destroyed {
 		cq.destroyed = true
-		cq.nic.cqs--
+		cq.nic.open.cqs--
 	}
 	return nil
 }

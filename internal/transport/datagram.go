@@ -32,19 +32,19 @@ func (n *NIC) HoldAddress(domain *mem.Domain, a Address) error {
 	if err := n.CheckAddress(a); err != nil {
 		return err
 	}
-	if n.handles >= n.Caps.MaxAHs {
+	if n.open.handles >= n.Caps.MaxAHs {
 		return n.Caps.Exhausted("address handles", n.Caps.MaxAHs)
 	}
 	if err := domain.Hold(mem.UserAddress); err != nil {
 		return err
 	}
-	n.handles++
+	n.open.handles++
 	return nil
 }
 
 // ReleaseAddress undoes HoldAddress.
 func (n *NIC) ReleaseAddress(domain *mem.Domain) {
-	n.handles--
+	n.open.handles--
 	domain.Release(mem.UserAddress)
 }
 

@@ -48,6 +48,8 @@ type Config struct {
 	Watcher Watcher
 	// Relax places writes to relaxed memory out of order.
 	Relax bool
+	// Sibling, if not nil, is another shard of the same device, whose keys and limits this one shares.
+	Sibling *NIC
 }
 
 // NIC is one device's transport.
@@ -61,9 +63,7 @@ type NIC struct {
 	nextQPN uint16
 	qps     map[uint32]*QP
 	groups  map[netip.Addr][]*QP
-	cqs     int
-	srqs    int
-	handles int
+	open    *census
 
 	window window
 	timers timerHeap
@@ -80,12 +80,14 @@ type NIC struct {
 	bounce []byte
 }
 
+// census counts a device's objects against its limits.
+type census struct{ qps, cqs, srqs, handles int }
+
 // NewNIC returns a NIC without objects.
 func NewNIC(config Config) *NIC {
 	info := config.Network.Info()
-	return &NIC{
+	n := &NIC{
 		Config:  config,
-		Keys:    mem.NewTable(config.Caps, config.Rand, config.Storage),
 		addr:    info.Addr,
 		slot:    uint32(info.Slot),
 		nextQPN: uint16(config.Rand.Uint32()),
@@ -93,6 +95,12 @@ func NewNIC(config Config) *NIC {
 		groups:  map[netip.Addr][]*QP{},
 		window:  newWindow(info.Window),
 	}
+	if sibling := config.Sibling; sibling != nil {
+		n.Keys, n.open = sibling.Keys, sibling.open
+	} else {
+		n.Keys, n.open = mem.NewTable(config.Caps, config.Rand, config.Storage), new(census)
+	}
+	return n
 }
 
 // SetTime tells the NIC the time, from any fixed start.

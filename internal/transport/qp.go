@@ -120,12 +120,15 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	}
 	if qp.srq != nil {
 		qp.rq = qp.srq.queue
+		qp.srq.nic = n
 		qp.srq.qps++
 	} else {
 		sizes.ReceiveSGEs = max(sizes.ReceiveSGEs, 1)
 		qp.rq = newReceiveQueue(qp.domain, sizes.ReceiveDepth, sizes.ReceiveSGEs)
 	}
 	qp.sizes = sizes
+	qp.sendCQ.nic, qp.receiveCQ.nic = n, n
+	n.open.qps++
 	qp.sendCQ.qps++
 	qp.receiveCQ.qps++
 	n.qps[qp.number] = qp
@@ -134,15 +137,15 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 
 func (n *NIC) checkQPConfig(config *QPConfig) error {
 	c := n.Caps
-	usable := func(cq *CQ) bool { return cq != nil && cq.nic == n && !cq.destroyed }
+	usable := func(cq *CQ) bool { return cq != nil && n.mayUse(cq.nic, cq.qps) && !cq.destroyed }
 	switch {
 	case config.Kind != RC && (config.Kind != UC || !c.UC) && (config.Kind != UD || !c.UD):
 		return c.Missing(syscall.EOPNOTSUPP, config.Kind.String()+" queue pairs")
 	case !usable(config.SendCQ) || !usable(config.ReceiveCQ):
 		return errs.Invalid("a QP needs open send and receive completion queues of its own device")
-	case config.SRQ != nil && (config.SRQ.nic != n || config.SRQ.destroyed):
+	case config.SRQ != nil && (!n.mayUse(config.SRQ.nic, config.SRQ.qps) || config.SRQ.destroyed):
 		return errs.Invalid("the SRQ is closed or belongs to another device")
-	case len(n.qps) >= c.MaxQPs:
+	case n.open.qps >= c.MaxQPs:
 		return c.Exhausted("QPs", c.MaxQPs)
 	}
 	return errors.Join(
@@ -152,6 +155,9 @@ func (n *NIC) checkQPConfig(config *QPConfig) error {
 		c.CheckSize("the receive scatter list's length", config.ReceiveSGEs, c.MaxSGEs),
 		c.CheckSize("the inline size", config.Inline, c.MaxInline))
 }
+
+// mayUse says whether a queue is this NIC's, or can become so because it is a sibling's and has no QP.
+func (n *NIC) mayUse(owner *NIC, qps int) bool { return owner == n || owner.open == n.open && qps == 0 }
 
 // newQPNumber goes round the device's 65,536 numbers, so that a late packet for a destroyed QP
 // is unlikely to meet a new one.
@@ -212,6 +218,7 @@ func (qp *QP) Destroy() error {
 		qp.srq.qps--
 	}
 	qp.domain.Release(mem.UserQP)
+	qp.nic.open.qps--
 	delete(qp.nic.qps, qp.number)
 	return nil
 }

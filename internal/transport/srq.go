@@ -31,13 +31,13 @@ func (n *NIC) CreateSRQ(domain *mem.Domain, depth, maxSGEs int) (*SRQ, error) {
 	if err := errors.Join(n.checkSRQDepth(depth), n.Caps.CheckSize("the scatter list's length", maxSGEs, n.Caps.MaxSGEs)); err != nil {
 		return nil, err
 	}
-	if n.srqs >= n.Caps.MaxSRQs {
+	if n.open.srqs >= n.Caps.MaxSRQs {
 		return nil, n.Caps.Exhausted("shared receive queues", n.Caps.MaxSRQs)
 	}
 	if err := domain.Hold(mem.UserSRQ); err != nil {
 		return nil, err
 	}
-	n.srqs++
+	n.open.srqs++
 	return &SRQ{nic: n, queue: newReceiveQueue(domain, depth, max(maxSGEs, 1))}, nil
 }
 
@@ -109,7 +109,7 @@ func (s *SRQ) Destroy() error {
 	}
 	if !s.destroyed {
 		s.destroyed = true
-		s.nic.srqs--
+		s.nic.open.srqs--
 		s.queue.domain.Release(mem.UserSRQ)
 	}
 	return nil

@@ -1,0 +1,178 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/monitor"
+	"github.com/softverbs/softverbs/internal/transport"
+)
+
+// MaxShards bounds how many of an address's slots one device takes.
+const MaxShards = 16
+
+// Shards is one device whose work runs on several cores. Each shard has its own lock, link, thread
+// and QPs. They share the keys and the limits, which change only between Lock and Unlock, and the
+// first one's connection manager serves all.
+type Shards struct {
+	all  []*Device
+	next int
+}
+
+// OpenShards starts a device with config.Shards of them.
+func OpenShards(config Config) (*Shards, error) {
+	s := new(Shards)
+	for len(s.all) < max(config.Shards, 1) {
+		d, err := open(config, s.all)
+		if err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+		s.all = append(s.all, d)
+	}
+	s.First().monitor, _ = monitor.Serve(s.describe) // the device works as well unseen
+	return s, nil
+}
+
+// First returns the shard that has the connection manager, and the queues that have no QP yet.
+func (s *Shards) First() *Device { return s.all[0] }
+
+// Lock takes every shard.
+func (s *Shards) Lock() {
+	for _, d := range s.all {
+		d.Lock()
+	}
+}
+
+// Unlock releases them, the first one last, so that a QP's last ACK leaves before its disconnect.
+func (s *Shards) Unlock() {
+	for _, d := range slices.Backward(s.all) {
+		d.Unlock()
+	}
+}
+
+// CatchUp has the other shards handle the packets that wait, so that acting on a connection
+// manager's message doesn't overtake them. It needs every lock.
+func (s *Shards) CatchUp() {
+	for _, d := range s.all[1:] {
+		for steps := 0; steps < maxMADSteps && (d.Step() || !d.link.Park()); steps++ {
+			continue
+		}
+	}
+}
+
+// Settle is Device.Settle for all. It needs every lock.
+func (s *Shards) Settle() {
+	for _, d := range s.all {
+		d.Settle()
+	}
+}
+
+// OnEvent gives every shard's events to one function, which they may call at the same time.
+func (s *Shards) OnEvent(handle func(transport.Event)) {
+	for _, d := range s.all {
+		d.OnEvent = handle
+	}
+}
+
+// Counters returns the sum of each count, by name.
+func (s *Shards) Counters() map[string]uint64 {
+	sums := map[string]uint64{}
+	for _, d := range s.all {
+		for name, count := range d.Counters.Snapshot() {
+			sums[name] += count
+		}
+	}
+	return sums
+}
+
+// Close stops every shard.
+func (s *Shards) Close() (err error) {
+	for _, d := range s.all {
+		err = errors.Join(err, d.Close())
+	}
+	return err
+}
+
+// Home is the shard of a CQ or an SRQ. The first QP to use the queue decides it.
+type Home struct{ shard atomic.Pointer[Device] }
+
+// Of returns the shard whose lock guards a queue. Without a lock, the answer may change once.
+func (s *Shards) Of(h *Home) *Device {
+	if d := h.shard.Load(); d != nil {
+		return d
+	}
+	return s.First()
+}
+
+// LockHome takes the shard of a queue, and returns it.
+func (s *Shards) LockHome(h *Home) *Device {
+	for {
+		d := s.Of(h)
+		if d.Lock(); d == s.Of(h) {
+			return d
+		}
+		d.Unlock()
+	}
+}
+
+// BeginPoll is Device.BeginPoll on the queue's shard, which it returns, or else nil.
+func (s *Shards) BeginPoll(h *Home, cq *transport.CQ) *Device {
+	d := s.Of(h)
+	if !d.BeginPoll(cq) {
+		return nil
+	}
+	if d != s.Of(h) {
+		d.UnlockQuietly()
+		return nil
+	}
+	return d
+}
+
+// KeepOnFirst ties a new queue to the first shard.
+func (s *Shards) KeepOnFirst(h *Home) { h.shard.Store(s.First()) }
+
+// Spread is where a protection domain's QPs are.
+type Spread struct {
+	home              Home // of the first
+	several, confined bool
+}
+
+// Confine keeps the domain's QPs on one shard, before it gets a window or a fast-registration key.
+// Requests change those, under one lock only.
+func (p *Spread) Confine() error {
+	if p.several {
+		return errs.New(syscall.EOPNOTSUPP, "windows and fast-registration keys need all QPs of their protection domain on one shard: "+
+			"allocate one before the QPs, give each thread a domain, or run without --shards")
+	}
+	p.confined = true
+	return nil
+}
+
+// Place returns the shard for a new QP with these queues: theirs, or else the next in turn. It
+// needs every lock.
+func (s *Shards) Place(domain *Spread, queues ...*Home) (*Device, error) {
+	if domain.confined {
+		queues = append(slices.Clip(queues), &domain.home)
+	}
+	var chosen *Device
+	for _, h := range queues {
+		switch d := h.shard.Load(); {
+		case chosen == nil:
+			chosen = d
+		case d != nil && d != chosen:
+			return nil, errs.Invalid("the QP would join queues or windows that earlier QPs have put on different shards: run without --shards")
+		}
+	}
+	if chosen == nil {
+		chosen, s.next = s.all[s.next], (s.next+1)%len(s.all)
+	}
+	for _, h := range queues {
+		h.shard.Store(chosen)
+	}
+	domain.home.shard.CompareAndSwap(nil, chosen)
+	domain.several = domain.several || domain.home.shard.Load() != chosen
+	return chosen, nil
+}

@@ -1,0 +1,58 @@
+package mem
+
+import (
+	"math/rand/v2"
+	"sync/atomic"
+)
+
+// index finds a key by the top 24 bits of its value. Values are chosen so that no two keys share a
+// slot, which makes a lookup one load. Lookups may run beside one writer.
+type index struct {
+	slots atomic.Pointer[[]atomic.Pointer[Key]]
+	count int
+}
+
+const minSlots = 64
+
+func (x *index) init() { x.slots.Store(new(make([]atomic.Pointer[Key], minSlots))) }
+
+func slotIn(slots []atomic.Pointer[Key], number uint32) *atomic.Pointer[Key] {
+	return &slots[int(number)&(len(slots)-1)]
+}
+
+func (x *index) find(value uint32) *Key {
+	if key := slotIn(*x.slots.Load(), value>>8).Load(); key != nil && key.number == value>>8 {
+		return key
+	}
+	return nil
+}
+
+// add gives the key an unpredictable value. At least half of all values are free to be chosen.
+func (x *index) add(key *Key, random *rand.Rand) {
+	slots := *x.slots.Load()
+	if x.count++; 2*x.count > len(slots) {
+		slots = x.grow(slots)
+	}
+	for key.number == 0 || slotIn(slots, key.number).Load() != nil {
+		key.value = random.Uint32()
+		key.number = key.value >> 8
+	}
+	slotIn(slots, key.number).Store(key)
+}
+
+// grow doubles the slots. Keys that differed in their low bits still do.
+func (x *index) grow(old []atomic.Pointer[Key]) []atomic.Pointer[Key] {
+	slots := make([]atomic.Pointer[Key], 2*len(old))
+	for i := range old {
+		if key := old[i].Load(); key != nil {
+			slotIn(slots, key.number).Store(key)
+		}
+	}
+	x.slots.Store(&slots)
+	return slots
+}
+
+func (x *index) remove(key *Key) {
+	slotIn(*x.slots.Load(), key.number).Store(nil)
+	x.count--
+}

@@ -1,0 +1,38 @@
+package mem
+
+import (
+	"math/rand/v2"
+	"testing"
+)
+
+func TestIndexAgreesWithAMap(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	var (
+		x    index
+		all  []*Key
+		live = map[uint32]*Key{}
+	)
+	x.init()
+	for range 5000 {
+		key := new(Key)
+		x.add(key, random)
+		if live[key.value>>8] != nil || key.value>>8 == 0 {
+			t.Fatalf("key %#x is taken or 0", key.value)
+		}
+		all, live[key.value>>8] = append(all, key), key
+		if old := all[random.IntN(len(all))]; live[old.number] == old {
+			x.remove(old)
+			delete(live, old.number)
+		}
+	}
+	for _, key := range all {
+		for _, value := range []uint32{key.value, key.value ^ 0xff, key.value ^ 1<<31, random.Uint32()} {
+			if x.find(value) != live[value>>8] {
+				t.Fatalf("value %#x finds the wrong key", value)
+			}
+		}
+	}
+	if x.count != len(live) {
+		t.Fatalf("it counts %d keys of %d", x.count, len(live))
+	}
+}
