@@ -2,6 +2,7 @@ package shm
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire"
@@ -32,27 +33,20 @@ const (
 
 var errScribbled = errors.New("the peer's shared-memory ring is corrupt, and has been closed")
 
-func (r *reader) waiting() bool { return r.control.written.Load() != r.position }
+func (r *reader) waiting() bool { return atomic.LoadUint64(r.stampAt(r.position)) == r.position^r.salt }
 
 // receive delivers a bounded number of packets, and returns how many, and their bytes.
 func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
-	available := r.control.written.Load() - r.position
-	if available > capacity {
-		return 0, 0, errScribbled
-	}
-	for end, stop := r.position+available, r.position+min(available, receiveBytes); r.position < stop; packets++ {
+	for start := r.position; r.position-start < receiveBytes && r.waiting(); packets++ {
 		record := r.at(r.position)
 		d, valid := getDescriptor(record)
-		if !valid || d.recordSize() > end-r.position {
-			return packets, bytes, errScribbled
-		}
-		if !r.unpack(d, record) {
+		if !valid || !r.unpack(d, record) {
 			return packets, bytes, errScribbled
 		}
 		to.Deliver(&r.packet)
 		bytes += d.header + d.payload
 		if r.position += d.recordSize(); r.position-r.released >= releaseBytes {
-			r.release(end)
+			r.release()
 		}
 	}
 	return packets, bytes, nil
@@ -65,10 +59,10 @@ func (r *reader) unpack(d descriptor, record []byte) (valid bool) {
 		p.HopLimit = defaultHopLimit
 	}
 	if d.payload <= shortPayload {
-		p.Data = r.private[:copy(r.private[:d.header+d.payload], record[descriptorSize:])]
+		p.Data = r.private[:copy(r.private[:d.header+d.payload], record[prefixSize:])]
 		return true
 	}
-	p.Data = r.private[:copy(r.private[:d.header], record[descriptorSize:])]
+	p.Data = r.private[:copy(r.private[:d.header], record[prefixSize:])]
 	if d.header < wire.BTHSize || p.Data.BTH().Opcode().HeaderSize() != d.header || p.Data.BTH().Opcode().Traits()&wire.HasPayload == 0 {
 		return false
 	}
@@ -79,10 +73,10 @@ func (r *reader) unpack(d descriptor, record []byte) (valid bool) {
 
 // release gives the writer its room back. Waking it for less than half the ring would cost more
 // than it could then write.
-func (r *reader) release(written uint64) {
+func (r *reader) release() {
 	r.released = r.position
 	r.control.read.Store(r.position)
-	if written-r.position <= capacity/2 {
+	if r.control.wantRoom.Load() <= r.position+capacity/2 {
 		wake(&r.control.wantRoom, r.socket)
 	}
 }

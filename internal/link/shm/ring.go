@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync/atomic"
 	"unsafe"
 
@@ -15,38 +16,43 @@ import (
 // A ring carries packets one way between two devices. Each side keeps its own position privately
 // and checks what it reads of the other's, so a peer that scribbles can only break the ring.
 //
-// A record starts on a cache line with a descriptor, then the packet's headers. A short payload
-// follows them; a long one starts on the next line. Records are never split: one that starts near
-// the end runs on into the slack behind it.
+// A record starts on a cache line with a stamp and a descriptor, then the packet's headers. A short
+// payload follows them; a long one starts on the next line. Records are never split: one that
+// starts near the end runs on into the slack behind it.
+//
+// The stamp says that the record is there, so a small packet moves one cache line. It is the
+// record's position mixed with a random salt, which no payload of an earlier lap will equal.
 type ring struct {
 	memory  []byte
 	control *control
 	data    []byte
+	salt    uint64
 }
 
 // control is the ring's first page. Each word has two cache lines, which CPUs fetch in pairs.
 type control struct {
-	written atomic.Uint64
-	_       [120]byte
-	read    atomic.Uint64
-	_       [120]byte
-	// A side sets its flag before it sleeps. The other clears it, and rings the doorbell.
-	wantData atomic.Uint32
-	_        [124]byte
-	wantRoom atomic.Uint32
+	salt atomic.Uint64
+	_    [120]byte
+	read atomic.Uint64
+	_    [120]byte
+	// A side sets its word before it sleeps. The other clears it, and rings the doorbell.
+	wantData atomic.Uint64
+	_        [120]byte
+	wantRoom atomic.Uint64 // to the writer's position
 }
 
 const (
 	controlSize = 4096
 	capacity    = 512 << 10
 	// maxPayload is small enough for the two sides' copies to overlap, and to stay in the cache.
-	maxPayload     = 32 << 10
-	line           = 64
-	descriptorSize = 8
-	maxHeader      = line - descriptorSize
-	shortPayload   = 256
-	maxRecord      = line + maxPayload
-	ringSize       = controlSize + capacity + maxRecord
+	maxPayload   = 32 << 10
+	line         = 64
+	stampSize    = 8
+	prefixSize   = stampSize + 8
+	maxHeader    = line - prefixSize
+	shortPayload = 256
+	maxRecord    = line + maxPayload
+	ringSize     = controlSize + capacity + maxRecord
 )
 
 // descriptor says what a record holds.
@@ -59,7 +65,7 @@ func (d descriptor) payloadOffset() int {
 	if d.payload > shortPayload {
 		return line
 	}
-	return descriptorSize + d.header
+	return prefixSize + d.header
 }
 
 func (d descriptor) recordSize() uint64 {
@@ -67,16 +73,20 @@ func (d descriptor) recordSize() uint64 {
 }
 
 func (d descriptor) put(record []byte) {
-	binary.LittleEndian.PutUint64(record, uint64(d.payload)|uint64(d.header)<<32|uint64(d.trafficClass)<<40|uint64(d.hopLimit)<<48)
+	binary.LittleEndian.PutUint64(record[stampSize:], uint64(d.payload)|uint64(d.header)<<32|uint64(d.trafficClass)<<40|uint64(d.hopLimit)<<48)
 }
 
 func getDescriptor(record []byte) (d descriptor, valid bool) {
-	word := atomic.LoadUint64((*uint64)(unsafe.Pointer(&record[0]))) // once, since it may be changing
+	word := atomic.LoadUint64(wordAt(record[stampSize:])) // once, since it may be changing
 	d = descriptor{header: int(uint8(word >> 32)), payload: int(uint32(word)), trafficClass: uint8(word >> 40), hopLimit: uint8(word >> 48)}
 	return d, d.header <= maxHeader && d.payload <= maxPayload
 }
 
 func (r *ring) at(position uint64) []byte { return r.data[position%capacity:][:maxRecord] }
+
+func wordAt(b []byte) *uint64 { return (*uint64)(unsafe.Pointer(&b[0])) }
+
+func (r *ring) stampAt(position uint64) *uint64 { return wordAt(r.data[position%capacity:]) }
 
 // seals keep the file's size fixed, since a ring that shrank would fault.
 const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
@@ -95,6 +105,8 @@ func createRing() (r ring, file int, err error) {
 		fds.Close(file)
 		return r, -1, err
 	}
+	r.salt = rand.Uint64() | 1 // so that no stamp is 0
+	r.control.salt.Store(r.salt)
 	r.control.wantData.Store(1)
 	return r, file, nil
 }
@@ -114,7 +126,8 @@ func mapRing(file int) (ring, error) {
 }
 
 func ringIn(memory []byte) ring {
-	return ring{memory, (*control)(unsafe.Pointer(&memory[0])), memory[controlSize:]}
+	c := (*control)(unsafe.Pointer(&memory[0]))
+	return ring{memory, c, memory[controlSize:], c.salt.Load()}
 }
 
 func (r *ring) unmap() {
@@ -125,7 +138,7 @@ func (r *ring) unmap() {
 }
 
 // wake rings the doorbell if the other side has asked for that.
-func wake(flag *atomic.Uint32, socket int) {
+func wake(flag *atomic.Uint64, socket int) {
 	if flag.Load() != 0 && flag.Swap(0) != 0 {
 		var bell byte
 		// A full socket is readable already, and a closed one has nobody to wake.

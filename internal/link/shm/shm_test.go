@@ -133,7 +133,9 @@ func TestAScribblerBreaksOnlyItsOwnRing(t *testing.T) {
 	scribbler, other, b := open(t, port, true), open(t, port, true), open(t, port, true)
 	_, _ = send(scribbler, b, nil), send(other, b, nil)
 	drain(b)
-	copy(scribbler.last.memory, bytes.Repeat([]byte{0xa5}, ringSize))
+	w := scribbler.last
+	copy(w.memory, bytes.Repeat([]byte{0xa5}, ringSize))
+	*w.stampAt(w.position) = w.position ^ w.salt
 	_ = send(other, b, []byte("fine"))
 	if c := drain(b); len(c.payloads) != 1 || len(c.drops) != 1 || !errors.Is(c.drops[0], errScribbled) {
 		t.Fatalf("got %q and %v", c.payloads, c.drops)
@@ -175,20 +177,24 @@ func TestAnUnsealedRingIsRefused(t *testing.T) {
 // FuzzRing gives both ends a ring that their peer has filled with anything.
 func FuzzRing(f *testing.F) {
 	memory := make([]byte, ringSize)
+	ringIn(memory).control.salt.Store(1)
 	w := writer{ring: ringIn(memory), socket: -1}
 	for _, size := range []int{0, 5, shortPayload + 1} {
 		_, _ = w.send(new(link.Route), header(size), [][]byte{make([]byte, size)})
 	}
 	f.Add(uint32(0), w.position, slices.Clone(w.data[:w.position]))
 	f.Add(uint32(capacity/line-1), w.position, slices.Clone(w.data[:w.position]))
+	clear(w.data)
 	f.Fuzz(func(t *testing.T, startLine uint32, ahead uint64, records []byte) {
 		start := uint64(startLine) * line
 		r := reader{ring: ringIn(memory), socket: -1, position: start, released: start}
 		defer clear(r.at(start))
 		copy(r.at(start), records)
-		r.control.written.Store(start + ahead)
-		if _, _, err := r.receive(new(collector)); err == nil && (r.position-start > ahead || ahead > 0 && r.position == start) {
-			t.Fatalf("the reader went from %d to %d with %d bytes written", start, r.position, ahead)
+		for offset := 0; offset < min(len(records), maxRecord); offset += line {
+			*wordAt(r.at(start)[offset:]) = (start + uint64(offset)) ^ r.salt
+		}
+		if _, _, err := r.receive(new(collector)); err == nil && (r.position-start >= receiveBytes+maxRecord || len(records) > 0 && r.position == start) {
+			t.Fatalf("the reader went from %d to %d with %d bytes written", start, r.position, len(records))
 		}
 		w := writer{ring: r.ring, socket: -1, position: start + capacity, published: start + capacity, read: start}
 		w.control.read.Store(start + ahead)

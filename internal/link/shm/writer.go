@@ -2,6 +2,7 @@ package shm
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/link"
@@ -54,7 +55,10 @@ func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length i
 		}
 	}
 	d.put(record)
-	copy(record[descriptorSize:], header)
+	copy(record[prefixSize:], header)
+	if w.position != w.published {
+		*wordAt(record) = w.position ^ w.salt // the reader can't get here before publish
+	}
 	if w.position += size; w.position-w.published >= maxPayload {
 		w.publish()
 	}
@@ -66,7 +70,7 @@ func (w *writer) findRoom(need uint64) error {
 		return nil
 	}
 	w.publish()
-	w.control.wantRoom.Store(1)
+	w.control.wantRoom.Store(w.position)
 	switch {
 	case w.hasRoom(need):
 		return nil
@@ -85,10 +89,11 @@ func (w *writer) hasRoom(need uint64) bool {
 	return w.position+need-w.read <= capacity
 }
 
+// publish shows the reader a batch, by stamping its first record.
 func (w *writer) publish() {
 	if w.published != w.position {
+		atomic.StoreUint64(w.stampAt(w.published), w.published^w.salt)
 		w.published = w.position
-		w.control.written.Store(w.position)
 		wake(&w.control.wantData, w.socket)
 	}
 }
