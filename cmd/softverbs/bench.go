@@ -48,7 +48,9 @@ func newBenchOf(op bench.Op, short string, size config.Size) *cobra.Command {
 		Example: "  softverbs bench " + op.String() + " --duration 5s\n  softverbs bench " + op.String() + " --latency --json",
 	}
 	spec, flags, dir := bench.Spec{Op: op}, cmd.Flags(), ""
-	flags.Var(&size, "size", "`SIZE` of each operation; with --latency the default is 8 B")
+	if op != bench.Atomic {
+		flags.Var(&size, "size", "`SIZE` of each operation; with --latency the default is 8 B")
+	}
 	flags.BoolVar(&spec.Latency, "latency", false, "run one operation at a time")
 	flags.DurationVar(&spec.Duration, "duration", 2*time.Second, "how long to measure")
 	flags.IntVar(&spec.Depth, "depth", 0, "operations outstanding on each QP (default: by size, up to 128)")

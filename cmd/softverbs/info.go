@@ -23,8 +23,8 @@ type deviceInfo struct {
 	Interface string     `json:"interface"`
 	MTU       int        `json:"mtu"`
 	Link      string     `json:"link"`
-	// Addresses are those that a device can be opened on.
-	Addresses    []string       `json:"addresses"`
+	// HostAddrs are those that a device can be opened on.
+	HostAddrs    []string       `json:"host_addrs"`
 	Capabilities map[string]any `json:"capabilities"`
 }
 
@@ -46,7 +46,7 @@ func newInfo() *cobra.Command {
 		info := deviceInfo{
 			Profile: engine.Caps.Profile, Addr: link.Addr, GID: netip.AddrFrom16(link.Addr.As16()).String(), UDPPort: link.Port,
 			Interface: link.Interface, MTU: mtu, Link: cmp.Or(device.Link, "auto"),
-			Addresses: hostAddresses(), Capabilities: capabilityValues(engine.Caps),
+			HostAddrs: hostAddresses(), Capabilities: capabilityValues(engine.Caps),
 		}
 		heading := table([][]string{
 			{"profile", info.Profile},
@@ -54,7 +54,7 @@ func newInfo() *cobra.Command {
 			{"GID", info.GID + " (RoCEv2)"},
 			{"MTU", strconv.Itoa(info.MTU)},
 			{"link", info.Link},
-			{"--addr takes", strings.Join(info.Addresses, ", ")},
+			{"--addr takes", strings.Join(info.HostAddrs, ", ")},
 		})
 		var rows [][]string
 		for _, field := range caps.Fields() {

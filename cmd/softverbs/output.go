@@ -1,14 +1,9 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -25,26 +20,6 @@ func report(cmd *cobra.Command, asJSON bool, value any, text string) error {
 	}
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
 	return err
-}
-
-var errInterrupted = errors.New("interrupted")
-
-// interruptible makes a RunE whose context ends at SIGINT, SIGTERM or SIGHUP. A second signal kills.
-func interruptible(run func(ctx context.Context, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-		if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-			signals = append(signals, syscall.SIGHUP)
-		}
-		ctx, stop := signal.NotifyContext(cmd.Context(), signals...)
-		defer stop()
-		context.AfterFunc(ctx, stop)
-		err := run(ctx, cmd, args)
-		if err != nil && ctx.Err() != nil {
-			return errInterrupted
-		}
-		return err
-	}
 }
 
 // table lines up the columns of rows.

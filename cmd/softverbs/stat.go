@@ -6,13 +6,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/instrument"
 	"github.com/softverbs/softverbs/internal/monitor"
 )
 
-func init() { commands = append(commands, statCommand, faultsTopic) }
+func init() { commands = append(commands, newStat) }
 
-func statCommand() *cobra.Command {
+type statReport struct {
+	Devices []monitor.Status `json:"devices"`
+}
+
+func newStat() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stat",
 		Short: "Show your processes' devices, QPs, rates and errors",
@@ -37,15 +40,11 @@ func statCommand() *cobra.Command {
 			if *watch {
 				text = time.Now().Format(time.TimeOnly) + "\n" + text + "\n"
 			}
-			if err = report(cmd, *asJSON, map[string]any{"devices": all}, text); !*watch {
+			if err = report(cmd, *asJSON, statReport{all}, text); !*watch {
 				break
 			}
 		}
 		return err
 	})
 	return cmd
-}
-
-func faultsTopic() *cobra.Command {
-	return &cobra.Command{Use: "faults", Short: "What --faults can inject", Long: instrument.FaultsHelp}
 }

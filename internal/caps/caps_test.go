@@ -119,6 +119,18 @@ func TestFieldsCoverEveryCapabilityOnce(t *testing.T) {
 	}
 }
 
+func TestKeysAreTheNamesOfTheGoFields(t *testing.T) {
+	var c Caps
+	for _, field := range Fields() {
+		named := reflect.ValueOf(&c).Elem().FieldByNameFunc(func(name string) bool {
+			return strings.EqualFold(name, strings.ReplaceAll(field.Key, "_", ""))
+		})
+		if !named.IsValid() || named.Addr().Interface() != field.in(&c) {
+			t.Errorf("%s is not the name of its field", field.Key)
+		}
+	}
+}
+
 func TestImpossibleDevicesAreRefusedByKey(t *testing.T) {
 	for key, change := range map[string]func(*Caps){
 		"multicast":           func(c *Caps) { c.UD = false },

@@ -7,7 +7,7 @@ import (
 
 // Field describes one capability or limit, for profile files and reports.
 type Field struct {
-	Key         string // snake_case, as in TOML and JSON
+	Key         string // the Go field's name in snake_case, as in TOML and JSON
 	Description string
 	Bytes       bool // the value is a size
 
@@ -29,9 +29,9 @@ var fields = []Field{
 	{"drain_sq", "the SQD state", false, func(c *Caps) any { return &c.DrainSQ }},
 	{"user_access", "flags taken on user regions", false, func(c *Caps) any { return &c.UserAccess }},
 	{"dma_access", "flags taken on DMA-style regions", false, func(c *Caps) any { return &c.DMAAccess }},
-	{"access_eopnotsupp", "another flag is EOPNOTSUPP, not EINVAL", false, func(c *Caps) any { return &c.AccessUnsupported }},
-	{"windows_type1", "memory windows of type 1", false, func(c *Caps) any { return &c.Windows1 }},
-	{"windows_type2", "memory windows of type 2", false, func(c *Caps) any { return &c.Windows2 }},
+	{"access_unsupported", "another flag is EOPNOTSUPP, not EINVAL", false, func(c *Caps) any { return &c.AccessUnsupported }},
+	{"windows1", "memory windows of type 1", false, func(c *Caps) any { return &c.Windows1 }},
+	{"windows2", "memory windows of type 2", false, func(c *Caps) any { return &c.Windows2 }},
 	{"reregister", "re-registration", false, func(c *Caps) any { return &c.Reregister }},
 	{"on_demand", "on-demand paging", false, func(c *Caps) any { return &c.OnDemand }},
 	{"implicit_on_demand", "implicit on-demand paging", false, func(c *Caps) any { return &c.ImplicitOnDemand }},

@@ -25,7 +25,7 @@ var prerequisites = [][2]string{
 	{"multicast", "ud"},
 	{"resize_srq", "srq"},
 	{"implicit_on_demand", "on_demand"},
-	{"windows_type2", "fast_registration"},
+	{"windows2", "fast_registration"},
 	{"signatures", "fast_registration"},
 	{"change_relaxed_write", "relaxed_write"},
 	{"change_relaxed_read", "relaxed_read"},
@@ -39,7 +39,7 @@ var prerequisites = [][2]string{
 var limitOwners = map[string][]string{
 	"max_srqs":             {"srq"},
 	"max_ahs":              {"ud"},
-	"max_windows":          {"windows_type1", "windows_type2"},
+	"max_windows":          {"windows1", "windows2"},
 	"max_fast_pages":       {"fast_registration"},
 	"max_multicast_groups": {"multicast"},
 	"max_multicast_qps":    {"multicast"},
@@ -51,7 +51,7 @@ var featureFlags = []struct {
 	flag Access
 }{
 	{"flush_global", FlushGlobal}, {"flush_persistent", FlushPersistent},
-	{"windows_type1", WindowBind}, {"windows_type2", WindowBind}, {"on_demand", OnDemand},
+	{"windows1", WindowBind}, {"windows2", WindowBind}, {"on_demand", OnDemand},
 }
 
 func (c *Caps) has(key string) bool {

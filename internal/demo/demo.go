@@ -38,16 +38,16 @@ type Step struct {
 	Name    string  `json:"step"`
 	Detail  string  `json:"detail"`
 	Seconds float64 `json:"seconds"`
-	Bytes   int64   `json:"bytes,omitempty"`
+	Size    int64   `json:"size,omitempty"`
 	Gbit    float64 `json:"gbit_per_s,omitempty"`
 }
 
 func (s Step) String() string {
 	took := time.Duration(s.Seconds * float64(time.Second))
-	if s.Bytes == 0 {
+	if s.Size == 0 {
 		return fmt.Sprintf("%-7s %s (%v)", s.Name, s.Detail, took.Round(100*time.Microsecond))
 	}
-	return fmt.Sprintf("%-7s %s (%v, %s)", s.Name, s.Detail, took.Round(100*time.Microsecond), progress.Rate(s.Bytes, took))
+	return fmt.Sprintf("%-7s %s (%v, %s)", s.Name, s.Detail, took.Round(100*time.Microsecond), progress.Rate(s.Size, took))
 }
 
 // Run does the steps, and removes what it made however they end.

@@ -27,18 +27,18 @@ type Faults struct {
 // FaultsHelp describes the syntax.
 const FaultsHelp = `--faults takes a comma-separated list of:
 
-  loss=1%         lose this share of the packets that the device sends
-  duplicate=1%    send them twice
-  reorder=1%      let later ones overtake them
-  corrupt=1%      flip one of their bits
-  delay=2ms       delay them all
-  relaxed=on      place WRITEs to relaxed-ordering memory out of order
-  port-down=N     take the port down at the Nth operation
-  port-up=500ms   and bring it back this much later
-  qp-fail=N       fail the QP of the Nth operation
-  device-fail=N   fail the whole device at the Nth operation
-  power-cut=N     at the Nth operation, lose part of what is unflushed and kill the process
-  seed=7          make the same choices as another run
+  loss=1%            lose this share of the packets that the device sends
+  duplicate=1%       send them twice
+  reorder=1%         let later ones overtake them
+  corrupt=1%         flip one of their bits
+  delay=2ms          delay them all
+  relax-ordering=on  place WRITEs to relaxed memory out of order
+  port-down=N        take the port down at the Nth operation
+  port-up=500ms      and bring it back this much later
+  qp-fail=N          fail the QP of the Nth operation
+  device-fail=N      fail the whole device at the Nth operation
+  power-cut=N        at the Nth operation, lose part of what is unflushed and kill the process
+  seed=7             make the same choices as another run
 
 An operation is a work request that the device starts, or one that it executes for a peer.`
 
@@ -48,7 +48,7 @@ const maxDelay = time.Minute
 func ParseFaults(text string) (f Faults, err error) {
 	setters := map[string]func(string) error{
 		"loss": share(&f.Loss), "duplicate": share(&f.Duplicate), "reorder": share(&f.Reorder), "corrupt": share(&f.Corrupt),
-		"delay": duration(&f.Delay), "port-up": duration(&f.PortUp), "relaxed": onOff(&f.Relax), "seed": count(&f.Seed),
+		"delay": duration(&f.Delay), "port-up": duration(&f.PortUp), "relax-ordering": onOff(&f.Relax), "seed": count(&f.Seed),
 		"port-down": count(&f.PortDown), "qp-fail": count(&f.QPFail), "device-fail": count(&f.DeviceFail), "power-cut": count(&f.PowerCut),
 	}
 	seen := map[string]bool{}

@@ -29,10 +29,10 @@ type Device struct {
 
 // QP describes one queue pair.
 type QP struct {
-	Number   uint32 `json:"number"`
+	Number   uint32 `json:"qp"`
 	Type     string `json:"type"`
 	State    string `json:"state"`
-	Peer     string `json:"peer,omitempty"`
+	Peer     string `json:"peer_addr,omitempty"`
 	PeerQP   uint32 `json:"peer_qp,omitempty"`
 	Sends    int    `json:"sends"`
 	Receives int    `json:"receives"`

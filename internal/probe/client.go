@@ -28,7 +28,7 @@ const (
 
 // Result is the outcome of one trial.
 type Result struct {
-	Operation string  `json:"operation"`
+	Operation string  `json:"op"`
 	Verdict   Verdict `json:"result"`
 	// Status is that of a request that was posted and did not succeed.
 	Status string `json:"status,omitempty"`
