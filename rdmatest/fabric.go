@@ -113,7 +113,15 @@ func (f *Fabric) start(host *Host, body func()) (wait func()) {
 }
 
 // SetFaults changes the network, for the packets sent from now on.
-func (f *Fabric) SetFaults(rates Faults) { f.network.Faults = faults.Rates(rates) }
+func (f *Fabric) SetFaults(rates Faults) {
+	f.t.Helper()
+	for _, share := range []float64{rates.Loss, rates.Duplicate, rates.Reorder, rates.Corrupt} {
+		if inRange := share >= 0 && share <= 1; !inRange {
+			f.t.Fatalf("rdmatest: a share of %v in Faults: give one from 0 to 1, such as 0.05 for 5%%", share)
+		}
+	}
+	f.network.Faults = faults.Rates(rates)
+}
 
 // Partition drops all packets between two hosts, until Heal.
 func (f *Fabric) Partition(a, b *Host) { f.network.Partition(a.Addr(), b.Addr()) }

@@ -78,6 +78,17 @@ func TestAHangFailsAtOnceInRealTime(t *testing.T) {
 	}
 }
 
+func TestImpossibleOptionsSayWhatToGive(t *testing.T) {
+	for want, body := range map[string]func(testing.TB, *rdmatest.Fabric){
+		"0.05 for 5%":  func(_ testing.TB, f *rdmatest.Fabric) { f.SetFaults(rdmatest.Faults{Loss: 5}) },
+		"2048 or 4096": func(_ testing.TB, f *rdmatest.Fabric) { f.NewHost(rdmatest.HostOptions{MTU: 1500}) },
+	} {
+		if got := failure(t, rdmatest.Options{}, body); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestAConnectionOutlastsAShortPartition(t *testing.T) {
 	rdmatest.Run(t, rdmatest.Options{}, func(f *rdmatest.Fabric) {
 		server, client := f.NewHost(rdmatest.HostOptions{}), f.NewHost(rdmatest.HostOptions{})

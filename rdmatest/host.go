@@ -3,6 +3,7 @@ package rdmatest
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/bridge"
@@ -53,6 +54,9 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	capabilities, err := bridge.Caps(o.Capabilities)
 	if err != nil {
 		f.t.Fatalf("rdmatest: %v", err)
+	}
+	if !slices.Contains([]int{0, 256, 512, 1024, 2048, 4096}, o.MTU) {
+		f.t.Fatalf("rdmatest: HostOptions.MTU is %d: a path MTU is 256, 512, 1024, 2048 or 4096", o.MTU)
 	}
 	h := &Host{fabric: f}
 	h.disk = disk{host: h, syncTime: cmp.Or(o.SyncTime, 200*time.Microsecond)}
