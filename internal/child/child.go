@@ -4,15 +4,12 @@ package child
 
 import (
 	"bufio"
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 )
@@ -34,6 +31,7 @@ type Server struct {
 const stopTime = 5 * time.Second
 
 // Start runs this executable with args, and environment added to its own, and waits until it listens.
+// The child shares standard error, since a responder knows best why a request failed.
 func Start(ctx context.Context, environment []string, args ...string) (*Server, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -44,9 +42,8 @@ func Start(ctx context.Context, environment []string, args ...string) (*Server, 
 		return nil, err
 	}
 	defer output.Close()
-	var complaint bytes.Buffer
 	cmd := exec.Command(self, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), environment...), childOutput, &complaint
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), environment...), childOutput, os.Stderr
 	// In a group of its own, Ctrl-C reaches the parent alone, which then ends the child in order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 
@@ -55,7 +52,7 @@ func Start(ctx context.Context, environment []string, args ...string) (*Server, 
 		runtime.LockOSThread() // Pdeathsig follows the thread, not the process
 		defer close(s.ended)
 		started <- cmd.Start()
-		_ = cmd.Wait() // a failure shows in its complaint, or to its clients
+		_ = cmd.Wait() // it reports its own failures
 	}()
 	err = <-started
 	_ = childOutput.Close()
@@ -68,8 +65,7 @@ func Start(ctx context.Context, environment []string, args ...string) (*Server, 
 	var announcement Announcement
 	if line, _ := bufio.NewReader(output).ReadBytes('\n'); json.Unmarshal(line, &announcement) != nil {
 		s.Stop()
-		cause := strings.TrimPrefix(strings.TrimSpace(complaint.String()), "softverbs: ")
-		return nil, fmt.Errorf("the server process did not start: %s", cmp.Or(cause, cmd.ProcessState.String()))
+		return nil, fmt.Errorf("the server process did not start (%v)", cmd.ProcessState)
 	}
 	s.Address = announcement.Address
 	return s, nil
