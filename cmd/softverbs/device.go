@@ -16,21 +16,39 @@ import (
 func deviceFlags(cmd *cobra.Command) *settings.Device {
 	device := settings.FromEnvironment()
 	for _, s := range device.Settings() {
-		if s.Switch {
-			cmd.Flags().VarPF((*switchValue)(s.Value), s.Flag, "", s.Usage).NoOptDefVal = "true"
-		} else {
-			cmd.Flags().StringVar(s.Value, s.Flag, *s.Value, s.Usage)
-		}
+		addSetting(cmd, s)
 	}
 	return &device
 }
 
-// switchValue is a setting that help shows as a flag without a value.
-type switchValue string
+func addSetting(cmd *cobra.Command, s settings.Setting) {
+	if flag := cmd.Flags().VarPF(&settingValue{Setting: s}, s.Flag, "", s.Usage); s.Switch {
+		flag.NoOptDefVal = "true"
+	}
+}
 
-func (v *switchValue) String() string        { return string(*v) }
-func (v *switchValue) Set(text string) error { *v = switchValue(text); return nil }
-func (*switchValue) Type() string            { return "bool" }
+// settingValue is a setting as a flag.
+type settingValue struct {
+	settings.Setting
+	given bool
+}
+
+func (v *settingValue) String() string { return *v.Value }
+
+func (v *settingValue) Set(text string) error {
+	if v.List && v.given {
+		text = *v.Value + "," + text
+	}
+	*v.Value, v.given = text, true
+	return nil
+}
+
+func (v *settingValue) Type() string {
+	if v.Switch {
+		return "bool"
+	}
+	return "string"
+}
 
 // openDevice starts the device, at addr unless --addr names another. An invalid addr means the default.
 func openDevice(device *settings.Device, addr netip.Addr) (*rdma.Device, error) {

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -11,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/hostaddr"
+	"github.com/softverbs/softverbs/internal/settings"
 )
 
 func init() { commands = append(commands, newInfo) }
@@ -33,7 +34,12 @@ func newInfo() *cobra.Command {
 		Use: "info", Short: "Show the device, addresses and capabilities", Args: cobra.NoArgs,
 		Example: "  softverbs info\n  softverbs info --profile cx7 --json",
 	}
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device, asJSON := new(settings.FromEnvironment()), jsonFlag(cmd)
+	for _, s := range device.Settings() {
+		if !s.Traffic {
+			addSetting(cmd, s)
+		}
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		engine, err := device.Open()
 		if err != nil {
@@ -46,7 +52,7 @@ func newInfo() *cobra.Command {
 		info := deviceInfo{
 			Profile: engine.Caps.Profile, Addr: link.Addr, GID: netip.AddrFrom16(link.Addr.As16()).String(), UDPPort: link.Port,
 			Interface: link.Interface, MTU: mtu, Link: cmp.Or(device.Link, "auto"),
-			HostAddrs: hostAddresses(), Capabilities: capabilityValues(engine.Caps),
+			HostAddrs: hostaddr.Usable(), Capabilities: capabilityValues(engine.Caps),
 		}
 		heading := table([][]string{
 			{"profile", info.Profile},
@@ -63,15 +69,4 @@ func newInfo() *cobra.Command {
 		return report(cmd, *asJSON, info, heading+"\n\n"+table(rows))
 	}
 	return cmd
-}
-
-func hostAddresses() []string {
-	usable := []string{}
-	all, _ := net.InterfaceAddrs() // a sandbox may hide them
-	for _, addr := range all {
-		if network, ok := addr.(*net.IPNet); ok && !network.IP.IsLinkLocalUnicast() {
-			usable = append(usable, network.IP.String())
-		}
-	}
-	return usable
 }

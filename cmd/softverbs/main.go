@@ -31,6 +31,8 @@ func newRoot() *cobra.Command {
 		root.AddCommand(command())
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
 	explainMistakes(root)
 	return root
 }

@@ -3,10 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/softverbs/softverbs/internal/config"
 )
 
 // explainMistakes makes every command answer a wrong subcommand, flag or number of arguments with
@@ -15,6 +18,8 @@ func explainMistakes(cmd *cobra.Command) {
 	cmd.SetFlagErrorFunc(explainFlag)
 	check := cmd.Args
 	switch {
+	case cmd.Name() == "help":
+		cmd.Args = checkHelpTopic
 	case cmd.HasSubCommands() && !cmd.Runnable():
 		cmd.Args = checkSubcommand
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
@@ -45,14 +50,25 @@ func checkSubcommand(cmd *cobra.Command, args []string) error {
 	}
 	var names []string
 	for _, sub := range cmd.Commands() {
-		if sub.IsAvailableCommand() {
+		if !sub.Hidden {
 			names = append(names, sub.Name())
 		}
 	}
-	if meant := closest(args[0], names); meant != "" {
+	if meant := config.Closest(args[0], names); meant != "" {
 		return fmt.Errorf("unknown command %q: did you mean '%s %s'?", args[0], cmd.CommandPath(), meant)
 	}
+	if _, err := exec.LookPath(args[0]); err == nil && !cmd.HasParent() {
+		return fmt.Errorf("unknown command %q: to run that program, type 'softverbs run -- %[1]s'", args[0])
+	}
 	return fmt.Errorf("unknown command %q: after '%s' type one of %s", args[0], cmd.CommandPath(), strings.Join(names, ", "))
+}
+
+func checkHelpTopic(help *cobra.Command, args []string) error {
+	topic, rest, err := help.Root().Find(args)
+	if err != nil || !topic.HasSubCommands() {
+		return err
+	}
+	return checkSubcommand(topic, rest)
 }
 
 func explainFlag(cmd *cobra.Command, err error) error {
@@ -73,52 +89,20 @@ func explainFlag(cmd *cobra.Command, err error) error {
 		if group := unknown.GetSpecifiedShortnames(); group != "" {
 			typed, _, _ = strings.Cut(group, "=")
 		}
-		if meant := closest(typed, names); meant != "" {
+		if meant := config.Closest(typed, names); meant != "" {
 			return fmt.Errorf("%w: did you mean --%s?", err, meant)
+		}
+		if cmd.HasSubCommands() {
+			return fmt.Errorf("%w: flags go after the command; see '%s --help'", err, cmd.CommandPath())
 		}
 	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		flag := invalid.GetFlag()
-		wanted := map[string]string{"duration": "a time such as 500ms, 5s or 2m", "int": "a whole number", "bool": "true or false"}
-		if what, known := wanted[flag.Value.Type()]; known {
+		wanted := map[string]string{"duration": "a time such as 500ms, 5s or 2m", "int": "a whole number", "uint": "a whole number from 0 up", "bool": "true or false"}
+		if what, known := wanted[strings.TrimRight(flag.Value.Type(), "0123456789")]; known {
 			return fmt.Errorf("--%s can't be %q: type %s", flag.Name, invalid.GetValue(), what)
 		}
 		return fmt.Errorf("--%s: %w", flag.Name, invalid.Unwrap())
 	}
 	return fmt.Errorf("%w: see '%s --help'", err, cmd.CommandPath())
-}
-
-// closest returns the name that typed is most likely a slip for, or "".
-func closest(typed string, names []string) (meant string) {
-	typed = strings.ToLower(typed)
-	best := min(len(typed)/2, 2) + 1
-	for _, name := range names {
-		d := editDistance(typed, name)
-		if len(typed) > 1 && strings.HasPrefix(name, typed) {
-			d = min(d, 1)
-		}
-		if d < best {
-			meant, best = name, d
-		}
-	}
-	return meant
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			replace := diagonal
-			if a[i] != b[j] {
-				replace++
-			}
-			diagonal, row[j+1] = row[j+1], min(replace, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

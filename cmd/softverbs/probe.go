@@ -30,6 +30,9 @@ func newProbe() *cobra.Command {
 		if *listen != "" {
 			return serveScratch(ctx, cmd, device, *listen, *dir, *asJSON, "probes", probe.Serve)
 		}
+		if *dir != "" {
+			return errors.New("the responder holds the file: give --dir to 'softverbs probe --listen'")
+		}
 		d, err := openClient(ctx, device, args[0])
 		if err != nil {
 			return err

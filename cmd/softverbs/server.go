@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -35,10 +36,7 @@ func startServer(ctx context.Context, device *settings.Device, args ...string) (
 	if _, err := device.Config(); err != nil {
 		return nil, err
 	}
-	host := device.Addr
-	if host == "" {
-		host = "127.0.0.1"
-	}
+	host := cmp.Or(device.Addr, "127.0.0.1")
 	return child.Start(ctx, device.Environ(), append(args, "--json", "--listen", net.JoinHostPort(host, "0"))...)
 }
 

@@ -25,7 +25,7 @@ func LoadProfile(nameOrPath string) (caps.Caps, error) {
 		return caps.Caps{}, fmt.Errorf("%w, and no file has that name", unknown)
 	}
 	if err != nil {
-		return caps.Caps{}, fmt.Errorf("profile: %w", err)
+		return caps.Caps{}, fmt.Errorf("%w: name a built-in profile or a TOML file", err)
 	}
 	return parseProfile(nameOrPath, text)
 }
@@ -61,8 +61,9 @@ func parseProfile(path string, text []byte) (caps.Caps, error) {
 }
 
 func override(profile *caps.Caps, key string, written any) error {
+	keys := []string{"base"}
 	for _, field := range caps.Fields() {
-		if field.Key == key {
+		if keys = append(keys, field.Key); field.Key == key {
 			value, err := convert(field, written)
 			if err != nil {
 				return fmt.Errorf("%s: %w", key, err)
@@ -70,7 +71,10 @@ func override(profile *caps.Caps, key string, written any) error {
 			return field.Set(profile, value)
 		}
 	}
-	return fmt.Errorf("unknown key %q; `softverbs profiles` lists the keys", key)
+	if meant := Closest(key, keys); meant != "" {
+		return fmt.Errorf("unknown key %q: did you mean %s?", key, meant)
+	}
+	return fmt.Errorf("unknown key %q; 'softverbs profiles' lists the keys", key)
 }
 
 // convert turns a TOML value into one of the field's type.

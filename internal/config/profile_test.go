@@ -50,6 +50,7 @@ func TestProfileByName(t *testing.T) {
 func TestBadProfileIsRefusedWithItsLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"uc = true\r\n\r\nflsh = true\r\nzz = 1": `p.toml:3: unknown key "flsh"`,
+		"max-qps = 1":                            `p.toml:1: unknown key "max-qps": did you mean max_qps?`,
 		"\n[limits]\nmax_qps = 1":                `p.toml:2: unknown key "limits"`,
 		"\nbase = \"cx8\"":                       `p.toml:2: base: unknown profile "cx8"`,
 		"\nuc = \"yes\"":                         `p.toml:2: uc: expected true or false`,

@@ -1,5 +1,5 @@
-// Package config reads what users write: TOML files, device profiles and sizes. Its errors name
-// the file and the line. It knows nothing of devices or commands.
+// Package config reads what users write: TOML files, device profiles, sizes and switches. Its errors
+// name the file and the line. It knows nothing of devices or commands.
 package config
 
 import (

@@ -1,6 +1,6 @@
 // Package hostaddr relates the addresses that a program uses to its device's one address. A program
 // that names this host, by a wildcard or as localhost in either IP version, means its own device.
-// The package does no I/O.
+// It also reads the addresses and host names that users type.
 package hostaddr
 
 import (

@@ -33,3 +33,15 @@ func LookUp(ctx context.Context, host string) ([]netip.Addr, error) {
 	}
 	return found, nil
 }
+
+// Usable returns the addresses that a device can be opened on.
+func Usable() []string {
+	usable := []string{}
+	all, _ := net.InterfaceAddrs() // a sandbox may hide them
+	for _, addr := range all {
+		if network, ok := addr.(*net.IPNet); ok && !network.IP.IsLinkLocalUnicast() {
+			usable = append(usable, network.IP.String())
+		}
+	}
+	return usable
+}

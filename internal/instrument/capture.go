@@ -45,7 +45,7 @@ func Capture(path string, report func(error)) engine.Instrument {
 	return func(parts *engine.Parts) (func(*engine.Device), error) {
 		file, err := openCapture(path)
 		if err != nil {
-			return nil, fmt.Errorf("--capture: %w", err)
+			return nil, fmt.Errorf("start the capture: %w", err)
 		}
 		parts.Link.ReportHopLimits()
 		parts.Link = &capture{Link: parts.Link, file: file, report: report, addr: parts.Link.Info().Addr}

@@ -1,13 +1,16 @@
 package instrument
 
 import (
+	"cmp"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/config"
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/link/faults"
 )
@@ -44,37 +47,46 @@ An operation is a work request that the device starts, or one that it executes f
 
 const maxDelay = time.Minute
 
-// ParseFaults reads a list such as "loss=1%,delay=2ms".
-func ParseFaults(text string) (f Faults, err error) {
-	setters := map[string]func(string) error{
+func (f *Faults) setters() map[string]func(string) error {
+	return map[string]func(string) error{
 		"loss": share(&f.Loss), "duplicate": share(&f.Duplicate), "reorder": share(&f.Reorder), "corrupt": share(&f.Corrupt),
 		"delay": duration(&f.Delay), "port-up": duration(&f.PortUp), "relax-ordering": onOff(&f.Relax), "seed": count(&f.Seed),
 		"port-down": count(&f.PortDown), "qp-fail": count(&f.QPFail), "device-fail": count(&f.DeviceFail), "power-cut": count(&f.PowerCut),
 	}
-	seen := map[string]bool{}
+}
+
+// FaultNames returns the names that ParseFaults takes, in order.
+func FaultNames() []string { return slices.Sorted(maps.Keys(new(Faults).setters())) }
+
+// ParseFaults reads a list such as "loss=1%,delay=2ms".
+func ParseFaults(text string) (f Faults, err error) {
+	setters, seen := f.setters(), map[string]bool{}
 	for item := range strings.SplitSeq(text, ",") {
 		if item = strings.TrimSpace(item); item == "" {
 			continue
 		}
 		name, value, _ := strings.Cut(item, "=")
 		name = strings.ToLower(strings.TrimSpace(name))
-		set := setters[name]
 		switch {
-		case set == nil:
-			return Faults{}, errs.Invalid("--faults: there is no fault %q: use %s", name, strings.Join(slices.Sorted(maps.Keys(setters)), ", "))
+		case !isWord(name) || strings.Contains(value, "="):
+			return Faults{}, errs.Invalid("%q is not NAME=VALUE: type a list with commas, such as loss=0.5%%,delay=2ms", item)
+		case setters[name] == nil:
+			return Faults{}, errs.Invalid("there is no fault %q: use %s", name, strings.Join(FaultNames(), ", "))
 		case seen[name]:
-			return Faults{}, errs.Invalid("--faults: %s is given twice", name)
+			return Faults{}, errs.Invalid("%s is given twice", name)
 		}
 		seen[name] = true
-		if err := set(strings.TrimSpace(value)); err != nil {
-			return Faults{}, errs.Invalid("--faults: in %q, %v", item, err)
+		if err := setters[name](strings.TrimSpace(value)); err != nil {
+			return Faults{}, errs.Invalid("in %q, %v", item, err)
 		}
 	}
 	if f.PortUp > 0 && f.PortDown == 0 {
-		return Faults{}, errs.Invalid("--faults: port-up needs port-down")
+		return Faults{}, errs.Invalid("port-up needs port-down")
 	}
 	return f, nil
 }
+
+var isWord = regexp.MustCompile(`^[a-z_-]+$`).MatchString
 
 // share wants the percent sign, since a bare 1 could mean 1% or all.
 func share(field *float64) func(string) error {
@@ -108,10 +120,8 @@ func count(field *uint64) func(string) error {
 }
 
 func onOff(field *bool) func(string) error {
-	return func(value string) error {
-		if *field = value != "off"; value != "on" && value != "off" && value != "" {
-			return errors.New("type on or off")
-		}
-		return nil
+	return func(value string) (err error) {
+		*field, err = config.ParseSwitch(cmp.Or(value, "on"))
+		return err
 	}
 }

@@ -21,7 +21,8 @@ func TestFaultsAsPeopleTypeThem(t *testing.T) {
 
 func TestBadFaultsSayWhatToType(t *testing.T) {
 	for text, says := range map[string]string{
-		"los=1%": "loss, port-down", "loss=1": "such as 0.5%", "loss=101%": "100%", "loss=NaN%": "100%", "loss=0,5%": `no fault "5%"`,
+		"los=1%": "loss, port-down", "loss=1": "such as 0.5%", "loss=101%": "100%", "loss=NaN%": "100%", "loss=0,5%": "such as loss=0.5%",
+		"loss=1% delay=2ms": "list with commas", "loss=1%;delay=2ms": "list with commas", "loss:1%": "NAME=VALUE",
 		"delay=2": "2ms", "delay=-1s": "2ms", "qp-fail=0": "from 1", "loss=1%,loss=2%": "twice", "port-up=1s": "needs port-down", "relax-ordering=2": "on or off",
 	} {
 		if _, err := ParseFaults(text); err == nil || !strings.Contains(err.Error(), says) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/softverbs/softverbs/internal/caps"
 	"github.com/softverbs/softverbs/internal/settings"
 )
 
@@ -57,16 +58,19 @@ func Environment(device settings.Device, libraries string) ([]string, error) {
 		return nil, err
 	}
 	// The program may change its directory before it opens the device.
-	if info, err := os.Stat(device.Profile); err == nil && info.Mode().IsRegular() && strings.ContainsAny(device.Profile, "./") {
-		if device.Profile, err = filepath.Abs(device.Profile); err != nil {
-			return nil, err
-		}
+	paths := []*string{&device.Capture}
+	if !slices.Contains(caps.Names(), device.Profile) {
+		paths = append(paths, &device.Profile)
 	}
-	if device.Capture != "" {
-		var err error
-		if device.Capture, err = filepath.Abs(device.Capture); err != nil {
+	for _, path := range paths {
+		if *path == "" {
+			continue
+		}
+		absolute, err := filepath.Abs(*path)
+		if err != nil {
 			return nil, err
 		}
+		*path = absolute
 	}
 	variables, preload := device.Environ(), filepath.Join(libraries, preloadName)
 	switch {

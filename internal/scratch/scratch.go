@@ -18,6 +18,9 @@ import (
 // parent, or if that is empty in the first usual place that will do. The caller removes it.
 func Dir(parent string, size int64) (string, error) {
 	if parent != "" {
+		if info, err := os.Stat(parent); errors.Is(err, os.ErrNotExist) || err == nil && !info.IsDir() {
+			return "", fmt.Errorf("there is no directory %s: give --dir one that exists, on a disk", parent)
+		}
 		return dirIn(parent, size)
 	}
 	cache, _ := os.UserCacheDir()

@@ -3,15 +3,14 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
-	"net/netip"
 	"os"
-	"strconv"
 	"strings"
+	"syscall"
 
-	"github.com/softverbs/softverbs/internal/config"
 	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/hostaddr"
 )
 
 // Device holds each setting as the user typed it; empty means the default.
@@ -25,86 +24,73 @@ type Setting struct {
 	// Flag is the name on the command line. Usage puts the value's name in back quotes.
 	Flag, Usage string
 	Value       *string
-	// Switch says that the flag takes no value.
-	Switch bool
+	// Switch says that the flag takes no value, and List that it adds up when it is repeated.
+	Switch, List bool
+	// Traffic says that the setting matters only once packets flow.
+	Traffic bool
+
+	parse func(p *parsed, text string) error
 }
 
 // Variable returns the setting's environment variable.
 func (s Setting) Variable() string {
-	return "SOFTVERBS_" + strings.ToUpper(strings.ReplaceAll(s.Flag, "-", "_"))
+	return prefix + strings.ToUpper(strings.ReplaceAll(s.Flag, "-", "_"))
+}
+
+// source names what the user typed to set the value.
+func (s Setting) source() string {
+	if os.Getenv(s.Variable()) == *s.Value {
+		return s.Variable()
+	}
+	return "--" + s.Flag
 }
 
 // Settings lists the fields.
 func (d *Device) Settings() []Setting {
-	return []Setting{
-		{Flag: "profile", Value: &d.Profile, Usage: "device `PROFILE`: a name from 'softverbs profiles', or a TOML file"},
-		{Flag: "addr", Value: &d.Addr, Usage: "the device's own `IP` address (default 127.0.0.1, or the one that reaches the peer)"},
-		{Flag: "udp-port", Value: &d.UDPPort, Usage: "UDP `PORT` of RoCEv2, the same on every peer (default 4791)"},
-		{Flag: "link", Value: &d.Link, Usage: "`LINK` to peers: udp, shm, or auto for shm on this host and udp elsewhere (default auto)"},
-		{Flag: "socket-buffer", Value: &d.SocketBuffer, Usage: "limit the socket's buffers to `SIZE`, as net.core.rmem_max does"},
-		{Flag: "faults", Value: &d.Faults, Usage: "inject `FAULTS`, such as loss=1%,reorder=1%,delay=2ms,seed=7 ('softverbs help faults' lists them)"},
-		{Flag: "check-flush", Value: &d.CheckFlush, Switch: true, Usage: "report persistent memory that is unflushed at an ATOMIC WRITE or a disconnect"},
-		{Flag: "explain", Value: &d.Explain, Switch: true, Usage: "say why each request, call or packet fails, and the likely fix"},
-		{Flag: "capture", Value: &d.Capture, Usage: "record the device's packets in `FILE`, for Wireshark"},
-	}
+	return []Setting{{
+		Flag: "profile", Value: &d.Profile, parse: (*parsed).profile,
+		Usage: "device `PROFILE`: a name from 'softverbs profiles', or a TOML file",
+	}, {
+		Flag: "addr", Value: &d.Addr, parse: (*parsed).addr,
+		Usage: "the device's own `IP` address (default 127.0.0.1, or the one that reaches the peer)",
+	}, {
+		Flag: "udp-port", Value: &d.UDPPort, parse: (*parsed).udpPort,
+		Usage: "UDP `PORT` of RoCEv2, the same on every peer (default 4791)",
+	}, {
+		Flag: "link", Value: &d.Link, parse: (*parsed).link,
+		Usage: "`LINK` to peers: udp, shm, or auto for shm on this host and udp elsewhere (default auto)",
+	}, {
+		Flag: "socket-buffer", Value: &d.SocketBuffer, parse: (*parsed).socketBuffer, Traffic: true,
+		Usage: "limit the socket's buffers to `SIZE`, as net.core.rmem_max does",
+	}, {
+		Flag: "faults", Value: &d.Faults, parse: (*parsed).faultList, Traffic: true, List: true,
+		Usage: "inject `FAULTS`, such as loss=1%,reorder=1%,delay=2ms,seed=7 ('softverbs help faults' lists them)",
+	}, {
+		Flag: "check-flush", Value: &d.CheckFlush, parse: (*parsed).checkFlushSwitch, Traffic: true, Switch: true,
+		Usage: "report persistent memory that is unflushed at an ATOMIC WRITE or a disconnect",
+	}, {
+		Flag: "explain", Value: &d.Explain, parse: (*parsed).explainSwitch, Traffic: true, Switch: true,
+		Usage: "say why each request, call or packet fails, and the likely fix",
+	}, {
+		Flag: "capture", Value: &d.Capture, parse: (*parsed).captureFile, Traffic: true,
+		Usage: "record the device's packets in `FILE`, for Wireshark",
+	}}
 }
 
-// FromEnvironment reads the SOFTVERBS_ variables.
-func FromEnvironment() Device {
-	var d Device
-	for _, s := range d.Settings() {
-		*s.Value = os.Getenv(s.Variable())
-	}
-	return d
-}
-
-// Environ returns NAME=value for each setting that is not the default.
-func (d Device) Environ() (variables []string) {
-	for _, s := range d.Settings() {
-		if *s.Value != "" {
-			variables = append(variables, s.Variable()+"="+*s.Value)
-		}
-	}
-	return variables
-}
-
-// Config checks the settings and translates them.
-func (d Device) Config() (c engine.Config, err error) {
-	c.Link = d.Link
-	if d.Profile != "" {
-		profile, err := config.LoadProfile(d.Profile)
-		if err != nil {
-			return c, err
-		}
-		c.Caps = &profile
-	}
-	if d.Addr != "" {
-		if c.Addr, err = netip.ParseAddr(d.Addr); err != nil {
-			return c, errs.Invalid("--addr %q is not an IP address: type one of this host's, such as 127.0.0.1 or ::1", d.Addr)
-		}
-	}
-	if d.UDPPort != "" {
-		port, err := strconv.ParseUint(d.UDPPort, 10, 16)
-		if err != nil || port == 0 {
-			return c, errs.Invalid("--udp-port %q is not a port: type a number from 1 to 65535", d.UDPPort)
-		}
-		c.UDPPort = uint16(port)
-	}
-	if d.SocketBuffer != "" {
-		size, err := config.ParseSize(d.SocketBuffer)
-		if err != nil {
-			return c, fmt.Errorf("--socket-buffer: %w", err)
-		}
-		c.SocketBuffer = int(size)
-	}
-	return c, d.addInstruments(&c)
-}
-
-// Open starts the device.
+// Open starts the device. On the way it points out mistyped variables, which would do nothing.
 func (d Device) Open() (*engine.Device, error) {
+	for _, slip := range mistyped(os.Environ()) {
+		fmt.Fprintln(os.Stderr, "softverbs:", slip)
+	}
 	c, err := d.Config()
 	if err != nil {
 		return nil, err
 	}
-	return engine.Open(c)
+	device, err := engine.Open(c)
+	if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		if usable := hostaddr.Usable(); len(usable) > 0 {
+			err = fmt.Errorf("%w: this host has %s", err, strings.Join(usable, ", "))
+		}
+	}
+	return device, err
 }
