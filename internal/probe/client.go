@@ -26,6 +26,15 @@ const (
 	Failed         Verdict = "failed"          // no answer, or wrong bytes
 )
 
+// Words returns the verdicts and the trials' names, which scripts compare results with.
+func Words() []string {
+	words := []string{string(Executed), string(Refused), string(NotRegistrable), string(NotPostable), string(Failed)}
+	for _, t := range trials {
+		words = append(words, t.name)
+	}
+	return words
+}
+
 // Result is the outcome of one trial.
 type Result struct {
 	Operation string  `json:"op"`

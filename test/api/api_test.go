@@ -15,6 +15,9 @@ import (
 	"testing"
 
 	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/instrument"
+	"github.com/softverbs/softverbs/internal/probe"
+	"github.com/softverbs/softverbs/internal/settings"
 	"github.com/softverbs/softverbs/internal/stats"
 )
 
@@ -94,7 +97,7 @@ func TestTheGoAPIIsHeldAndShowsNoInternalType(t *testing.T) {
 	Hold(t, "go.txt", found)
 }
 
-func TestJSONAndTOMLFieldsAreHeld(t *testing.T) {
+func TestFieldsVariablesAndOtherNamesAreHeld(t *testing.T) {
 	var found []string
 	tag := regexp.MustCompile("(json|toml):\"([a-z0-9_]+)")
 	err := filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
@@ -115,6 +118,14 @@ func TestJSONAndTOMLFieldsAreHeld(t *testing.T) {
 	}
 	for _, field := range caps.Fields() {
 		found = append(found, "profile "+field.Key)
+	}
+	found = append(found, "profile base")
+	for kind, names := range map[string][]string{
+		"built-in-profile": caps.Names(), "fault": instrument.FaultNames(), "variable": settings.Variables(), "probe": probe.Words(),
+	} {
+		for _, name := range names {
+			found = append(found, kind+" "+name)
+		}
 	}
 	Hold(t, "fields.txt", found)
 }
