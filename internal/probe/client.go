@@ -26,9 +26,18 @@ const (
 	Failed         Verdict = "failed"          // no answer, or wrong bytes
 )
 
+// Words returns the verdicts and the trials' names, which scripts compare results with.
+func Words() []string {
+	words := []string{string(Executed), string(Refused), string(NotRegistrable), string(NotPostable), string(Failed)}
+	for _, t := range trials {
+		words = append(words, t.name)
+	}
+	return words
+}
+
 // Result is the outcome of one trial.
 type Result struct {
-	Operation string  `json:"operation"`
+	Operation string  `json:"op"`
 	Verdict   Verdict `json:"result"`
 	// Status is that of a request that was posted and did not succeed.
 	Status string `json:"status,omitempty"`
