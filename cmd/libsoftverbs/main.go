@@ -42,11 +42,8 @@ func main() {}
 //export sv_start
 func sv_start(p *C.struct_sv_process) C.int {
 	process, fds.OnDescriptor = p, markDescriptor
-	config, err := settings.FromEnvironment().Config()
-	if err == nil {
-		shards, err = engine.OpenShards(config)
-	}
-	if err != nil {
+	var err error
+	if shards, err = settings.FromEnvironment().OpenShards(); err != nil {
 		warn(err)
 		return C.int(errs.Errno(err))
 	}

@@ -64,6 +64,9 @@ func newBenchOf(op bench.Op, short string, size config.Size) *cobra.Command {
 		if spec.Size = int(size); spec.Latency && !flags.Changed("size") {
 			spec.Size = 8
 		}
+		if spec.QPs == 0 || spec.Batch == 0 {
+			return errors.New("--qps and --batch must be at least 1")
+		}
 		if err := spec.Complete(); err != nil {
 			return err
 		}

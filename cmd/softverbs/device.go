@@ -16,6 +16,17 @@ import (
 func deviceFlags(cmd *cobra.Command) *settings.Device {
 	device := settings.FromEnvironment()
 	for _, s := range device.Settings() {
+		if !s.Programs {
+			addSetting(cmd, s)
+		}
+	}
+	return &device
+}
+
+// programFlags is deviceFlags for a command that gives the device to other programs.
+func programFlags(cmd *cobra.Command) *settings.Device {
+	device := settings.FromEnvironment()
+	for _, s := range device.Settings() {
 		addSetting(cmd, s)
 	}
 	return &device

@@ -19,7 +19,7 @@ func newEnv() *cobra.Command {
   softverbs env --plain >>"$GITHUB_ENV"`,
 		Args: cobra.NoArgs,
 	}
-	device := deviceFlags(cmd)
+	device := programFlags(cmd)
 	plain := cmd.Flags().Bool("plain", false, "print NAME=value, with no quoting and no 'export'")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		variables, err := preloadEnvironment(*device)

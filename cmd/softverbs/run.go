@@ -30,7 +30,7 @@ command's place, so signals and the exit status are its own.`,
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
-	device := deviceFlags(cmd)
+	device := programFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		variables, err := preloadEnvironment(*device)
 		if err != nil {

@@ -32,7 +32,7 @@ type Result struct {
 }
 
 func (r Result) String() string {
-	text := fmt.Sprintf("%s %s: %.3f Gbit/s, %.0f ops/s, p50 %.2f µs, p99 %.2f µs, %.2f allocs/op (%d operations in %.2f s, data checked)",
+	text := fmt.Sprintf("%s %s: %.3f Gb/s, %.0f ops/s, p50 %.2f µs, p99 %.2f µs, %.2f allocs/op (%d operations in %.2f s, data checked)",
 		r.Op, config.FormatSize(int64(r.Size)), r.Gbit, r.Rate, r.P50, r.P99, r.Allocations, r.Operations, r.Seconds)
 	if r.LocalP50 > 0 {
 		text += fmt.Sprintf("\nlocal write and fdatasync, twice: p50 %.2f µs, p99 %.2f µs; an append takes %.2f times that", r.LocalP50, r.LocalP99, r.P50/r.LocalP50)

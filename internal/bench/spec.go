@@ -60,7 +60,7 @@ func (s *Spec) Complete() error {
 	case s.Size < 1 || s.Size > maxSize:
 		return fmt.Errorf("--size must be from 1 B to %s", config.FormatSize(maxSize))
 	case s.Op == Atomic && s.Size != wordSize:
-		return errors.New("an atomic operation has 8 bytes: leave out --size")
+		return errors.New("an atomic operation has 8 bytes")
 	case s.Duration <= 0 || s.Duration > maxDuration:
 		return errors.New("--duration must be above 0 and at most 24h, such as 5s")
 	case s.QPs < 1 || s.QPs > maxQPs:

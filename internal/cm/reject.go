@@ -72,7 +72,7 @@ func (m *Manager) onREJ(in arrival, rej *mad.REJ) {
 	default:
 		id.finish(in.now, Event{
 			Kind: Rejected, Reason: rej.Reason, PrivateData: rej.Private[:],
-			Err: errs.New(syscall.ECONNREFUSED, "%v rejected the connection: %v", id.remote, rej.Reason),
+			Err: errs.New(syscall.ECONNREFUSED, "the peer rejected the connection: %v", rej.Reason),
 		})
 	}
 }

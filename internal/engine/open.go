@@ -100,9 +100,17 @@ func open(config Config, siblings []*Device) (*Device, error) {
 	return d, nil
 }
 
+// CheckLink refuses what is not a value of Config.Link.
+func CheckLink(name string) error {
+	if !slices.Contains([]string{"", "auto", "udp", "shm"}, name) {
+		return errs.Invalid("there is no link %q: use auto, udp or shm", name)
+	}
+	return nil
+}
+
 func openLink(config Config, counters *stats.Counters) (link.Link, error) {
-	if !slices.Contains([]string{"", "auto", "udp", "shm"}, config.Link) {
-		return nil, errs.Invalid("there is no link %q: use auto, udp or shm", config.Link)
+	if err := CheckLink(config.Link); err != nil {
+		return nil, err
 	}
 	addr := config.Addr.Unmap()
 	if !addr.IsValid() {

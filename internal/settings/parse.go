@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"strconv"
 
 	"github.com/softverbs/softverbs/internal/config"
@@ -29,6 +28,10 @@ func (d Device) parse() (p parsed, err error) {
 		if err := s.parse(&p, *s.Value); err != nil {
 			return parsed{}, errs.Invalid("%s: %v", s.source(), err)
 		}
+	}
+	// Faults count operations, and the check follows memory, under one lock.
+	if p.config.Shards > 1 && (d.Faults != "" || p.checkFlush) {
+		return parsed{}, errs.Invalid("--faults and --check-flush need a single shard: leave out --shards")
 	}
 	return p, nil
 }
@@ -80,8 +83,13 @@ func (p *parsed) udpPort(text string) error {
 
 // link checks what the engine will, since run and env open no device.
 func (p *parsed) link(text string) error {
-	if p.config.Link = text; !slices.Contains([]string{"auto", "udp", "shm"}, text) {
-		return fmt.Errorf("there is no link %q: use auto, udp or shm", text)
+	p.config.Link = text
+	return engine.CheckLink(text)
+}
+
+func (p *parsed) shards(text string) (err error) {
+	if p.config.Shards, err = strconv.Atoi(text); err != nil || p.config.Shards < 1 || p.config.Shards > engine.MaxShards {
+		return fmt.Errorf("%q is not a count of shards: type a number from 1 to %d", text, engine.MaxShards)
 	}
 	return nil
 }

@@ -15,8 +15,8 @@ import (
 
 // Device holds each setting as the user typed it; empty means the default.
 type Device struct {
-	Profile, Addr, UDPPort, Link, SocketBuffer string
-	Faults, CheckFlush, Explain, Capture       string
+	Profile, Addr, UDPPort, Link, SocketBuffer   string
+	Faults, CheckFlush, Explain, Capture, Shards string
 }
 
 // Setting is one of a Device's fields.
@@ -28,6 +28,8 @@ type Setting struct {
 	Switch, List bool
 	// Traffic says that the setting matters only once packets flow.
 	Traffic bool
+	// Programs says that only the C library takes the setting.
+	Programs bool
 
 	parse func(p *parsed, text string) error
 }
@@ -74,11 +76,24 @@ func (d *Device) Settings() []Setting {
 	}, {
 		Flag: "capture", Value: &d.Capture, parse: (*parsed).captureFile, Traffic: true,
 		Usage: "record the device's packets in `FILE`, for Wireshark",
+	}, {
+		Flag: "shards", Value: &d.Shards, parse: (*parsed).shards, Traffic: true, Programs: true,
+		Usage: "spread each process's queues over `N` cores, for a program with threads (default 1)",
 	}}
 }
 
-// Open starts the device. On the way it points out mistyped variables, which would do nothing.
+// Open starts the device with one shard.
 func (d Device) Open() (*engine.Device, error) {
+	d.Shards = ""
+	shards, err := d.OpenShards()
+	if err != nil {
+		return nil, err
+	}
+	return shards.First(), nil
+}
+
+// OpenShards starts the device. On the way it points out mistyped variables, which would do nothing.
+func (d Device) OpenShards() (*engine.Shards, error) {
 	for _, slip := range mistyped(os.Environ()) {
 		fmt.Fprintln(os.Stderr, "softverbs:", slip)
 	}
@@ -86,11 +101,11 @@ func (d Device) Open() (*engine.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	device, err := engine.Open(c)
+	shards, err := engine.OpenShards(c)
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {
 		if usable := hostaddr.Usable(); len(usable) > 0 {
 			err = fmt.Errorf("%w: this host has %s", err, strings.Join(usable, ", "))
 		}
 	}
-	return device, err
+	return shards, err
 }

@@ -36,6 +36,23 @@ func TestServerForksUnderLoadAndKeepsItsSignals(t *testing.T) {
 	}
 }
 
+func TestThreadsShareADomainAcrossShards(t *testing.T) {
+	h := newHost(t)
+	h.compile(testdata+"threads.c", "-libverbs -pthread")
+	for _, link := range []string{"udp", "shm"} {
+		for shards := 1; shards <= 3; shards++ {
+			h.start(fmt.Sprintf("--link %s --shards %d ./threads 3", link, shards)).exits(0, fmt.Sprintf("on %d shards", shards)).usedDevice()
+		}
+	}
+}
+
+func TestConnectionsEndCleanlyAcrossShards(t *testing.T) {
+	eachPair(t, map[string][2]string{
+		"ucmatose": {"--shards 4 ucmatose -c 8", "--shards 3 ucmatose -c 8 -s 127.0.0.1"},
+		"udaddy":   {"--shards 4 udaddy -c 8", "--shards 3 udaddy -c 8 -s 127.0.0.1"},
+	})
+}
+
 func TestGoProgramCallsVerbsThroughCgo(t *testing.T) {
 	h := newHost(t)
 	h.buildGo(testdata+"cgo", "CGO_ENABLED=1")

@@ -109,6 +109,19 @@ func ceilingFigure() *figure {
 	}, atColumn(0))
 }
 
+var buildThreads = sync.OnceValues(func() (string, error) {
+	return output("cc", "-O2", "-o", filepath.Join(scratch, "threads"), "test/programs/testdata/threads.c", "-libverbs", "-pthread")
+})
+
+func threads(link string, shards int) *figure {
+	return newFigure(gigabits, 1, func() (string, error) {
+		if _, err := buildThreads(); err != nil {
+			return "", err
+		}
+		return output(*softverbs, "run", "--link="+link, "--shards="+itoa(shards), filepath.Join(scratch, "threads"), "2")
+	}, atColumn(0))
+}
+
 // fromJSON reads a result of the softverbs command.
 func fromJSON(unit string, run func() (string, error)) *figure {
 	name := map[string]string{gigabits: "gbit_per_s", microseconds: "p50_us", millions: "ops_per_s"}[unit]

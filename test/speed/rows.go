@@ -51,6 +51,7 @@ func comparisons() []row {
 		random := []string{"--size=4k", "--random"}
 		rows = append(rows,
 			row{name, "64 KiB write on 1,000 QPs, from Go", fromGo(gigabits, "write", flag, "--qps=1000"), "one QP", fromGo(gigabits, "write", flag), 0.7},
+			row{name, "64 KiB write by two threads, each to itself, on two shards", threads(link, 2), "one shard", threads(link, 1), 0},
 			row{name, "NVMe-oF 128 KiB reads", nvmfReads(gigabits, link, true), "128 KiB write, from Go", fromGo(gigabits, "write", flag, "--size=128k", "--depth=32"), 0.6},
 			row{name, "NVMe-oF 4 KiB random reads, offloaded", nvmfReads(millions, link, true, random...), "not offloaded", nvmfReads(millions, link, false, random...), 1})
 	}

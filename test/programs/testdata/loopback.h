@@ -19,11 +19,12 @@ static inline struct ibv_context *open_first(void)
 	return context;
 }
 
-static inline struct ibv_qp *loopback(struct ibv_context *context)
+static inline struct ibv_qp *loopback_in(struct ibv_pd *pd)
 {
-	CHECK(context);
+	CHECK(pd);
+	struct ibv_context *context = pd->context;
 	struct ibv_cq *cq = V(ibv_create_cq)(context, 16, NULL, NULL, 0);
-	struct ibv_qp *qp = V(ibv_create_qp)(V(ibv_alloc_pd)(context),
+	struct ibv_qp *qp = V(ibv_create_qp)(pd,
 		&(struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .cap = {4, 4, 1, 1}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1});
 	CHECK(qp);
 	struct ibv_qp_attr attr = {.port_num = 1, .qp_access_flags = ALL_ACCESS, .path_mtu = IBV_MTU_1024, .dest_qp_num = qp->qp_num,
@@ -37,6 +38,12 @@ static inline struct ibv_qp *loopback(struct ibv_context *context)
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		CHECK(!V(ibv_modify_qp)(qp, &attr, IBV_QP_STATE | masks[attr.qp_state - IBV_QPS_INIT]));
 	return qp;
+}
+
+static inline struct ibv_qp *loopback(struct ibv_context *context)
+{
+	CHECK(context);
+	return loopback_in(V(ibv_alloc_pd)(context));
 }
 
 static inline int next_status(struct ibv_qp *qp)
