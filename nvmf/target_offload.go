@@ -45,9 +45,9 @@ func (o *offload) open(t *Target) (err error) {
 	if o.region, err = t.pd.Register(o.memory, rdma.LocalWrite); err != nil {
 		return err
 	}
-	o.srq, err = t.pd.NewOffloadSRQ(sharedReceives, 1, rdma.OffloadOptions{
-		Ops: rdma.OffloadRead | rdma.OffloadWrite | rdma.OffloadFlush, Namespaces: maxNamespaces,
-		CapsuleSize: capsuleSize, IOSize: maxTransfer, QueueDepth: maxEntries, Staging: o.region.Slice(0, stagingSize),
+	o.srq, err = t.pd.NewOffloadSRQ(rdma.OffloadOptions{
+		ReceiveDepth: sharedReceives, Ops: rdma.OffloadRead | rdma.OffloadWrite | rdma.OffloadFlush, MaxNamespaces: maxNamespaces,
+		CapsuleSize: capsuleSize, MaxTransfer: maxTransfer, QueueEntries: maxEntries, Staging: o.region.Slice(0, stagingSize),
 	})
 	if err != nil {
 		return err
@@ -79,8 +79,9 @@ func (o *offload) mapNamespace(info NamespaceInfo) error {
 	if o.controller == nil {
 		return nil
 	}
+	mapping := rdma.NVMeMapping{FrontID: info.ID, BackID: info.ID, ExtendedBlockSize: nvme.Format(info.Format).ExtendedSize()}
 	// A reset may have found it first.
-	if err := o.controller.Map(info.ID, info.ID, nvme.Format(info.Format).ExtendedSize()); !errors.Is(err, unix.EEXIST) {
+	if err := o.controller.Map(mapping); !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 // OffloadOps is a set of NVMe commands that a device serves itself.
 type OffloadOps uint32
 
-// The commands.
+// The commands that can be offloaded. Combine them with |.
 const (
 	OffloadFlush OffloadOps = 1 << 0
 	OffloadWrite OffloadOps = 1 << 1
@@ -23,13 +23,14 @@ type OffloadCapabilities struct {
 	// NonOffload says that an offloaded QP passes other commands to software, and takes its requests.
 	NonOffload bool
 	// MaxControllers and MaxNamespaces are for each SRQ.
-	MaxControllers, MaxNamespaces  int
+	MaxControllers, MaxNamespaces int
+	// These bound the fields of [OffloadOptions].
 	MinStaging, MaxStaging         int
-	MaxIOSize, MaxQueueDepth       int
+	MaxTransfer, MaxQueueEntries   int
 	MinCapsuleSize, MaxCapsuleSize int
 	MaxDataOffset                  int
 	// A block, with its metadata, may have any size in this range.
-	MinBlockSize, MaxBlockSize int
+	MinExtendedBlockSize, MaxExtendedBlockSize int
 }
 
 // OffloadCapabilities returns what the device can offload.
@@ -39,29 +40,36 @@ func (d *Device) OffloadCapabilities() OffloadCapabilities {
 
 // OffloadOptions describes the SRQ of one NVMe subsystem. Sizes are in bytes.
 type OffloadOptions struct {
+	// ReceiveDepth is how many receives the SRQ holds, and SGEs how many buffers each may have: 1 by
+	// default.
+	ReceiveDepth, SGEs int
+	// Ops is the commands that the device is to serve.
 	Ops OffloadOps
-	// Namespaces is the most that will be mapped at once.
-	Namespaces int
+	// MaxNamespaces is the most that will be mapped at once.
+	MaxNamespaces int
 	// CapsuleSize, with the command, and DataOffset are Identify's IOCCSZ and ICDOFF times 16.
 	CapsuleSize, DataOffset int
-	// IOSize is the most data in a command, and QueueDepth the most entries in a host's queue.
-	IOSize, QueueDepth int
+	// MaxTransfer is the most bytes in a command, with metadata.
+	MaxTransfer int
+	// QueueEntries is the most entries in a host's queue, which is one more than its depth.
+	QueueEntries int
 	// Staging needs LocalWrite, and is the device's until the SRQ is closed. Each command with data
-	// takes IOSize bytes of it, or a capsule's data if that is more; others wait their turn.
+	// takes MaxTransfer bytes of it, or a capsule's data if that is more; others wait their turn.
 	Staging Buffer
 }
 
 // NewOffloadSRQ is NewSRQ for QPs that will be offloaded. Its receives take each QP's CONNECT, and
-// the commands that go to software; an offloaded command uses none.
-func (pd *PD) NewOffloadSRQ(depth, sges int, o OffloadOptions) (*SRQ, error) {
+// the commands that go to software; an offloaded command uses none. It fails with EOPNOTSUPP on a
+// device without offload, and with EINVAL outside its [OffloadCapabilities].
+func (pd *PD) NewOffloadSRQ(o OffloadOptions) (*SRQ, error) {
 	return create(pd.device, func() (*SRQ, error) {
 		staging, err := appendSGEs(nil, o.Staging)
 		if err != nil {
 			return nil, err
 		}
 		inner, err := offload.CreateSRQ(pd.device.engine, pd.device.engine.NIC, pd.domain, offload.Config{
-			Depth: depth, SGEs: sges, Ops: offload.Ops(o.Ops), Namespaces: o.Namespaces,
-			CapsuleSize: o.CapsuleSize, DataOffset: o.DataOffset, IOSize: o.IOSize, QueueDepth: o.QueueDepth, Staging: staging[0],
+			ReceiveDepth: o.ReceiveDepth, SGEs: o.SGEs, Ops: offload.Ops(o.Ops), MaxNamespaces: o.MaxNamespaces,
+			CapsuleSize: o.CapsuleSize, DataOffset: o.DataOffset, MaxTransfer: o.MaxTransfer, QueueEntries: o.QueueEntries, Staging: staging[0],
 		})
 		if err != nil {
 			return nil, err
@@ -92,7 +100,7 @@ type NVMeController struct {
 }
 
 // AttachController hands a drive's queues to the device. It fails with EINVAL for a bad size or
-// alignment, or if the SRQ is not from NewOffloadSRQ.
+// alignment, or if the SRQ is not from NewOffloadSRQ, and with EBUSY if the queues are in use.
 func (s *SRQ) AttachController(q NVMeQueues) (*NVMeController, error) {
 	return create(s.pd.device, func() (*NVMeController, error) {
 		subsystem, err := offload.Of(s.srq)
@@ -115,11 +123,19 @@ func (s *SRQ) AttachController(q NVMeQueues) (*NVMeController, error) {
 	})
 }
 
-// Map serves the hosts' namespace frontID from the drive's namespace backendID, whose blocks have
-// blockSize bytes with their metadata. It fails with EEXIST if the SRQ has that frontID, and with
-// ENOTSUP for a size that the device or the SRQ's IOSize can't take.
-func (c *NVMeController) Map(frontID, backendID uint32, blockSize int) error {
-	return c.device.do(func() error { return c.controller.Map(frontID, backendID, blockSize) })
+// NVMeMapping says which of a drive's namespaces the hosts see, and under what ID.
+type NVMeMapping struct {
+	// FrontID is the namespace's ID in the hosts' commands, and BackID its ID on the drive.
+	FrontID, BackID uint32
+	// ExtendedBlockSize is the bytes in a block, with its metadata.
+	ExtendedBlockSize int
+}
+
+// Map serves a namespace from the drive. It fails with EEXIST if the SRQ has that FrontID, with
+// ENOTSUP for a block size that the device or the SRQ's MaxTransfer can't take, and with ENOMEM past
+// the SRQ's MaxNamespaces.
+func (c *NVMeController) Map(m NVMeMapping) error {
+	return c.device.do(func() error { return c.controller.Map(m.FrontID, m.BackID, m.ExtendedBlockSize) })
 }
 
 // Unmap undoes Map, or fails with ENOENT.

@@ -140,7 +140,8 @@ int softverbs_check_signature(struct softverbs_key *key, struct softverbs_signat
 
 /*
  * NVMe-oF target offload: the device serves a host's Read, Write and Flush commands from an NVMe
- * drive, with no completions. Sizes are in bytes.
+ * drive, with no completions. Sizes are in bytes. An extended block is a block with its metadata.
+ * Fields named reserved are for later versions, and must be zero.
  */
 
 enum softverbs_nvmf_ops {
@@ -158,20 +159,22 @@ enum softverbs_event_type {
 	SOFTVERBS_EVENT_UNSUPPORTED_NVMF_OP = 0x5602,
 };
 
-/* All zero on a device without offload. */
 struct softverbs_nvmf_caps {
 	uint32_t ops; /* enum softverbs_nvmf_ops */
 	/* An offloaded QP passes other commands to its SRQ, and takes work requests. */
 	uint32_t support_non_offload;
 	/* For each SRQ. */
 	uint32_t max_controllers, max_namespaces;
+	/* The bounds of struct softverbs_nvmf_attr. */
 	uint32_t min_staging, max_staging;
-	uint32_t max_io_size, max_queue_depth;
+	uint32_t max_transfer, max_queue_entries;
 	uint32_t min_capsule_size, max_capsule_size, max_data_offset;
-	/* A block, with its metadata, may have any size in this range. */
-	uint32_t min_block_size, max_block_size;
+	/* Any size in this range will do. */
+	uint32_t min_extended_block_size, max_extended_block_size;
+	uint32_t reserved[11];
 };
 
+/* On a device without offload it succeeds, and gives all zeros. */
 int softverbs_query_nvmf_caps(struct ibv_context *context, struct softverbs_nvmf_caps *caps);
 
 /* Memory that is registered with IBV_ACCESS_LOCAL_WRITE, laid out as struct ibv_sge. */
@@ -183,13 +186,14 @@ struct softverbs_buffer {
 struct softverbs_nvmf_attr {
 	uint32_t ops; /* enum softverbs_nvmf_ops */
 	/* The most that will be mapped at once. */
-	uint32_t namespaces;
+	uint32_t max_namespaces;
 	/* Identify's IOCCSZ and ICDOFF, times 16. */
 	uint32_t capsule_size, data_offset;
 	/* The most data in a command, and the most entries in a host's queue. */
-	uint32_t io_size, queue_depth;
-	/* The device's until the SRQ is destroyed. Each command with data takes io_size bytes of it. */
+	uint32_t max_transfer, queue_entries;
+	/* The device's until the SRQ is destroyed. Each command with data takes max_transfer bytes of it. */
 	struct softverbs_buffer staging;
+	uint32_t reserved[6];
 };
 
 /* ibv_create_srq for one NVMe subsystem. Its receives take CONNECTs and what is not offloaded. */
@@ -199,17 +203,19 @@ struct ibv_srq *softverbs_create_nvmf_srq(struct ibv_pd *pd, struct ibv_srq_init
 /* An idle I/O queue pair of a drive, aligned to 4 bytes. */
 struct softverbs_nvme_ctrl_attr {
 	/* Rings of 2 to 65,536 entries, of 64 and of 16 bytes. */
-	struct softverbs_buffer sq, cq;
+	struct softverbs_buffer submissions, completions;
 	/* Doorbells of 4 bytes. */
-	struct softverbs_buffer sq_tail, cq_head;
+	struct softverbs_buffer submission_tail, completion_head;
 	/* How long a command may take; 0 means 30 s. */
 	uint32_t timeout_ms;
+	uint32_t reserved[7];
 };
 
 struct softverbs_nvme_ctrl {
 	struct ibv_srq *srq;
 	/* The program's. */
 	void *user_context;
+	/* The library's. */
 	uint32_t events_completed;
 };
 
@@ -223,9 +229,12 @@ struct softverbs_nvme_ctrl *softverbs_srq_create_nvme_ctrl(struct ibv_srq *srq,
  */
 int softverbs_srq_remove_nvme_ctrl(struct ibv_srq *srq, struct softverbs_nvme_ctrl *ctrl);
 
-/* block_size includes the metadata. EEXIST if the SRQ has front_nsid, ENOTSUP for the size. */
+/*
+ * Serves the hosts' namespace front_nsid from the drive's back_nsid. EEXIST if the SRQ has
+ * front_nsid, ENOTSUP for the size, ENOMEM past max_namespaces.
+ */
 int softverbs_map_nvmf_nsid(struct softverbs_nvme_ctrl *ctrl, uint32_t front_nsid, uint32_t back_nsid,
-			    uint32_t block_size);
+			    uint32_t extended_block_size);
 /* ENOENT if it isn't mapped to this controller. */
 int softverbs_unmap_nvmf_nsid(struct softverbs_nvme_ctrl *ctrl, uint32_t front_nsid);
 
@@ -242,9 +251,9 @@ int softverbs_query_nvmf_head(struct ibv_qp *qp, uint16_t *head);
 /* A software NVMe drive to put behind a controller. Its one namespace, number 1, is a file. */
 
 struct softverbs_nvme_drive {
-	/* The namespace's format. block_size is for softverbs_map_nvmf_nsid, and includes the metadata. */
 	uint64_t blocks;
-	uint32_t block_size;
+	/* For softverbs_map_nvmf_nsid. */
+	uint32_t extended_block_size;
 };
 
 struct softverbs_nvme_drive_attr {
@@ -254,6 +263,9 @@ struct softverbs_nvme_drive_attr {
 	/* All 0 for the format that the file was made with, or else plain blocks of 512 bytes. */
 	uint32_t block_size, metadata_size, protection;
 	uint32_t read_only;
+	/* Where the identity and format are kept; NULL means beside the file. */
+	const char *record_path;
+	uint32_t reserved[6];
 };
 
 /* Zeroes the completion ring and the doorbells, and serves them. Create the controller afterwards. */
@@ -268,6 +280,7 @@ enum softverbs_nvme_drive_state {
 	SOFTVERBS_DRIVE_FAILED,
 };
 
+/* state is an enum softverbs_nvme_drive_state. */
 int softverbs_set_nvme_drive_state(struct softverbs_nvme_drive *drive, uint32_t state);
 
 /* Waits for the commands that it has fetched, and flushes. It is gone even if that fails. */

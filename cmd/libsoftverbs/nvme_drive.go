@@ -36,8 +36,8 @@ func (d *domain) ringMemory(queues *C.struct_softverbs_nvme_ctrl_attr) (m ring.M
 		return view.Bytes()
 	}
 	m = ring.Memory{
-		Submissions: resolve(queues.sq), Completions: resolve(queues.cq),
-		SubmissionTail: resolve(queues.sq_tail), CompletionHead: resolve(queues.cq_head),
+		Submissions: resolve(queues.submissions), Completions: resolve(queues.completions),
+		SubmissionTail: resolve(queues.submission_tail), CompletionHead: resolve(queues.completion_head),
 	}
 	return m, errors.Join(err, m.Validate())
 }
@@ -45,7 +45,7 @@ func (d *domain) ringMemory(queues *C.struct_softverbs_nvme_ctrl_attr) (m ring.M
 func openDrive(attr *C.struct_softverbs_nvme_drive_attr, memory ring.Memory) (d *nvmeDrive, err error) {
 	d = &nvmeDrive{drive: drive.New()}
 	d.namespace, err = drive.Open(C.GoString(attr.path), drive.Options{
-		Size: int64(attr.size), ReadOnly: attr.read_only != 0,
+		Size: int64(attr.size), ReadOnly: attr.read_only != 0, RecordPath: C.GoString(attr.record_path),
 		Format: nvme.Format{BlockSize: int(attr.block_size), MetadataSize: int(attr.metadata_size), Protection: uint8(min(attr.protection, math.MaxUint8))},
 	})
 	if err != nil {
@@ -70,7 +70,7 @@ func sv_softverbs_open_nvme_drive(result **C.struct_softverbs_nvme_drive, pd *C.
 			return errNull
 		}
 		memory, err = d.ringMemory(queues)
-		return err
+		return errors.Join(err, checkReserved(attr.reserved[:]), checkReserved(queues.reserved[:]))
 	}); refused != 0 {
 		return refused
 	}
@@ -79,7 +79,7 @@ func sv_softverbs_open_nvme_drive(result **C.struct_softverbs_nvme_drive, pd *C.
 		if err == nil {
 			info := d.namespace.Info()
 			*result = register[C.struct_softverbs_nvme_drive](d)
-			**result = C.struct_softverbs_nvme_drive{blocks: C.uint64_t(info.Blocks), block_size: C.uint32_t(info.ExtendedSize())}
+			**result = C.struct_softverbs_nvme_drive{blocks: C.uint64_t(info.Blocks), extended_block_size: C.uint32_t(info.ExtendedSize())}
 		}
 		return err
 	})

@@ -5,6 +5,7 @@ package main
 import "C"
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -24,13 +25,22 @@ func sv_softverbs_query_nvmf_caps(c *C.struct_ibv_context, result *C.struct_soft
 			ops: C.uint32_t(can.Ops), support_non_offload: C.uint32_t(bit(can.NonOffload)),
 			max_controllers: C.uint32_t(can.MaxControllers), max_namespaces: C.uint32_t(can.MaxNamespaces),
 			min_staging: C.uint32_t(can.MinStaging), max_staging: C.uint32_t(can.MaxStaging),
-			max_io_size: C.uint32_t(can.MaxIOSize), max_queue_depth: C.uint32_t(can.MaxQueueDepth),
+			max_transfer: C.uint32_t(can.MaxTransfer), max_queue_entries: C.uint32_t(can.MaxQueueEntries),
 			min_capsule_size: C.uint32_t(can.MinCapsuleSize), max_capsule_size: C.uint32_t(can.MaxCapsuleSize),
-			max_data_offset: C.uint32_t(can.MaxDataOffset),
-			min_block_size:  C.uint32_t(can.MinBlockSize), max_block_size: C.uint32_t(can.MaxBlockSize),
+			max_data_offset:         C.uint32_t(can.MaxDataOffset),
+			min_extended_block_size: C.uint32_t(can.MinExtendedBlockSize),
+			max_extended_block_size: C.uint32_t(can.MaxExtendedBlockSize),
 		}
 		return nil
 	})
+}
+
+// checkReserved keeps the words free for later versions to give a meaning.
+func checkReserved(words []C.uint32_t) error {
+	if slices.Max(words) != 0 {
+		return errs.Invalid("the reserved fields must be zero: clear the structure before filling it in")
+	}
+	return nil
 }
 
 func sgeOf(b C.struct_softverbs_buffer) transport.SGE {
@@ -43,10 +53,13 @@ func sv_softverbs_create_nvmf_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd
 		if made == nil || attr == nil {
 			return errNull
 		}
+		if err := checkReserved(attr.reserved[:]); err != nil {
+			return err
+		}
 		srq, err := offload.CreateSRQ(device, device.NIC, d.keys, offload.Config{
-			Depth: int(made.attr.max_wr), SGEs: int(made.attr.max_sge), Ops: offload.Ops(attr.ops), Namespaces: int(attr.namespaces),
+			ReceiveDepth: int(made.attr.max_wr), SGEs: int(made.attr.max_sge), Ops: offload.Ops(attr.ops), MaxNamespaces: int(attr.max_namespaces),
 			CapsuleSize: int(attr.capsule_size), DataOffset: int(attr.data_offset),
-			IOSize: int(attr.io_size), QueueDepth: int(attr.queue_depth), Staging: sgeOf(attr.staging),
+			MaxTransfer: int(attr.max_transfer), QueueEntries: int(attr.queue_entries), Staging: sgeOf(attr.staging),
 		})
 		if err == nil {
 			*result = d.adoptSRQ(srq, made)
@@ -81,8 +94,12 @@ func sv_softverbs_srq_create_nvme_ctrl(result **C.struct_softverbs_nvme_ctrl, sr
 		if attr == nil {
 			return errNull
 		}
+		if err := checkReserved(attr.reserved[:]); err != nil {
+			return err
+		}
 		controller, err := subsystem.Attach(offload.ControllerConfig{
-			Submissions: sgeOf(attr.sq), Completions: sgeOf(attr.cq), SubmissionTail: sgeOf(attr.sq_tail), CompletionHead: sgeOf(attr.cq_head),
+			Submissions: sgeOf(attr.submissions), Completions: sgeOf(attr.completions),
+			SubmissionTail: sgeOf(attr.submission_tail), CompletionHead: sgeOf(attr.completion_head),
 			Timeout: time.Duration(attr.timeout_ms) * time.Millisecond,
 		})
 		if err != nil {
@@ -113,8 +130,10 @@ func sv_softverbs_srq_remove_nvme_ctrl(srq *C.struct_ibv_srq, c *C.struct_softve
 }
 
 //export sv_softverbs_map_nvmf_nsid
-func sv_softverbs_map_nvmf_nsid(c *C.struct_softverbs_nvme_ctrl, front, back, blockSize C.uint32_t) C.int {
-	return with(c, func(n *nvmeController) error { return n.controller.Map(uint32(front), uint32(back), int(blockSize)) })
+func sv_softverbs_map_nvmf_nsid(c *C.struct_softverbs_nvme_ctrl, front, back, extendedBlockSize C.uint32_t) C.int {
+	return with(c, func(n *nvmeController) error {
+		return n.controller.Map(uint32(front), uint32(back), int(extendedBlockSize))
+	})
 }
 
 //export sv_softverbs_unmap_nvmf_nsid

@@ -147,18 +147,21 @@ int main(int argc, char **argv)
 	/* One SRQ for the subsystem, a drive behind it, and a namespace. */
 	struct ibv_srq_init_attr init = { .attr = { .max_wr = 1, .max_sge = 1 } };
 	struct softverbs_nvmf_attr offload = {
-		.ops = caps.ops, .namespaces = 1, .capsule_size = sizeof(struct command),
-		.io_size = BLOCK, .queue_depth = ENTRIES, .staging = PART(staging),
+		.ops = caps.ops, .max_namespaces = 1, .capsule_size = sizeof(struct command),
+		.max_transfer = BLOCK, .queue_entries = ENTRIES, .staging = PART(staging),
 	};
 	struct ibv_srq *srq = softverbs_create_nvmf_srq(pd, &init, &offload);
 	CHECK(srq);
-	struct softverbs_nvme_ctrl_attr queues = { PART(drive_sq), PART(drive_cq), PART(sq_tail), PART(cq_head) };
+	struct softverbs_nvme_ctrl_attr queues = {
+		.submissions = PART(drive_sq), .completions = PART(drive_cq),
+		.submission_tail = PART(sq_tail), .completion_head = PART(cq_head),
+	};
 	struct softverbs_nvme_drive_attr image = { .path = argv[1], .size = 256 * BLOCK, .block_size = BLOCK };
 	struct softverbs_nvme_drive *drive = softverbs_open_nvme_drive(pd, &image, &queues);
 	CHECK(drive);
 	struct softverbs_nvme_ctrl *ctrl = softverbs_srq_create_nvme_ctrl(srq, &queues);
 	CHECK(ctrl);
-	CHECK(!softverbs_map_nvmf_nsid(ctrl, NSID, 1, drive->block_size));
+	CHECK(!softverbs_map_nvmf_nsid(ctrl, NSID, 1, drive->extended_block_size));
 	CHECK(softverbs_map_nvmf_nsid(ctrl, NSID, 1, BLOCK) == EEXIST);
 
 	/* Software takes the CONNECT, which a real target would check, and then offloads the QP. */

@@ -29,14 +29,14 @@ func (o Ops) has(opcode nvme.Opcode) bool { return o>>opcode&1 != 0 }
 
 // Caps is what a device can offload. Sizes are in bytes.
 type Caps struct {
-	Ops                            Ops
-	NonOffload                     bool
-	MaxControllers, MaxNamespaces  int
-	MinStaging, MaxStaging         int
-	MaxIOSize, MaxQueueDepth       int
-	MinCapsuleSize, MaxCapsuleSize int
-	MaxDataOffset                  int
-	MinBlockSize, MaxBlockSize     int
+	Ops                                        Ops
+	NonOffload                                 bool
+	MaxControllers, MaxNamespaces              int
+	MinStaging, MaxStaging                     int
+	MaxTransfer, MaxQueueEntries               int
+	MinCapsuleSize, MaxCapsuleSize             int
+	MaxDataOffset                              int
+	MinExtendedBlockSize, MaxExtendedBlockSize int
 }
 
 // Query returns a device's Caps, which are zero if it has no offload.
@@ -47,9 +47,9 @@ func Query(c *caps.Caps) Caps {
 	return Caps{
 		Ops: Read | Write | Flush, NonOffload: c.NVMeNonOffload,
 		MaxControllers: 1024, MaxNamespaces: 4096, MinStaging: 4096, MaxStaging: 1 << 31,
-		MaxIOSize: int(min(8<<20, c.MaxMessage)), MaxQueueDepth: 4096,
+		MaxTransfer: int(min(8<<20, c.MaxMessage)), MaxQueueEntries: 4096,
 		MinCapsuleSize: nvme.CommandSize, MaxCapsuleSize: nvme.CommandSize + 1<<20, MaxDataOffset: 4096,
-		MinBlockSize: 512, MaxBlockSize: 4096 + 65535,
+		MinExtendedBlockSize: 512, MaxExtendedBlockSize: 4096 + 65535,
 	}
 }
 
@@ -73,10 +73,10 @@ func (c Caps) check(config *Config) error {
 		return errs.New(syscall.EOPNOTSUPP, "the device can't offload operations %#x", uint32(config.Ops&^c.Ops))
 	}
 	if err := errors.Join(
-		within("number of namespaces", config.Namespaces, 1, c.MaxNamespaces, 1),
+		within("number of namespaces", config.MaxNamespaces, 1, c.MaxNamespaces, 1),
 		within("capsule size", config.CapsuleSize, c.MinCapsuleSize, c.MaxCapsuleSize, capsuleUnit),
-		within("I/O size", config.IOSize, c.MinBlockSize, c.MaxIOSize, 1),
-		within("queue depth", config.QueueDepth, 2, c.MaxQueueDepth, 1),
+		within("largest transfer", config.MaxTransfer, c.MinExtendedBlockSize, c.MaxTransfer, 1),
+		within("number of queue entries", config.QueueEntries, 2, c.MaxQueueEntries, 1),
 	); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"github.com/softverbs/softverbs/internal/dif"
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/stats"
 	"github.com/softverbs/softverbs/internal/transport"
@@ -14,7 +15,7 @@ type command struct {
 	stage     stage
 	inCapsule int
 	slot      int // offset in the staging buffer, or noSlot
-	backendID uint32
+	backID    uint32
 	next      *command
 }
 
@@ -106,7 +107,7 @@ func (s *Subsystem) advance(c *command) {
 
 // check refuses what the device can see to be wrong. The range and the rest are the drive's.
 func (s *Subsystem) check(c *command) nvme.Status {
-	if status := c.CheckData(c.inCapsule, s.config.IOSize); status != nvme.Success {
+	if status := c.CheckData(c.inCapsule, s.config.MaxTransfer); status != nvme.Success {
 		return status
 	}
 	mapped := s.namespaces[c.NSID]
@@ -117,8 +118,9 @@ func (s *Subsystem) check(c *command) nvme.Status {
 	if c.Opcode == nvme.OpFlush {
 		io.Blocks = 0
 	}
-	const tagSize = 8 // with PRACT, the tags may stay in the drive
-	if blocks := int(io.Blocks); length != blocks*mapped.blockSize && (io.Control&nvme.PRACT == 0 || length != blocks*(mapped.blockSize-tagSize)) {
+	// With PRACT, the tags may stay in the drive.
+	blocks, size := int(io.Blocks), mapped.extendedBlockSize
+	if length != blocks*size && (io.Control&nvme.PRACT == 0 || length != blocks*(size-dif.TagSize)) {
 		return nvme.InvalidSGLLength
 	}
 	return nvme.Success
@@ -153,7 +155,7 @@ func (s *Subsystem) submit(c *command) {
 	if mapped := s.namespaces[c.NSID]; mapped.controller == nil || c.queue.stopped {
 		s.respond(c, nvme.InvalidNamespace|nvme.DoNotRetry)
 	} else {
-		c.stage, c.backendID = fetched, mapped.backendID
+		c.stage, c.backID = fetched, mapped.backID
 		mapped.controller.backlog.push(c)
 	}
 }

@@ -86,7 +86,7 @@ func TestABadCommandGetsItsStatus(t *testing.T) {
 		change func(*nvme.Command)
 		status nvme.Status
 	}{
-		{"no such namespace", func(c *nvme.Command) { c.NSID = backendID }, nvme.InvalidNamespace},
+		{"no such namespace", func(c *nvme.Command) { c.NSID = backID }, nvme.InvalidNamespace},
 		{"past the end", func(c *nvme.Command) { c.CDW10 = 2048 }, nvme.LBAOutOfRange},
 		{"PRPs", func(c *nvme.Command) { c.Flags = 0 }, nvme.InvalidField},
 		{"fused", func(c *nvme.Command) { c.Flags |= 1 }, nvme.InvalidField},

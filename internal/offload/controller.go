@@ -189,7 +189,7 @@ func (c *Controller) submitBacklog() error {
 		}
 		last := len(c.freeIDs) - 1
 		entry := next.Command
-		entry.ID, entry.NSID, entry.Metadata, entry.Data = c.freeIDs[last], next.backendID, 0, nvme.SGL{}
+		entry.ID, entry.NSID, entry.Metadata, entry.Data = c.freeIDs[last], next.backID, 0, nvme.SGL{}
 		if length := next.Data.Length(); length > 0 {
 			entry.Data = nvme.AddressSGL(dma.Address(s.staging[s.dataOffset(next):]), length)
 		}

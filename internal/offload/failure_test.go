@@ -24,7 +24,7 @@ func TestAFailedDriveRaisesAPCIError(t *testing.T) {
 
 func TestACompletionForNoCommandRaisesAPCIError(t *testing.T) {
 	r := newRig(t, "default")
-	must.Do(must.Get(r.srq.AttachController(r.queues(0))).Map(frontID, 1, 512))
+	must.Do(must.Get(r.srq.AttachController(r.queues(0))).Map(mapping(frontID, 1, 512)))
 	p := r.connect()
 	must.Do(dma.Copy(r.rings.Completions, nvme.Bytes(&nvme.Completion{ID: 999, StatusPhase: 1})))
 	p.want("a read", p.io(nvme.OpRead, 0, p.data[:512]), nil, nvme.InternalError)

@@ -18,7 +18,7 @@ import (
 const (
 	ioSize, capsuleSize = 32 << 10, 64 + 4096
 	entries             = 16
-	frontID, backendID  = 7, 3
+	frontID, backID     = 7, 3
 	allOps              = rdma.OffloadRead | rdma.OffloadWrite | rdma.OffloadFlush
 	patience            = 20 * time.Second
 )
@@ -52,16 +52,20 @@ func newRig(t testing.TB, profile string, changes ...func(*rdma.OffloadOptions))
 	r := &rig{t: t, device: openDevice(t, profile, port), hostPD: must.Get(openDevice(t, "default", port).NewPD())}
 	r.pd = must.Get(r.device.NewPD())
 	r.staging = must.Get(r.pd.Register(make([]byte, entries*ioSize), rdma.LocalWrite))
-	r.options = rdma.OffloadOptions{Ops: allOps, Namespaces: 2, CapsuleSize: capsuleSize, IOSize: ioSize, QueueDepth: entries, Staging: r.staging.All()}
+	r.options = rdma.OffloadOptions{ReceiveDepth: 4, Ops: allOps, MaxNamespaces: 2, CapsuleSize: capsuleSize, MaxTransfer: ioSize, QueueEntries: entries, Staging: r.staging.All()}
 	for _, change := range changes {
 		change(&r.options)
 	}
-	r.srq = must.Get(r.pd.NewOffloadSRQ(4, 1, r.options))
+	r.srq = must.Get(r.pd.NewOffloadSRQ(r.options))
 	r.received = make([]byte, capsuleSize)
 	r.receive = must.Get(r.pd.Register(r.received, rdma.LocalWrite))
 	memory := make([]byte, ring.Size(8))
 	r.rings, r.ringRegion = ring.Carve(memory, 8), must.Get(r.pd.Register(memory, rdma.LocalWrite))
 	return r
+}
+
+func mapping(front, back uint32, size int) rdma.NVMeMapping {
+	return rdma.NVMeMapping{FrontID: front, BackID: back, ExtendedBlockSize: size}
 }
 
 func (r *rig) queues(timeout time.Duration) rdma.NVMeQueues {
@@ -74,7 +78,7 @@ func (r *rig) queues(timeout time.Duration) rdma.NVMeQueues {
 // withDrive maps a software drive of 2,048 blocks of 512 bytes.
 func (r *rig) withDrive(timeout time.Duration) *rig {
 	r.drive = nvmf.NewDrive()
-	must.Get(r.drive.Add(nvmf.Image{Path: filepath.Join(r.t.TempDir(), "disk"), ID: backendID, Size: 1 << 20}))
+	must.Get(r.drive.Add(nvmf.Image{Path: filepath.Join(r.t.TempDir(), "disk"), ID: backID, Size: 1 << 20}))
 	r.t.Cleanup(func() { r.stopDrive(); must.Do(r.drive.Close()) })
 	r.attach(timeout)
 	return r
@@ -84,7 +88,7 @@ func (r *rig) attach(timeout time.Duration) {
 	m := r.rings
 	r.stopDrive = must.Get(r.drive.Serve(m.Submissions, m.Completions, m.SubmissionTail, m.CompletionHead))
 	r.controller = must.Get(r.srq.AttachController(r.queues(timeout)))
-	must.Do(r.controller.Map(frontID, backendID, 512))
+	must.Do(r.controller.Map(mapping(frontID, backID, 512)))
 }
 
 func (r *rig) context() context.Context {

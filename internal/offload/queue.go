@@ -31,8 +31,8 @@ func Enable(qp *transport.QP, id uint16, entries int) error {
 		return errs.Invalid("the QP and its SRQ must be in one protection domain")
 	case id == 0:
 		return errs.Invalid("the admin queue can't be offloaded")
-	case entries < 2 || entries > s.config.QueueDepth:
-		return errs.Invalid("the queue has %d entries; on this SRQ it must have 2 to %d", entries, s.config.QueueDepth)
+	case entries < 2 || entries > s.config.QueueEntries:
+		return errs.Invalid("the queue has %d entries; on this SRQ it must have 2 to %d", entries, s.config.QueueEntries)
 	}
 	q := &queue{
 		subsystem: s, qp: qp, id: id, entries: uint32(entries),

@@ -20,7 +20,7 @@ func TestCapabilitiesFollowTheProfile(t *testing.T) {
 	if none := rxe.OffloadCapabilities(); none != (rdma.OffloadCapabilities{}) {
 		t.Errorf("rxe has %+v", none)
 	}
-	_, err := must.Get(rxe.NewPD()).NewOffloadSRQ(1, 1, rdma.OffloadOptions{Ops: allOps})
+	_, err := must.Get(rxe.NewPD()).NewOffloadSRQ(rdma.OffloadOptions{ReceiveDepth: 4, Ops: allOps})
 	must.FailWith(t, "an offload SRQ on rxe", err, syscall.EOPNOTSUPP)
 }
 
@@ -31,14 +31,14 @@ func TestAnSRQKeepsToTheCapabilities(t *testing.T) {
 	foreign := must.Get(must.Get(r.device.NewPD()).Register(make([]byte, ioSize), rdma.LocalWrite))
 	for what, change := range map[string]func(*rdma.OffloadOptions){
 		"no operations":             func(o *rdma.OffloadOptions) { o.Ops = 0 },
-		"no namespaces":             func(o *rdma.OffloadOptions) { o.Namespaces = 0 },
-		"too many namespaces":       func(o *rdma.OffloadOptions) { o.Namespaces = can.MaxNamespaces + 1 },
+		"no namespaces":             func(o *rdma.OffloadOptions) { o.MaxNamespaces = 0 },
+		"too many namespaces":       func(o *rdma.OffloadOptions) { o.MaxNamespaces = can.MaxNamespaces + 1 },
 		"a short capsule":           func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MinCapsuleSize - 16 },
 		"a long capsule":            func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MaxCapsuleSize + 16 },
 		"an odd capsule":            func(o *rdma.OffloadOptions) { o.CapsuleSize = 72 },
 		"an offset past the data":   func(o *rdma.OffloadOptions) { o.CapsuleSize, o.DataOffset = 80, 32 },
-		"too large an I/O":          func(o *rdma.OffloadOptions) { o.IOSize = can.MaxIOSize + 1 },
-		"too deep a queue":          func(o *rdma.OffloadOptions) { o.QueueDepth = can.MaxQueueDepth + 1 },
+		"too large an I/O":          func(o *rdma.OffloadOptions) { o.MaxTransfer = can.MaxTransfer + 1 },
+		"too deep a queue":          func(o *rdma.OffloadOptions) { o.QueueEntries = can.MaxQueueEntries + 1 },
 		"staging below one command": func(o *rdma.OffloadOptions) { o.Staging.Length = ioSize - 1 },
 		"staging past its region":   func(o *rdma.OffloadOptions) { o.Staging.Length++ },
 		"read-only staging":         func(o *rdma.OffloadOptions) { o.Staging = readOnly.All() },
@@ -46,11 +46,11 @@ func TestAnSRQKeepsToTheCapabilities(t *testing.T) {
 	} {
 		options := r.options
 		change(&options)
-		_, err := r.pd.NewOffloadSRQ(1, 1, options)
+		_, err := r.pd.NewOffloadSRQ(options)
 		must.FailWith(t, what, err, syscall.EINVAL)
 	}
 	r.options.Ops |= 1 << nvme.OpWriteZeroes
-	_, err := r.pd.NewOffloadSRQ(1, 1, r.options)
+	_, err := r.pd.NewOffloadSRQ(r.options)
 	must.FailWith(t, "an unknown operation", err, syscall.EOPNOTSUPP)
 
 	must.FailWith(t, "closing the staging buffer", r.staging.Close(), syscall.EBUSY)
@@ -83,24 +83,24 @@ func TestAControllerNeedsWellFormedQueues(t *testing.T) {
 }
 
 func TestControllersAndNamespacesComeApartInOrder(t *testing.T) {
-	r := newRig(t, "default", func(o *rdma.OffloadOptions) { o.IOSize = 128 << 10 })
+	r := newRig(t, "default", func(o *rdma.OffloadOptions) { o.MaxTransfer = 128 << 10 })
 	c := must.Get(r.srq.AttachController(r.queues(0)))
 	_, err := r.srq.AttachController(r.queues(0))
 	must.FailWith(t, "the same queues twice", err, syscall.EBUSY)
 	for _, size := range []int{512, 520, 4096, 4099, 4104, 4160, 4096 + 65535} {
-		must.Do(c.Map(1, 1, size))
+		must.Do(c.Map(mapping(1, 1, size)))
 		must.Do(c.Unmap(1))
 	}
 	for _, size := range []int{0, 511, 4096 + 65536} {
-		must.FailWith(t, "an unsupported block size", c.Map(1, 1, size), syscall.ENOTSUP)
+		must.FailWith(t, "an unsupported block size", c.Map(mapping(1, 1, size)), syscall.ENOTSUP)
 	}
-	must.FailWith(t, "namespace 0", c.Map(0, 1, 512), syscall.EINVAL)
-	must.FailWith(t, "the broadcast namespace", c.Map(1, nvme.AllNamespaces, 512), syscall.EINVAL)
+	must.FailWith(t, "namespace 0", c.Map(mapping(0, 1, 512)), syscall.EINVAL)
+	must.FailWith(t, "the broadcast namespace", c.Map(mapping(1, nvme.AllNamespaces, 512)), syscall.EINVAL)
 	must.FailWith(t, "unmapping nothing", c.Unmap(1), syscall.ENOENT)
-	must.Do(c.Map(1, 1, 512))
-	must.FailWith(t, "mapping twice", c.Map(1, 2, 512), syscall.EEXIST)
-	must.Do(c.Map(2, 2, 512))
-	must.FailWith(t, "one namespace too many", c.Map(3, 3, 512), syscall.ENOMEM)
+	must.Do(c.Map(mapping(1, 1, 512)))
+	must.FailWith(t, "mapping twice", c.Map(mapping(1, 2, 512)), syscall.EEXIST)
+	must.Do(c.Map(mapping(2, 2, 512)))
+	must.FailWith(t, "one namespace too many", c.Map(mapping(3, 3, 512)), syscall.ENOMEM)
 	must.Do(c.Unmap(2))
 
 	must.FailWith(t, "removing while mapped", c.Remove(), syscall.EBUSY)
@@ -109,7 +109,7 @@ func TestControllersAndNamespacesComeApartInOrder(t *testing.T) {
 	must.Do(c.Unmap(1))
 	must.Do(c.Remove())
 	must.FailWith(t, "removing twice", c.Remove(), syscall.ENOENT)
-	must.FailWith(t, "mapping after removal", c.Map(1, 1, 512), syscall.ENOENT)
+	must.FailWith(t, "mapping after removal", c.Map(mapping(1, 1, 512)), syscall.ENOENT)
 	must.Do(r.ringRegion.Close())
 	must.Do(r.srq.Close())
 }

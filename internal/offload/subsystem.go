@@ -24,17 +24,17 @@ type Engine interface {
 
 // Config describes an NVMe-oF SRQ. Sizes are in bytes.
 type Config struct {
-	Depth, SGEs int // as for any SRQ
-	Ops         Ops
-	Namespaces  int
+	ReceiveDepth, SGEs int // as for any SRQ
+	Ops                Ops
+	MaxNamespaces      int
 	// CapsuleSize includes the command, and DataOffset counts from its end.
-	CapsuleSize, DataOffset int
-	IOSize, QueueDepth      int
-	Staging                 transport.SGE
+	CapsuleSize, DataOffset   int
+	MaxTransfer, QueueEntries int
+	Staging                   transport.SGE
 }
 
 // slotSize is how much of the staging buffer a command takes. Equal slots can't fragment.
-func (c *Config) slotSize() int { return max(c.IOSize, c.CapsuleSize-nvme.CommandSize) }
+func (c *Config) slotSize() int { return max(c.MaxTransfer, c.CapsuleSize-nvme.CommandSize) }
 
 // Subsystem is the offload state of one SRQ.
 type Subsystem struct {
@@ -63,9 +63,9 @@ type Subsystem struct {
 }
 
 type namespace struct {
-	controller *Controller
-	backendID  uint32
-	blockSize  int
+	controller        *Controller
+	backID            uint32
+	extendedBlockSize int
 }
 
 // CreateSRQ makes an SRQ whose QPs can be offloaded.
@@ -81,7 +81,7 @@ func CreateSRQ(engine Engine, nic *transport.NIC, domain *mem.Domain, config Con
 	if s.staging, s.unpin, err = s.pin("staging buffer", config.Staging); err != nil {
 		return nil, err
 	}
-	if s.srq, err = nic.CreateSRQ(domain, config.Depth, config.SGEs); err != nil {
+	if s.srq, err = nic.CreateSRQ(domain, config.ReceiveDepth, config.SGEs); err != nil {
 		s.unpin()
 		return nil, err
 	}
@@ -119,24 +119,24 @@ func (s *Subsystem) Close() error {
 	return nil
 }
 
-// Map serves the hosts' namespace frontID from a controller's namespace backendID, whose blocks
-// have blockSize bytes with their metadata.
-func (c *Controller) Map(frontID, backendID uint32, blockSize int) error {
+// Map serves the hosts' namespace frontID from a controller's namespace backID, whose blocks
+// have extendedBlockSize bytes with their metadata.
+func (c *Controller) Map(frontID, backID uint32, extendedBlockSize int) error {
 	s := c.subsystem
 	valid := func(id uint32) bool { return id != 0 && id != nvme.AllNamespaces }
-	switch most := min(s.caps.MaxBlockSize, s.config.IOSize); {
+	switch most := min(s.caps.MaxExtendedBlockSize, s.config.MaxTransfer); {
 	case c.removed:
 		return errRemoved
-	case !valid(frontID) || !valid(backendID):
+	case !valid(frontID) || !valid(backID):
 		return errs.Invalid("a namespace ID can't be 0 or 0xffffffff")
-	case blockSize < s.caps.MinBlockSize || blockSize > most:
-		return errs.New(syscall.ENOTSUP, "blocks of %d bytes can't be offloaded: with their metadata they must have %d to %d", blockSize, s.caps.MinBlockSize, most)
+	case extendedBlockSize < s.caps.MinExtendedBlockSize || extendedBlockSize > most:
+		return errs.New(syscall.ENOTSUP, "blocks of %d bytes can't be offloaded: with their metadata they must have %d to %d", extendedBlockSize, s.caps.MinExtendedBlockSize, most)
 	case s.namespaces[frontID].controller != nil:
 		return errs.New(syscall.EEXIST, "namespace %d is mapped already", frontID)
-	case len(s.namespaces) == s.config.Namespaces:
-		return errs.New(syscall.ENOMEM, "the SRQ was made for %d namespaces", s.config.Namespaces)
+	case len(s.namespaces) == s.config.MaxNamespaces:
+		return errs.New(syscall.ENOMEM, "the SRQ was made for %d namespaces", s.config.MaxNamespaces)
 	}
-	s.namespaces[frontID] = namespace{c, backendID, blockSize}
+	s.namespaces[frontID] = namespace{c, backID, extendedBlockSize}
 	c.mapped++
 	return nil
 }
