@@ -28,7 +28,7 @@ func (h *heldSync) Sync() error {
 
 func (r *rig) serveHeld() *heldSync {
 	held, image := &heldSync{entered: make(chan struct{}, 100), results: make(chan error)}, r.image("disk")
-	image.Wrap = func(file Storage, _ int) Storage { held.Storage = file; return held }
+	image.Wrap = func(file Storage, _ NamespaceInfo) Storage { held.Storage = file; return held }
 	r.serve(image)
 	return held
 }
@@ -76,8 +76,8 @@ func TestTheHostCarriesOnAfterAPowerCut(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		var cache *cuttable
 		image := r.image("disk")
-		image.Wrap = func(file Storage, blockSize int) Storage {
-			cache = &cuttable{VolatileCache: drive.NewVolatileCache(file, blockSize)}
+		image.Wrap = func(file Storage, info NamespaceInfo) Storage {
+			cache = &cuttable{VolatileCache: drive.NewVolatileCache(file, info.ExtendedBlockSize())}
 			return cache
 		}
 		restart := func() {
@@ -158,7 +158,7 @@ func TestTheTargetResetsADriveThatTimedOut(t *testing.T) {
 		_, n := r.connect(HostOptions{})
 		go func() { _ = n.Sync() }()
 		<-held.entered
-		eventually(t, "the hosts to be dropped", func() bool { return r.target.Status()[0].Controllers == 0 })
+		eventually(t, "the hosts to be dropped", func() bool { return r.target.Stats()[0].Controllers == 0 })
 		if _, err := Connect(r.context(), r.hostDevice, "127.0.0.1", HostOptions{}); err == nil {
 			t.Error("a host connected while the drive was stuck")
 		}
@@ -176,7 +176,7 @@ func TestAFailedDriveTakesOnlyItsSubsystemDown(t *testing.T) {
 	_, failing := r.connect(HostOptions{NQN: testNQN, Reconnect: -1})
 	_, other := r.connect(HostOptions{NQN: testNQN + "2", Reconnect: -1})
 	r.target.subsystems[0].drive.Fail()
-	eventually(t, "the hosts to be dropped", func() bool { return r.target.Status()[0].Controllers == 0 })
+	eventually(t, "the hosts to be dropped", func() bool { return r.target.Stats()[0].Controllers == 0 })
 	if failing.Sync() == nil {
 		t.Error("a failed drive flushed")
 	}

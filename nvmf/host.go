@@ -6,10 +6,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -39,10 +37,15 @@ type HostOptions struct {
 
 // ControllerInfo describes a controller.
 type ControllerInfo struct {
-	NQN, Model, Serial, Firmware string
+	// NQN is the subsystem's.
+	NQN string
+	// Model, Serial and Firmware are as Identify gives them, without padding.
+	Model, Serial, Firmware string
 	// MaxTransfer is the most bytes in one command, and InCapsule the most that travel with it.
-	MaxTransfer, InCapsule  int
-	Queues, QueueDepth      int
+	MaxTransfer, InCapsule int
+	// Queues and QueueDepth are what the target granted of the [HostOptions].
+	Queues, QueueDepth int
+	// WriteZeroes and Deallocate say whether it has those operations.
 	WriteZeroes, Deallocate bool
 }
 
@@ -63,8 +66,9 @@ type Host struct {
 var errHostClosed = errs.New(syscall.ENOTCONN, "the NVMe host is closed")
 
 func newEndpoint(device *rdma.Device, address string, o HostOptions) (endpoint, error) {
-	if _, _, err := net.SplitHostPort(address); err != nil {
-		address = net.JoinHostPort(strings.Trim(address, "[]"), strconv.Itoa(Port))
+	address, err := nvme.WithPort(address)
+	if err != nil {
+		return endpoint{}, err
 	}
 	o.Queues, o.QueueDepth = cmp.Or(o.Queues, 4), cmp.Or(o.QueueDepth, 64)
 	o.Timeout, o.Reconnect = cmp.Or(o.Timeout, 30*time.Second), cmp.Or(o.Reconnect, time.Minute)
@@ -72,10 +76,10 @@ func newEndpoint(device *rdma.Device, address string, o HostOptions) (endpoint, 
 		o.HostNQN = defaultHostNQN()
 	}
 	const mostQueues, deepest, longest = 1024, 4095, 24 * time.Hour
-	err := CheckNQN(o.HostNQN)
+	err = nvme.CheckNQN(o.HostNQN)
 	switch {
 	case len(o.NQN) > nvme.MaxNQN || o.NQN == nvme.DiscoveryNQN:
-		err = CheckNQN(o.NQN)
+		err = nvme.CheckNQN(o.NQN)
 	case o.Queues < 1 || o.Queues > mostQueues || o.QueueDepth < 1 || o.QueueDepth > deepest:
 		err = errs.Invalid("a host has 1 to %d queues of depth 1 to %d, not %d of depth %d", mostQueues, deepest, o.Queues, o.QueueDepth)
 	case o.Timeout < keepAliveUnit || o.Timeout > longest:
@@ -86,7 +90,7 @@ func newEndpoint(device *rdma.Device, address string, o HostOptions) (endpoint, 
 
 func defaultHostNQN() string {
 	configured, _ := os.ReadFile("/etc/nvme/hostnqn")
-	if name := strings.TrimSpace(string(configured)); CheckNQN(name) == nil {
+	if name := strings.TrimSpace(string(configured)); nvme.CheckNQN(name) == nil {
 		return name
 	}
 	machine, _ := os.Hostname()
@@ -104,7 +108,8 @@ func (e endpoint) withTimeout(ctx context.Context) (context.Context, context.Can
 	return context.WithTimeoutCause(ctx, e.options.Timeout, errs.New(syscall.ETIMEDOUT, "%s did not answer within %v", e.address, e.options.Timeout))
 }
 
-// Connect connects to a subsystem at "host:port", or at "host" on the usual [Port].
+// Connect connects to a subsystem at "host:port", or at "host" on the usual [Port]. The context
+// bounds only the connecting.
 func Connect(ctx context.Context, device *rdma.Device, address string, options HostOptions) (*Host, error) {
 	e, err := newEndpoint(device, address, options)
 	if err == nil && options.NQN == "" {
@@ -218,7 +223,7 @@ func (h *Host) Controller() ControllerInfo { return h.info }
 // its metadata apart from its blocks.
 func (h *Host) Namespaces() []*Namespace { return slices.Clone(h.namespaces) }
 
-// Namespace returns the one with an ID, or for 0 the first.
+// Namespace returns the one with an ID, or for 0 the first. It fails with ENOENT if there is none.
 func (h *Host) Namespace(id uint32) (*Namespace, error) {
 	var ids []uint32
 	for _, n := range h.namespaces {

@@ -6,7 +6,6 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/nvme"
 )
 
 // maxStep bounds the commands, and the copy with metadata, that ReadAt and WriteAt make at once.
@@ -45,7 +44,7 @@ func (n *Namespace) transfer(op Op, p []byte, offset int64) (count int, err erro
 		at, rest := offset+int64(count), p[count:]
 		lba, skip := uint64(at/int64(size)), int(at%int64(size))
 		if skip == 0 && len(rest) >= size {
-			rest = rest[:min(len(rest)/size, maxStep/nvme.Format(n.info.Format).ExtendedSize())*size]
+			rest = rest[:min(len(rest)/size, maxStep/n.info.ExtendedBlockSize())*size]
 			err = n.transferBlocks(op, rest, lba)
 		} else {
 			rest = rest[:min(len(rest), size-skip)]
@@ -78,7 +77,7 @@ func (n *Namespace) transferPart(op Op, p []byte, lba uint64, skip int) error {
 
 func (n *Namespace) transferBlocks(op Op, p []byte, lba uint64) error {
 	flags := [...]Flags{0, PRACT | CheckGuard | CheckRefTag, PRACT | CheckGuard, PRACT | CheckGuard}[n.info.Protection]
-	size, stride := n.info.BlockSize, nvme.Format(n.info.Format).TransferSize(nvme.Control(flags))
+	size, stride := n.info.BlockSize, n.info.TransferSize(flags)
 	blocks, wire := len(p)/size, p
 	if stride != size {
 		wire = make([]byte, blocks*stride)

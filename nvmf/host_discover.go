@@ -11,8 +11,9 @@ import (
 
 // DiscoveryEntry says where a subsystem is.
 type DiscoveryEntry struct {
+	// NQN is the subsystem's, for [HostOptions].
 	NQN string
-	// Address is "host:port".
+	// Address is "host:port", for [Connect].
 	Address string
 }
 

@@ -10,7 +10,8 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme"
 )
 
-// Namespace is a host's view of one. It is safe for concurrent use.
+// Namespace is a host's view of one: an [io.ReaderAt] and an [io.WriterAt] over its blocks' data, and
+// [Namespace.Run] for whole commands. It is safe for concurrent use.
 type Namespace struct {
 	host *Host
 	info NamespaceInfo
@@ -26,13 +27,14 @@ type Op uint8
 
 // The operations. [ControllerInfo] says whether the controller has the last two.
 const (
-	Read Op = iota
-	Write
-	Flush
-	WriteZeroes
-	Deallocate
+	Read        Op = iota // fills Data from the blocks
+	Write                 // stores Data in the blocks
+	Flush                 // takes every completed write to storage; it needs no other field
+	WriteZeroes           // makes the blocks read as zeros
+	Deallocate            // tells the controller that the blocks are not in use
 )
 
+// String returns the name in lower case, such as "write zeroes".
 func (o Op) String() string {
 	if o > Deallocate {
 		return fmt.Sprintf("operation %d", uint8(o))
@@ -45,9 +47,9 @@ type Flags uint16
 
 // The flags. The three checks are NVMe's PRCHK.
 const (
-	CheckRefTag Flags = 1 << 10
-	CheckAppTag Flags = 1 << 11
-	CheckGuard  Flags = 1 << 12
+	CheckRefTag Flags = 1 << 10 // compare each reference tag with RefTag, counting up
+	CheckAppTag Flags = 1 << 11 // compare each application tag with AppTag
+	CheckGuard  Flags = 1 << 12 // compare each block with its checksum
 	// PRACT has the controller make the protection information on a write. If that is all of the
 	// metadata, Data leaves it out in both directions.
 	PRACT Flags = 1 << 13
@@ -59,14 +61,15 @@ const (
 type IO struct {
 	Op    Op
 	Flags Flags
-	// LBA is the address of the first block.
+	// LBA is the address of the first block, and Blocks how many: for all but a Deallocate, 1 to 65,536.
 	LBA    uint64
 	Blocks uint32
-	// Data holds the blocks of a Read or a Write, each followed by its metadata. It has at most
-	// [ControllerInfo.MaxTransfer] bytes.
+	// Data holds the blocks of a Read or a Write, each followed by its metadata. It has
+	// [Format.TransferSize] bytes for each, and at most [ControllerInfo.MaxTransfer] in all.
 	Data []byte
-	// RefTag is the first block's. AppMask says which bits of AppTag to check.
-	RefTag          uint32
+	// RefTag is the first block's reference tag: with protection type 1, the low 32 bits of LBA.
+	RefTag uint32
+	// AppTag is the application tag, and AppMask says which of its bits to check.
 	AppTag, AppMask uint16
 }
 
@@ -79,7 +82,9 @@ const maxLosses = 4
 // once more. While their Data stays the same, that allocates nothing.
 //
 // Commands in flight at the loss of the connection are sent again on the next. Run stops at the
-// first failure, and returns only when the target has let go of every Data.
+// first failure, and returns only when the target has let go of every Data. The error holds a
+// [Status] if the controller refused a command. Ending the context with commands in flight drops the
+// connection, which the next I/O makes again.
 func (n *Namespace) Run(ctx context.Context, ios []IO, again func(*IO) bool) error {
 	r := run{Namespace: n, ios: ios, again: again}
 	for losses := 0; r.next < len(ios) || len(r.retry) > 0; losses++ {
@@ -182,8 +187,8 @@ func (r *run) submit(q *hostQueue, index int) {
 var opcodes = [...]nvme.Opcode{Read: nvme.OpRead, Write: nvme.OpWrite, WriteZeroes: nvme.OpWriteZeroes}
 
 func (n *Namespace) command(io *IO) (command nvme.Command, data []byte, err error) {
-	controller, control := &n.host.info, nvme.Control(io.Flags)
-	switch length := int(io.Blocks) * nvme.Format(n.info.Format).TransferSize(control); {
+	controller := &n.host.info
+	switch length := int(io.Blocks) * n.info.TransferSize(io.Flags); {
 	case io.Op == Flush:
 		return nvme.NewCommand(nvme.OpFlush, n.info.ID), nil, nil
 	case io.Op > Deallocate, io.Op == Deallocate && !controller.Deallocate, io.Op == WriteZeroes && !controller.WriteZeroes:
@@ -200,7 +205,7 @@ func (n *Namespace) command(io *IO) (command nvme.Command, data []byte, err erro
 	default:
 		data = io.Data
 	}
-	arguments := nvme.IO{LBA: io.LBA, Blocks: io.Blocks, Control: control, RefTag: io.RefTag, AppTag: io.AppTag, AppMask: io.AppMask}
+	arguments := nvme.IO{LBA: io.LBA, Blocks: io.Blocks, Control: nvme.Control(io.Flags), RefTag: io.RefTag, AppTag: io.AppTag, AppMask: io.AppMask}
 	return arguments.Command(opcodes[io.Op], n.info.ID), data, nil
 }
 

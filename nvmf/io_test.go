@@ -44,7 +44,7 @@ func TestRandomReadsAndWritesMatchTheRawImage(t *testing.T) {
 		if must.Do(first.Sync()); !bytes.Equal(must.Get(os.ReadFile(r.image("disk").Path)), model) {
 			t.Error("the file isn't what was written")
 		}
-		done, counters := r.target.Status()[0].Namespaces[0], r.device.Counters()
+		done, counters := r.target.Stats()[0].Namespaces[0], r.device.Counters()
 		if r.mode == software {
 			done.Reads, done.Writes = 0, 0
 		}

@@ -5,23 +5,24 @@ import "github.com/softverbs/softverbs/internal/nvme"
 // Status is why a controller refused or failed a command: NVMe's status code type and code.
 type Status uint16
 
-// Some statuses, for [errors.Is].
+// Some statuses, for [errors.Is]. A controller may give others.
 const (
-	InvalidOpcode    Status = 0x001
-	InvalidField     Status = 0x002
-	InternalError    Status = 0x006
-	InvalidNamespace Status = 0x00B
-	WriteProtected   Status = 0x020
-	OutOfRange       Status = 0x080
-	CapacityExceeded Status = 0x081
-	HostNotAllowed   Status = 0x184
-	WriteFault       Status = 0x280
-	ReadError        Status = 0x281
-	GuardError       Status = 0x282
-	AppTagError      Status = 0x283
-	RefTagError      Status = 0x284
+	InvalidOpcode    Status = 0x001 // the controller lacks the command
+	InvalidField     Status = 0x002 // an argument is wrong
+	InternalError    Status = 0x006 // the controller or its drive has failed
+	InvalidNamespace Status = 0x00B // there is no such namespace
+	WriteProtected   Status = 0x020 // the namespace is read-only
+	OutOfRange       Status = 0x080 // the blocks go past the end of the namespace
+	CapacityExceeded Status = 0x081 // the storage is full
+	HostNotAllowed   Status = 0x184 // from Connect: the subsystem doesn't admit this host
+	WriteFault       Status = 0x280 // the storage failed a write or a sync
+	ReadError        Status = 0x281 // the storage failed a read
+	GuardError       Status = 0x282 // a block doesn't match its checksum
+	AppTagError      Status = 0x283 // a block has another application tag
+	RefTagError      Status = 0x284 // a block has another reference tag
 )
 
+// Error describes the status, and gives its number.
 func (s Status) Error() string { return nvme.Status(s).Error() }
 
 func errorOf(c *nvme.Completion) error {

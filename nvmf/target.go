@@ -37,7 +37,8 @@ const (
 // TargetOptions describes a target.
 type TargetOptions struct {
 	// Port is the connection manager's, usually [Port]; 0 picks a free one.
-	Port       uint16
+	Port uint16
+	// Subsystems holds 1 to 1,024.
 	Subsystems []Subsystem
 	// NoOffload serves every command in software, as happens anyway on a device without offload.
 	NoOffload bool
@@ -52,12 +53,14 @@ type TargetOptions struct {
 type Subsystem struct {
 	// NQN is by default made from the first namespace's UUID, so it survives a restart.
 	NQN string
-	// Hosts lists the NQNs of the hosts that may connect. If it is empty, any may.
-	Hosts      []string
+	// AllowHosts lists the NQNs of the hosts that may connect. If it is empty, any may.
+	AllowHosts []string
+	// Namespaces holds at least one.
 	Namespaces []Image
 }
 
-// Target serves subsystems at one address. It takes all of its device's asynchronous events.
+// Target serves subsystems at one address. It takes all of its device's asynchronous events. It is
+// safe for concurrent use.
 type Target struct {
 	device   *rdma.Device
 	options  TargetOptions
@@ -127,13 +130,14 @@ func (t *Target) open() (err error) {
 // Addr returns the address that hosts connect to.
 func (t *Target) Addr() netip.AddrPort { return t.listener.Addr() }
 
-// AddNamespace adds a namespace to a running subsystem, and tells its hosts.
+// AddNamespace adds a namespace to a running subsystem, and tells its hosts. It fails with ENOENT
+// if the target has no such subsystem.
 func (t *Target) AddNamespace(nqn string, image Image) (NamespaceInfo, error) {
 	s := t.subsystem(nqn)
 	if s == nil || t.ctx.Err() != nil {
 		return NamespaceInfo{}, errs.New(syscall.ENOENT, "the target serves no subsystem %q", nqn)
 	}
-	info, err := s.drive.Add(image)
+	info, err := s.drive.AddNamespace(image)
 	if err != nil {
 		return info, err
 	}
@@ -155,42 +159,6 @@ func (t *Target) subsystem(nqn string) *subsystem {
 		return t.subsystems[i]
 	}
 	return nil
-}
-
-// SubsystemStatus is what a subsystem has and has done. The device's counters say how much of that
-// was offloaded.
-type SubsystemStatus struct {
-	NQN         string
-	Offloaded   bool
-	Controllers int
-	Namespaces  []NamespaceStatus
-}
-
-// NamespaceStatus counts what has succeeded since the target started, and the media errors.
-type NamespaceStatus struct {
-	NamespaceInfo
-	Reads, Writes, BytesRead, BytesWritten, MediaErrors uint64
-}
-
-// Status describes the subsystems, in the order of the options.
-func (t *Target) Status() []SubsystemStatus {
-	controllers := map[*subsystem]int{}
-	t.mu.Lock()
-	for _, c := range t.controllers {
-		controllers[c.subsystem]++
-	}
-	t.mu.Unlock()
-	all := make([]SubsystemStatus, len(t.subsystems))
-	for i, s := range t.subsystems {
-		all[i] = SubsystemStatus{NQN: s.nqn, Offloaded: s.offload != nil, Controllers: controllers[s]}
-		for _, id := range s.drive.ids() {
-			namespace := s.drive.namespace(id)
-			u := namespace.Usage()
-			all[i].Namespaces = append(all[i].Namespaces,
-				NamespaceStatus{describe(id, namespace), u.Reads, u.Writes, u.BytesRead, u.BytesWritten, u.MediaErrors})
-		}
-	}
-	return all
 }
 
 // Close disconnects the hosts, flushes the images and closes them. The device stays open.

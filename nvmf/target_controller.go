@@ -167,7 +167,7 @@ func (c *controller) shutDown() {
 	t := c.admin.target
 	c.status |= occurring
 	c.admin.busy.Go(func() {
-		err := c.subsystem.drive.flush()
+		err := c.subsystem.drive.inner.Flush()
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		switch {

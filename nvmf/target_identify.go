@@ -19,7 +19,7 @@ func (r *request) reply(result []byte) nvme.Status {
 
 func (c *controller) identify(r *request) nvme.Status {
 	s := c.subsystem
-	namespace := s.drive.namespace(r.NSID)
+	namespace := s.drive.inner.Namespace(r.NSID)
 	switch cns := r.CNS(); {
 	case cns == nvme.CNSController:
 		return r.reply(nvme.Bytes(c.identity()))
@@ -27,7 +27,7 @@ func (c *controller) identify(r *request) nvme.Status {
 		return nvme.InvalidField
 	case cns == nvme.CNSActiveNamespaces && r.NSID < nvme.AllNamespaces-1:
 		var list nvme.NamespaceList
-		copy(list[:], slices.DeleteFunc(s.drive.ids(), func(id uint32) bool { return id <= r.NSID }))
+		copy(list[:], slices.DeleteFunc(s.drive.inner.IDs(), func(id uint32) bool { return id <= r.NSID }))
 		return r.reply(nvme.Bytes(&list))
 	case r.NSID == 0 || r.NSID > maxNamespaces || cns == nvme.CNSDescriptors && namespace == nil:
 		return nvme.InvalidNamespace

@@ -22,12 +22,12 @@ func (q *queue) execute(r *request) {
 
 func (q *queue) executeIO(r *request) {
 	s := q.controller.subsystem
-	namespace := s.drive.namespace(r.NSID)
+	namespace := s.drive.inner.Namespace(r.NSID)
 	switch {
 	case !s.serves(r.Opcode):
 		q.finishIO(r, nvme.InvalidOpcode)
 	case r.Opcode == nvme.OpFlush && r.NSID == nvme.AllNamespaces:
-		q.inBackground(r, s.drive.flush)
+		q.inBackground(r, s.drive.inner.Flush)
 	case namespace == nil:
 		q.finishIO(r, nvme.InvalidNamespace)
 	default:

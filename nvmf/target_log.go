@@ -82,17 +82,17 @@ func (c *controller) discoveryLog() []byte {
 }
 
 func (c *controller) healthLog(nsid uint32) ([]byte, nvme.Status) {
-	d := c.subsystem.drive
-	ids := d.ids()
+	d := c.subsystem.drive.inner
+	ids := d.IDs()
 	if nsid != 0 && nsid != nvme.AllNamespaces {
-		if ids = []uint32{nsid}; d.namespace(nsid) == nil {
+		if ids = []uint32{nsid}; d.Namespace(nsid) == nil {
 			return nil, nvme.InvalidNamespace
 		}
 	}
 	log := nvme.SMARTLog{Spare: 100, Errors: nvme.Counter{Low: c.errorCount}}
 	var read, written uint64
 	for _, id := range ids {
-		usage := d.namespace(id).Usage()
+		usage := d.Namespace(id).Usage()
 		read, written = read+usage.BytesRead, written+usage.BytesWritten
 		log.Reads.Low += usage.Reads
 		log.Writes.Low += usage.Writes

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/nvme/ring"
 	"github.com/softverbs/softverbs/rdma"
 )
@@ -62,15 +61,15 @@ func (o *offload) open(t *Target) (err error) {
 // attach gives the device a fresh queue pair of the drive's, and all the namespaces.
 func (o *offload) attach() (err error) {
 	m := ring.Carve(o.memory[stagingSize+receivesSize:], driveEntries)
-	if o.stopDrive, err = o.drive.Serve(m.Submissions, m.Completions, m.SubmissionTail, m.CompletionHead); err != nil {
+	if o.stopDrive, err = o.drive.Serve(DriveQueues(m)); err != nil {
 		return err
 	}
 	o.controller, err = o.srq.AttachController(rdma.NVMeQueues{
 		Submissions: o.region.Buffer(m.Submissions), Completions: o.region.Buffer(m.Completions),
 		SubmissionTail: o.region.Buffer(m.SubmissionTail), CompletionHead: o.region.Buffer(m.CompletionHead), Timeout: o.timeout,
 	})
-	for _, id := range o.drive.ids() {
-		err = errors.Join(err, o.mapNamespace(describe(id, o.drive.namespace(id))))
+	for _, id := range o.drive.inner.IDs() {
+		err = errors.Join(err, o.mapNamespace(describe(id, o.drive.inner.Namespace(id).Info())))
 	}
 	return err
 }
@@ -79,7 +78,7 @@ func (o *offload) mapNamespace(info NamespaceInfo) error {
 	if o.controller == nil {
 		return nil
 	}
-	mapping := rdma.NVMeMapping{FrontID: info.ID, BackID: info.ID, ExtendedBlockSize: nvme.Format(info.Format).ExtendedSize()}
+	mapping := rdma.NVMeMapping{FrontID: info.ID, BackID: info.ID, ExtendedBlockSize: info.ExtendedBlockSize()}
 	// A reset may have found it first.
 	if err := o.controller.Map(mapping); !errors.Is(err, unix.EEXIST) {
 		return err
@@ -95,7 +94,7 @@ func (o *offload) detach(controller *rdma.NVMeController) error {
 	if controller == nil {
 		return nil
 	}
-	for _, id := range o.drive.ids() {
+	for _, id := range o.drive.inner.IDs() {
 		_ = controller.Unmap(id) // it may never have been mapped
 	}
 	return controller.Remove()

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"syscall"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/nvme"
@@ -29,28 +26,12 @@ type subsystem struct {
 	down bool
 }
 
-// CheckNQN says why a name can't be a subsystem's or a host's.
-func CheckNQN(name string) error {
-	unprintable := func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }
-	switch {
-	case !strings.HasPrefix(name, "nqn."):
-		return errs.Invalid("%q isn't an NQN: write one like nqn.2026-01.com.example:disk", name)
-	case len(name) > nvme.MaxNQN:
-		return errs.Invalid("an NQN has at most %d bytes, and %.40q… has %d", nvme.MaxNQN, name, len(name))
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, unprintable):
-		return errs.Invalid("the NQN %q has a space or an unprintable character", name)
-	case name == nvme.DiscoveryNQN:
-		return errs.Invalid("%s is reserved for discovery", name)
-	}
-	return nil
-}
-
 func (s Subsystem) validate() (err error) {
 	if s.NQN != "" {
-		err = CheckNQN(s.NQN)
+		err = nvme.CheckNQN(s.NQN)
 	}
-	for _, host := range s.Hosts {
-		err = errors.Join(err, CheckNQN(host))
+	for _, host := range s.AllowHosts {
+		err = errors.Join(err, nvme.CheckNQN(host))
 	}
 	if len(s.Namespaces) == 0 {
 		err = errors.Join(err, errs.Invalid("a subsystem needs a namespace"))
@@ -59,7 +40,7 @@ func (s Subsystem) validate() (err error) {
 }
 
 func (t *Target) openSubsystem(config Subsystem) error {
-	s := &subsystem{hosts: slices.Clone(config.Hosts), drive: NewDrive()}
+	s := &subsystem{hosts: slices.Clone(config.AllowHosts), drive: NewDrive()}
 	t.subsystems = append(t.subsystems, s)
 	// Those that name their IDs go first, so that the others don't take them.
 	for _, named := range []bool{true, false} {
@@ -67,12 +48,12 @@ func (t *Target) openSubsystem(config Subsystem) error {
 			if named != (image.ID != 0) {
 				continue
 			}
-			if _, err := s.drive.Add(image); err != nil {
+			if _, err := s.drive.AddNamespace(image); err != nil {
 				return err
 			}
 		}
 	}
-	first := s.drive.namespace(s.drive.ids()[0]).Info()
+	first := s.drive.inner.Namespace(s.drive.inner.IDs()[0]).Info()
 	nqn := cmp.Or(config.NQN, uuidNQN+first.UUID.String())
 	if t.subsystem(nqn) != nil {
 		return errs.New(syscall.EEXIST, "two subsystems are named %s", nqn)

@@ -109,6 +109,6 @@ func sv_softverbs_close_nvme_drive(c *C.struct_softverbs_nvme_drive) C.int {
 		return refused
 	}
 	closing.queue.Close()
-	err := closing.namespace.Close()
+	err := closing.drive.Close()
 	return locked(func() error { return err })
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/config"
+	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/nvmftool"
 	"github.com/softverbs/softverbs/internal/settings"
 	"github.com/softverbs/softverbs/nvmf"
@@ -46,7 +47,11 @@ func (c *nvmfClient) namespaceFlags(cmd *cobra.Command) *nvmfClient {
 }
 
 func (c *nvmfClient) withDevice(ctx context.Context, address string, use func(*rdma.Device) error) error {
-	device, err := openClient(ctx, c.settings, nvmftool.WithPort(address))
+	address, err := nvme.WithPort(address)
+	if err != nil {
+		return err
+	}
+	device, err := openClient(ctx, c.settings, address)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ the address can connect: NVMe over RDMA has no authentication.`,
 	forFile.IntVar(&namespace.Protection, "protection", 0, "protection information of `TYPE` 1, 2 or 3, in the metadata's last 8 bytes")
 	forFile.BoolVar(&namespace.ReadOnly, "read-only", false, "refuse writes")
 	forFile.StringVar(&subsystem.NQN, "nqn", "", "the subsystem's `NQN` (default: made from the file's UUID)")
-	forFile.StringArrayVar(&subsystem.Hosts, "allow-host", nil, "let only the host with this `NQN` connect; may be repeated")
+	forFile.StringArrayVar(&subsystem.AllowHosts, "allow-host", nil, "let only the host with this `NQN` connect; may be repeated")
 	flags.AddFlagSet(forFile)
 	flags.StringVar(&typed.Listen, "listen", "", "the `ADDRESS` that hosts connect to (default 127.0.0.1:4420)")
 	flags.StringVar(&typed.Metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS`/metrics")
@@ -131,7 +131,7 @@ func nvmfServe(ctx context.Context, cmd *cobra.Command, config nvmftool.Config, 
 }
 
 func printServing(out io.Writer, target *nvmf.Target) {
-	all, at := target.Status(), target.Addr()
+	all, at := target.Stats(), target.Addr()
 	for _, s := range all {
 		mode := "in software"
 		if s.Offloaded {

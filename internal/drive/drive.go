@@ -6,6 +6,7 @@ package drive
 import (
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -30,7 +31,7 @@ func New() *Drive {
 	return d
 }
 
-// Attach gives a namespace an ID on this drive. The caller still owns it, and may use it directly.
+// Attach gives a namespace an ID on this drive. The caller may still use it directly.
 func (d *Drive) Attach(nsid uint32, namespace *Namespace) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -45,6 +46,12 @@ func (d *Drive) Attach(nsid uint32, namespace *Namespace) error {
 	d.namespaces.Store(&namespaces)
 	return nil
 }
+
+// Namespace returns the one with an ID, or nil.
+func (d *Drive) Namespace(nsid uint32) *Namespace { return (*d.namespaces.Load())[nsid] }
+
+// IDs returns those of the namespaces, in order.
+func (d *Drive) IDs() []uint32 { return slices.Sorted(maps.Keys(*d.namespaces.Load())) }
 
 // Stall makes the drive fetch no more commands until Resume. Those that it has still complete.
 func (d *Drive) Stall() { d.stalled.Store(true) }
@@ -75,13 +82,15 @@ func (d *Drive) nudgeQueues() {
 	}
 }
 
-// flush flushes one namespace, or with nil all of them.
-func (d *Drive) flush(namespace *Namespace) (err error) {
-	if namespace != nil {
-		return namespace.Flush()
-	}
-	for _, each := range *d.namespaces.Load() {
-		err = errors.Join(err, each.Flush())
+// Flush flushes every namespace.
+func (d *Drive) Flush() error { return d.each((*Namespace).Flush) }
+
+// Close flushes and closes every namespace. Later commands fail.
+func (d *Drive) Close() error { return d.each((*Namespace).Close) }
+
+func (d *Drive) each(do func(*Namespace) error) (err error) {
+	for _, id := range d.IDs() {
+		err = errors.Join(err, do(d.Namespace(id)))
 	}
 	return err
 }

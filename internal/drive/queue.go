@@ -140,7 +140,7 @@ func (q *Queue) fetch() (fetched, open bool) {
 
 // start finishes a command at once, or hands it on.
 func (q *Queue) start(command *nvme.Command) (done bool, err error) {
-	namespace := (*q.drive.namespaces.Load())[command.NSID]
+	namespace := q.drive.Namespace(command.NSID)
 	var data []byte
 	switch {
 	case namespace != nil:
@@ -190,7 +190,11 @@ func (q *Queue) work() {
 
 // finishAfterSync waits apart from the workers, so that a slow sync holds up no other command.
 func (q *Queue) finishAfterSync(commandID uint16, namespace *Namespace) {
-	q.running.Go(func() { q.finish(commandID, q.drive.flush(namespace)) })
+	flush := q.drive.Flush
+	if namespace != nil {
+		flush = namespace.Flush
+	}
+	q.running.Go(func() { q.finish(commandID, flush()) })
 }
 
 func (q *Queue) finish(commandID uint16, err error) {

@@ -1,5 +1,5 @@
 // Package nvme holds the formats of NVMe 1.3 and of NVMe over Fabrics on RDMA. It does no I/O,
-// keeps no state, and allocates only to return a string.
+// keeps no state, and allocates only for text and errors.
 //
 // Each record is a Go struct laid out as on the wire, which is little-endian like both supported
 // architectures. Counts that the specification makes zero-based are so in the fields, and say it;

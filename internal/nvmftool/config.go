@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -36,7 +35,7 @@ type Config struct {
 // Subsystem is a [[subsystem]] table.
 type Subsystem struct {
 	NQN        string      `toml:"nqn"`
-	Hosts      []string    `toml:"hosts"`
+	AllowHosts []string    `toml:"allow_hosts"`
 	Namespaces []Namespace `toml:"namespace"`
 }
 
@@ -49,7 +48,7 @@ type Namespace struct {
 	MetadataSize config.Size `toml:"metadata_size"`
 	Protection   int         `toml:"protection"`
 	ReadOnly     bool        `toml:"read_only"`
-	Record       string      `toml:"record"`
+	RecordPath   string      `toml:"record_path"`
 }
 
 // LoadConfig reads a file, whose paths are relative to its own directory.
@@ -60,7 +59,7 @@ func LoadConfig(path string) (c Config, err error) {
 	for _, s := range c.Subsystems {
 		for i := range s.Namespaces {
 			n := &s.Namespaces[i]
-			n.Path, n.Record = resolve(filepath.Dir(path), n.Path), resolve(filepath.Dir(path), n.Record)
+			n.Path, n.RecordPath = resolve(filepath.Dir(path), n.Path), resolve(filepath.Dir(path), n.RecordPath)
 		}
 	}
 	return c, nil
@@ -111,16 +110,16 @@ func (c *Config) Options() (o nvmf.TargetOptions, err error) {
 }
 
 func (c *Config) subsystem(key string, s Subsystem) (nvmf.Subsystem, error) {
-	out := nvmf.Subsystem{NQN: s.NQN, Hosts: s.Hosts}
-	if err := nvmf.CheckNQN(s.NQN); err != nil && s.NQN != "" {
+	out := nvmf.Subsystem{NQN: s.NQN, AllowHosts: s.AllowHosts}
+	if err := nvme.CheckNQN(s.NQN); err != nil && s.NQN != "" {
 		return out, c.errorf(key+".nqn", "%w", err)
 	}
-	if s.Hosts != nil && len(s.Hosts) == 0 {
-		return out, c.errorf(key+".hosts", "hosts is empty: list who may connect, or leave it out to allow anyone")
+	if s.AllowHosts != nil && len(s.AllowHosts) == 0 {
+		return out, c.errorf(key+".allow_hosts", "allow_hosts is empty: list who may connect, or leave it out to allow anyone")
 	}
-	for _, host := range s.Hosts {
-		if err := nvmf.CheckNQN(host); err != nil {
-			return out, c.errorf(key+".hosts", "%w", err)
+	for _, host := range s.AllowHosts {
+		if err := nvme.CheckNQN(host); err != nil {
+			return out, c.errorf(key+".allow_hosts", "%w", err)
 		}
 	}
 	if len(s.Namespaces) == 0 {
@@ -143,7 +142,7 @@ func (c *Config) subsystem(key string, s Subsystem) (nvmf.Subsystem, error) {
 func (n Namespace) image() (nvmf.Image, error) {
 	const maxID = 1024
 	image := nvmf.Image{
-		Path: n.Path, ID: uint32(n.ID), Size: int64(n.Size), ReadOnly: n.ReadOnly, RecordPath: n.Record,
+		Path: n.Path, ID: uint32(n.ID), Size: int64(n.Size), ReadOnly: n.ReadOnly, RecordPath: n.RecordPath,
 		Format: nvmf.Format{BlockSize: int(n.BlockSize), MetadataSize: int(n.MetadataSize), Protection: uint8(n.Protection)},
 	}
 	switch {
@@ -159,17 +158,13 @@ func (n Namespace) image() (nvmf.Image, error) {
 	return image, drive.ValidateFormat(format)
 }
 
-// WithPort gives an address the usual port, if it has none.
-func WithPort(address string) string {
-	if _, _, err := net.SplitHostPort(address); err != nil {
-		return net.JoinHostPort(strings.Trim(address, "[]"), strconv.Itoa(nvmf.Port))
-	}
-	return address
-}
-
 // ListenAddr returns where to listen: by default, at the device's address and the usual port.
 func (c *Config) ListenAddr(ctx context.Context, device settings.Device) (netip.AddrPort, error) {
-	addr, err := device.ListenAddr(ctx, WithPort(cmp.Or(c.Listen, device.Addr, "127.0.0.1")))
+	listen, err := nvme.WithPort(cmp.Or(c.Listen, device.Addr, "127.0.0.1"))
+	if err != nil {
+		return netip.AddrPort{}, c.errorf("listen", "%w", err)
+	}
+	addr, err := device.ListenAddr(ctx, listen)
 	if err != nil {
 		return addr, c.errorf("listen", "%w", err)
 	}

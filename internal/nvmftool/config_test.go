@@ -16,7 +16,7 @@ const sample = `drive_timeout = "1m"
 
 [[subsystem]]
 nqn = "nqn.2026-01.com.example:db"
-hosts = ["nqn.2026-01.com.example:app"]
+allow_hosts = ["nqn.2026-01.com.example:app"]
 
 [[subsystem.namespace]]
 path = "db.img"
@@ -46,7 +46,7 @@ func load(directory, text string) (nvmf.TargetOptions, error) {
 func TestAFileDescribesATarget(t *testing.T) {
 	directory := t.TempDir()
 	want := nvmf.TargetOptions{DriveTimeout: time.Minute, Subsystems: []nvmf.Subsystem{{
-		NQN: "nqn.2026-01.com.example:db", Hosts: []string{"nqn.2026-01.com.example:app"},
+		NQN: "nqn.2026-01.com.example:db", AllowHosts: []string{"nqn.2026-01.com.example:app"},
 		Namespaces: []nvmf.Image{
 			{Path: filepath.Join(directory, "db.img"), Size: 1 << 30, Format: nvmf.Format{BlockSize: 4096, MetadataSize: 8, Protection: 1}},
 			{Path: "/srv/base.img", ID: 7, ReadOnly: true},
@@ -63,7 +63,7 @@ func TestAMistakeIsReportedWithItsLine(t *testing.T) {
 	for _, c := range []struct{ from, to, want string }{
 		{`"1m"`, `"soon"`, `:1: drive_timeout "soon"`},
 		{`nqn = "nqn.`, `nqn = "`, `:4: "2026-01.com.example:db" isn't an NQN`},
-		{`["nqn.2026-01.com.example:app"]`, `[]`, `:5: hosts is empty`},
+		{`["nqn.2026-01.com.example:app"]`, `[]`, `:5: allow_hosts is empty`},
 		{`:app"`, `:app "`, `:5: the NQN`},
 		{`block_size = 4096`, `block_size = 4104`, `:7: block size 4104`},
 		{`metadata_size = 8`, `metadata_size = 4`, `:7: protection information needs 8`},

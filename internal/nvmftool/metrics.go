@@ -47,7 +47,7 @@ func collect(out chan<- prometheus.Metric, device *rdma.Device, target *nvmf.Tar
 	for name, value := range device.Counters() {
 		emit(counter, name+"_total", "The device's count of "+name+".", value, nil)
 	}
-	for _, s := range target.Status() {
+	for _, s := range target.Stats() {
 		emit(gauge, "nvmf_controllers", "Hosts' connections to the subsystem.", uint64(s.Controllers), prometheus.Labels{"subsystem": s.NQN})
 		for _, n := range s.Namespaces {
 			labels := prometheus.Labels{"subsystem": s.NQN, "namespace": strconv.Itoa(int(n.ID))}

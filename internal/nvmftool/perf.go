@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/nvmf"
 )
 
@@ -76,7 +75,7 @@ func (l Load) commands(controller nvmf.ControllerInfo, info nvmf.NamespaceInfo) 
 	if info.Protection != 0 {
 		model.Flags = nvmf.PRACT | nvmf.CheckGuard
 	}
-	stride := nvme.Format(info.Format).TransferSize(nvme.Control(model.Flags))
+	stride := info.TransferSize(model.Flags)
 	switch most := min(int64(controller.MaxTransfer/stride*info.BlockSize), info.Size()); {
 	case l.Size <= 0 || l.Size%int64(info.BlockSize) != 0 || l.Size > most:
 		return nil, fmt.Errorf("size %d must be a multiple of the block size, %d, and at most %d", l.Size, info.BlockSize, most)

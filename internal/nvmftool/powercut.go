@@ -10,8 +10,8 @@ import (
 func AddVolatileCaches(options *nvmf.TargetOptions) {
 	for _, subsystem := range options.Subsystems {
 		for i := range subsystem.Namespaces {
-			subsystem.Namespaces[i].Wrap = func(file nvmf.Storage, blockSize int) nvmf.Storage {
-				cache := drive.NewVolatileCache(file, blockSize)
+			subsystem.Namespaces[i].Wrap = func(file nvmf.Storage, info nvmf.NamespaceInfo) nvmf.Storage {
+				cache := drive.NewVolatileCache(file, info.ExtendedBlockSize())
 				instrument.OnPowerCut(func(seed uint64) { _, _ = cache.PowerCut(seed) }) // what it can't write is lost too
 				return cache
 			}

@@ -78,15 +78,14 @@ func (r *rig) queues(timeout time.Duration) rdma.NVMeQueues {
 // withDrive maps a software drive of 2,048 blocks of 512 bytes.
 func (r *rig) withDrive(timeout time.Duration) *rig {
 	r.drive = nvmf.NewDrive()
-	must.Get(r.drive.Add(nvmf.Image{Path: filepath.Join(r.t.TempDir(), "disk"), ID: backID, Size: 1 << 20}))
+	must.Get(r.drive.AddNamespace(nvmf.Image{Path: filepath.Join(r.t.TempDir(), "disk"), ID: backID, Size: 1 << 20}))
 	r.t.Cleanup(func() { r.stopDrive(); must.Do(r.drive.Close()) })
 	r.attach(timeout)
 	return r
 }
 
 func (r *rig) attach(timeout time.Duration) {
-	m := r.rings
-	r.stopDrive = must.Get(r.drive.Serve(m.Submissions, m.Completions, m.SubmissionTail, m.CompletionHead))
+	r.stopDrive = must.Get(r.drive.Serve(nvmf.DriveQueues(r.rings)))
 	r.controller = must.Get(r.srq.AttachController(r.queues(timeout)))
 	must.Do(r.controller.Map(mapping(frontID, backID, 512)))
 }

@@ -39,8 +39,8 @@ func serveVolatile(path string) error {
 	if err != nil {
 		return err
 	}
-	image := nvmf.Image{Path: path, Size: 32 << 20, Wrap: func(file nvmf.Storage, blockSize int) nvmf.Storage {
-		return drive.NewVolatileCache(file, blockSize)
+	image := nvmf.Image{Path: path, Size: 32 << 20, Wrap: func(file nvmf.Storage, info nvmf.NamespaceInfo) nvmf.Storage {
+		return drive.NewVolatileCache(file, info.ExtendedBlockSize())
 	}}
 	_, err = nvmf.NewTarget(device, nvmf.TargetOptions{Port: nvmf.Port, Subsystems: []nvmf.Subsystem{{NQN: nqn, Namespaces: []nvmf.Image{image}}}})
 	if err != nil {
