@@ -61,9 +61,13 @@ func (im *image) create() (info Info, err error) {
 	case im.Size == 0:
 		return info, errs.Invalid("it is empty; give a size to make it a namespace")
 	case im.Size < 0 || im.Size%int64(info.BlockSize) != 0:
-		return info, errs.Invalid("size %d isn't a whole number of %d-byte blocks", im.Size, info.BlockSize)
+		return info, errs.Invalid("size %d isn't a whole number of %d-byte blocks; give one that is, such as 64M or 1G", im.Size, info.BlockSize)
 	case info.Blocks > maxBlocks(info.Format):
 		return info, errs.New(unix.EFBIG, "size %d is too large for a file", im.Size)
+	}
+	// A mistyped path must not cost the user a file.
+	if _, err := readRecord(im.RecordPath); errors.Is(err, errNotRecord) && im.RecordPath != im.path+RecordSuffix {
+		return info, errs.New(unix.EEXIST, "its record would replace %s, which is another kind of file; give another record path", im.RecordPath)
 	}
 	info.setRandomIdentity()
 	if err := writeRecord(im.RecordPath, info); err != nil {
@@ -102,7 +106,7 @@ func (im *image) adopt() (info Info, err error) {
 
 func (im *image) checkCanGainMetadata() error {
 	if im.RecordPath == "" {
-		return errs.Invalid("blocks with metadata on a device need a path for the record of their format")
+		return errs.Invalid("blocks with metadata on a device need a record of their format; give a record path")
 	}
 	if _, err := unix.Seek(int(im.file.Fd()), 0, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 		return nil

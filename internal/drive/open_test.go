@@ -47,6 +47,21 @@ func TestBadNewNamespaceLeavesNothingBehind(t *testing.T) {
 	wantRefusal(t, path, Options{}, "neither a file nor a block device")
 }
 
+func TestANewNamespacesRecordReplacesNoOtherKindOfFile(t *testing.T) {
+	directory := t.TempDir()
+	path, other, record := filepath.Join(directory, "disk.img"), filepath.Join(directory, "other.img"), filepath.Join(directory, "record")
+	must.Do(os.WriteFile(other, randomBytes(1, 4096), 0o600))
+	wantRefusal(t, path, Options{Size: 4096, RecordPath: other}, "would replace "+other)
+	wantRefusal(t, path, Options{Size: 4096, RecordPath: path}, "would replace "+path)
+
+	must.Do(open(t, path, Options{Size: 4096, RecordPath: record}).Close())
+	must.Do(os.Remove(path))
+	open(t, path, Options{Size: 8192, RecordPath: record})
+	if got := must.Get(readRecord(record)).Blocks; got != 16 {
+		t.Errorf("the record of a deleted image was kept: it has %d blocks, want 16", got)
+	}
+}
+
 func TestExistingFileKeepsItsFormatAndSize(t *testing.T) {
 	n, path := create(t, format(4096, 8, 1), nil)
 	must.Do(n.Close())

@@ -48,9 +48,11 @@ func encodeRecord(info Info) []byte {
 	return binary.LittleEndian.AppendUint32(b, checksum(b))
 }
 
+var errNotRecord = errors.New("it isn't a namespace record")
+
 func decodeRecord(b []byte) (Info, error) {
 	if !bytes.HasPrefix(b, []byte(recordMagic)) {
-		return Info{}, errors.New("it isn't a namespace record")
+		return Info{}, errNotRecord
 	}
 	var r record
 	size, err := binary.Decode(b, binary.LittleEndian, &r)
