@@ -80,8 +80,10 @@ func newEndpoint(device *rdma.Device, address string, o HostOptions) (endpoint, 
 	switch {
 	case len(o.NQN) > nvme.MaxNQN || o.NQN == nvme.DiscoveryNQN:
 		err = nvme.CheckNQN(o.NQN)
-	case o.Queues < 1 || o.Queues > mostQueues || o.QueueDepth < 1 || o.QueueDepth > deepest:
-		err = errs.Invalid("a host has 1 to %d queues of depth 1 to %d, not %d of depth %d", mostQueues, deepest, o.Queues, o.QueueDepth)
+	case o.Queues < 1 || o.Queues > mostQueues:
+		err = errs.Invalid("the number of queues is %d; it must be from 1 to %d", o.Queues, mostQueues)
+	case o.QueueDepth < 1 || o.QueueDepth > deepest:
+		err = errs.Invalid("the queue depth is %d; it must be from 1 to %d", o.QueueDepth, deepest)
 	case o.Timeout < keepAliveUnit || o.Timeout > longest:
 		err = errs.Invalid("the timeout is %v; it must be from %v to %v", o.Timeout, keepAliveUnit, longest)
 	}
@@ -120,29 +122,10 @@ func Connect(ctx context.Context, device *rdma.Device, address string, options H
 	}
 	h := &Host{endpoint: e, turn: make(chan struct{}, 1)}
 	if h.session, err = h.connect(ctx, h.learn); err != nil {
-		return nil, err
+		return nil, e.withChoices(ctx, err)
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	return h, nil
-}
-
-func (e endpoint) onlySubsystem(ctx context.Context) (string, error) {
-	entries, err := e.discover(ctx)
-	if err != nil {
-		return "", err
-	}
-	var names []string
-	for _, entry := range entries {
-		names = append(names, entry.NQN)
-	}
-	slices.Sort(names)
-	switch names = slices.Compact(names); len(names) {
-	case 0:
-		return "", errs.New(syscall.ENOENT, "%s offers host %s no subsystem", e.address, e.options.HostNQN)
-	case 1:
-		return names[0], nil
-	}
-	return "", errs.Invalid("%s has %d subsystems; give the NQN of one: %s", e.address, len(names), strings.Join(names, ", "))
 }
 
 // connect makes a session, if accept agrees with what it finds.

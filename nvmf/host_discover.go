@@ -2,9 +2,14 @@ package nvmf
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"strings"
+	"syscall"
 
+	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
 )
@@ -74,4 +79,37 @@ func (s *session) readDiscoveryLog(ctx context.Context) (entries []DiscoveryEntr
 	}
 	err = read(0, nvme.Bytes(&after))
 	return entries, before.Generation == after.Generation, err
+}
+
+// subsystems returns the NQNs that discovery lists, once each.
+func (e endpoint) subsystems(ctx context.Context) (names []string, err error) {
+	entries, err := e.discover(ctx)
+	for _, entry := range entries {
+		names = append(names, entry.NQN)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+func (e endpoint) onlySubsystem(ctx context.Context) (string, error) {
+	switch names, err := e.subsystems(ctx); {
+	case err != nil:
+		return "", err
+	case len(names) == 0:
+		return "", errs.New(syscall.ENOENT, "%s offers host %s no subsystem; give a host NQN that it allows", e.address, e.options.HostNQN)
+	case len(names) > 1:
+		return "", errs.Invalid("%s has %d subsystems; give the NQN of one: %s", e.address, len(names), strings.Join(names, ", "))
+	default:
+		return names[0], nil
+	}
+}
+
+// withChoices adds the NQNs that would do to the refusal of an unknown one.
+func (e endpoint) withChoices(ctx context.Context, err error) error {
+	if refused, _ := errors.AsType[refusal](err); refused.reason == badParameters[nvme.BadSubsystemNQN] {
+		if names, _ := e.subsystems(ctx); len(names) > 0 {
+			return fmt.Errorf("%w; it offers %s", err, strings.Join(names, ", "))
+		}
+	}
+	return err
 }

@@ -42,11 +42,14 @@ func (c *nvmfClient) subsystemFlag(cmd *cobra.Command) *nvmfClient {
 
 func (c *nvmfClient) namespaceFlags(cmd *cobra.Command) *nvmfClient {
 	cmd.Flags().Uint32Var(&c.namespace, "namespace", 0, "the namespace's `ID` (default: the first)")
-	cmd.Flags().DurationVar(&c.options.Reconnect, "reconnect", time.Minute, "how long to keep trying after the connection is lost")
+	cmd.Flags().DurationVar(&c.options.Reconnect, "reconnect", time.Minute, "how long to keep trying after the connection is lost; 0 gives up at once")
 	return c.subsystemFlag(cmd)
 }
 
 func (c *nvmfClient) withDevice(ctx context.Context, address string, use func(*rdma.Device) error) error {
+	if c.options.Timeout == 0 { // package nvmf would take it for the default
+		return errors.New("--timeout can't be 0: type a time such as 5s or 1h")
+	}
 	address, err := nvme.WithPort(address)
 	if err != nil {
 		return err
@@ -179,6 +182,9 @@ func nvmfPerfCommand() *cobra.Command {
 	flags.DurationVar(&load.Duration, "duration", 3*time.Second, "how long to run")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
+		if load.Depth < 1 {
+			return fmt.Errorf("--depth can't be %d: type a count from 1, such as 32", load.Depth)
+		}
 		load.Size, client.options.QueueDepth = int64(size), load.Depth
 		return client.withNamespace(ctx, args[0], func(host *nvmf.Host, namespace *nvmf.Namespace) error {
 			r, err := nvmftool.Measure(ctx, host, namespace, load)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -40,12 +41,14 @@ the address can connect: NVMe over RDMA has no authentication.`,
 	forFile.Var(&namespace.MetadataSize, "metadata-size", "`BYTES` of metadata after each block's data")
 	forFile.IntVar(&namespace.Protection, "protection", 0, "protection information of `TYPE` 1, 2 or 3, in the metadata's last 8 bytes")
 	forFile.BoolVar(&namespace.ReadOnly, "read-only", false, "refuse writes")
+	forFile.StringVar(&namespace.RecordPath, "record-path", "", "keep the identity and block format in this `FILE` (default: beside the file)")
 	forFile.StringVar(&subsystem.NQN, "nqn", "", "the subsystem's `NQN` (default: made from the file's UUID)")
 	forFile.StringArrayVar(&subsystem.AllowHosts, "allow-host", nil, "let only the host with this `NQN` connect; may be repeated")
 	flags.AddFlagSet(forFile)
 	flags.StringVar(&typed.Listen, "listen", "", "the `ADDRESS` that hosts connect to (default 127.0.0.1:4420)")
 	flags.StringVar(&typed.Metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS`/metrics")
 	flags.BoolVar(&typed.NoOffload, "no-offload", false, "serve every command in software")
+	flags.StringVar(&typed.DriveTimeout, "drive-timeout", "", "the `TIME` that an offloaded command may take (default 30s)")
 	path := flags.String("config", "", "read subsystems and namespaces from a TOML `FILE`")
 	device := deviceFlags(cmd)
 
@@ -54,6 +57,9 @@ the address can connect: NVMe over RDMA has no authentication.`,
 			return errors.New("give either a file or --config: type 'softverbs nvmf serve FILE --size 1G'")
 		}
 		if *path == "" {
+			if filepath.Ext(args[0]) == ".toml" {
+				return fmt.Errorf("%s would be served as a disk: type 'softverbs nvmf serve --config %[1]s'", args[0])
+			}
 			namespace.Path = args[0]
 			subsystem.Namespaces = []nvmftool.Namespace{namespace}
 			typed.Subsystems = []nvmftool.Subsystem{subsystem}
@@ -79,6 +85,9 @@ the address can connect: NVMe over RDMA has no authentication.`,
 		}
 		if flags.Changed("no-offload") {
 			loaded.NoOffload = typed.NoOffload
+		}
+		if flags.Changed("drive-timeout") {
+			loaded.DriveTimeout = typed.DriveTimeout
 		}
 		return nvmfServe(ctx, cmd, loaded, device)
 	})

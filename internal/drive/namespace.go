@@ -63,7 +63,7 @@ func ValidateFormat(f nvme.Format) error {
 	case f.Protection > 3:
 		return errs.Invalid("protection type %d isn't 1, 2 or 3", f.Protection)
 	case f.Protection != 0 && f.MetadataSize < dif.TagSize:
-		return errs.Invalid("protection information needs %d bytes of metadata, and there are %d", dif.TagSize, f.MetadataSize)
+		return errs.Invalid("protection information needs %d bytes of metadata, and there are %d; give a metadata size of %[1]d or more", dif.TagSize, f.MetadataSize)
 	}
 	return nil
 }

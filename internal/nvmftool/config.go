@@ -5,6 +5,7 @@ package nvmftool
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -89,7 +90,7 @@ func (c *Config) Options() (o nvmf.TargetOptions, err error) {
 	o.NoOffload = c.NoOffload
 	if c.DriveTimeout != "" {
 		if o.DriveTimeout, err = time.ParseDuration(c.DriveTimeout); err != nil || o.DriveTimeout <= 0 {
-			return o, c.errorf("drive_timeout", "drive_timeout %q isn't a time; write one like \"30s\"", c.DriveTimeout)
+			return o, c.errorf("drive_timeout", "the drive timeout %q isn't a time above 0; write one like \"30s\"", c.DriveTimeout)
 		}
 	}
 	if len(c.Subsystems) == 0 {
@@ -106,7 +107,28 @@ func (c *Config) Options() (o nvmf.TargetOptions, err error) {
 		}
 		o.Subsystems = append(o.Subsystems, subsystem)
 	}
-	return o, nil
+	return o, c.checkSharing()
+}
+
+// checkSharing refuses a file that two namespaces would both change. With one record between them
+// they would come back from a restart with the same identity and format.
+func (c *Config) checkSharing() error {
+	images, records := map[string]Namespace{}, map[string]Namespace{}
+	for i, s := range c.Subsystems {
+		for j, n := range s.Namespaces {
+			key := fmt.Sprintf("subsystem.%d.namespace.%d.", i, j)
+			n.Path = filepath.Clean(n.Path)
+			record := filepath.Clean(cmp.Or(n.RecordPath, n.Path+drive.RecordSuffix))
+			if other, taken := images[n.Path]; taken && (!n.ReadOnly || !other.ReadOnly) {
+				return c.errorf(key+"path", "two namespaces have the path %s: give each its own, or both read_only = true", n.Path)
+			}
+			if other, taken := records[record]; taken && other.Path != n.Path {
+				return c.errorf(key+"record_path", "the record %s is already that of %s: give each its own record_path", record, other.Path)
+			}
+			images[n.Path], records[record] = n, n
+		}
+	}
+	return nil
 }
 
 func (c *Config) subsystem(key string, s Subsystem) (nvmf.Subsystem, error) {
@@ -121,6 +143,9 @@ func (c *Config) subsystem(key string, s Subsystem) (nvmf.Subsystem, error) {
 		if err := nvme.CheckNQN(host); err != nil {
 			return out, c.errorf(key+".allow_hosts", "%w", err)
 		}
+		if strings.Contains(host, ",nqn.") {
+			return out, c.errorf(key+".allow_hosts", "%q is several NQNs: give each host on its own", host)
+		}
 	}
 	if len(s.Namespaces) == 0 {
 		return out, c.errorf(key, "the subsystem has no [[subsystem.namespace]]")
@@ -130,32 +155,34 @@ func (c *Config) subsystem(key string, s Subsystem) (nvmf.Subsystem, error) {
 		if n.ID != 0 && slices.ContainsFunc(s.Namespaces[:i], func(other Namespace) bool { return other.ID == n.ID }) {
 			return out, c.errorf(key+".id", "two namespaces have ID %d", n.ID)
 		}
-		image, err := n.image()
-		if err != nil {
-			return out, c.errorf(key, "%w", err)
+		if field, err := n.check(); err != nil {
+			return out, c.errorf(key+"."+field, "%w", err)
 		}
-		out.Namespaces = append(out.Namespaces, image)
+		out.Namespaces = append(out.Namespaces, nvmf.Image{
+			Path: n.Path, ID: uint32(n.ID), Size: int64(n.Size), ReadOnly: n.ReadOnly, RecordPath: n.RecordPath,
+			Format: nvmf.Format{BlockSize: int(n.BlockSize), MetadataSize: int(n.MetadataSize), Protection: uint8(n.Protection)},
+		})
 	}
 	return out, nil
 }
 
-func (n Namespace) image() (nvmf.Image, error) {
+// check says which field is wrong, and why.
+func (n Namespace) check() (field string, err error) {
 	const maxID = 1024
-	image := nvmf.Image{
-		Path: n.Path, ID: uint32(n.ID), Size: int64(n.Size), ReadOnly: n.ReadOnly, RecordPath: n.RecordPath,
-		Format: nvmf.Format{BlockSize: int(n.BlockSize), MetadataSize: int(n.MetadataSize), Protection: uint8(n.Protection)},
-	}
 	switch {
 	case n.Path == "":
-		return image, fmt.Errorf("the namespace needs a path")
+		return "path", errors.New("the namespace needs a path")
 	case n.ID < 0 || n.ID > maxID:
-		return image, fmt.Errorf("namespace ID %d isn't from 1 to %d", n.ID, maxID)
+		return "id", fmt.Errorf("namespace ID %d isn't from 1 to %d", n.ID, maxID)
 	case n.Protection < 0 || n.Protection > 3:
-		return image, fmt.Errorf("protection type %d isn't 1, 2 or 3", n.Protection)
+		return "protection", fmt.Errorf("protection type %d isn't 1, 2 or 3", n.Protection)
 	}
-	format := nvme.Format(image.Format)
-	format.BlockSize = cmp.Or(format.BlockSize, 512)
-	return image, drive.ValidateFormat(format)
+	format := nvme.Format{BlockSize: cmp.Or(int(n.BlockSize), 512)}
+	if err := drive.ValidateFormat(format); err != nil {
+		return "block_size", err
+	}
+	format.MetadataSize, format.Protection = int(n.MetadataSize), uint8(n.Protection)
+	return "metadata_size", drive.ValidateFormat(format)
 }
 
 // ListenAddr returns where to listen: by default, at the device's address and the usual port.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/settings"
 	"github.com/softverbs/softverbs/nvmf"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 const sample = `drive_timeout = "1m"
@@ -61,16 +62,19 @@ func TestAFileDescribesATarget(t *testing.T) {
 
 func TestAMistakeIsReportedWithItsLine(t *testing.T) {
 	for _, c := range []struct{ from, to, want string }{
-		{`"1m"`, `"soon"`, `:1: drive_timeout "soon"`},
+		{`"1m"`, `"soon"`, `:1: the drive timeout "soon"`},
 		{`nqn = "nqn.`, `nqn = "`, `:4: "2026-01.com.example:db" isn't an NQN`},
 		{`["nqn.2026-01.com.example:app"]`, `[]`, `:5: allow_hosts is empty`},
 		{`:app"`, `:app "`, `:5: the NQN`},
-		{`block_size = 4096`, `block_size = 4104`, `:7: block size 4104`},
-		{`metadata_size = 8`, `metadata_size = 4`, `:7: protection information needs 8`},
-		{`protection = 1`, `protection = 257`, `:7: protection type 257`},
+		{`block_size = 4096`, `block_size = 4104`, `:10: block size 4104`},
+		{`metadata_size = 8`, `metadata_size = 4`, `:11: protection information needs 8`},
+		{`protection = 1`, `protection = 257`, `:12: protection type 257`},
 		{`protection = 1`, `id = 7`, `:16: two namespaces have ID 7`},
 		{`path = "/srv/base.img"`, ``, `:14: the namespace needs a path`},
-		{`id = 7`, `id = 4294967297`, `:14: namespace ID`},
+		{`id = 7`, `id = 4294967297`, `:16: namespace ID`},
+		{`:app"`, `:app,nqn.2026-01.com.example:web"`, `:5: "nqn.2026-01.com.example:app,nqn.2026-01.com.example:web" is several NQNs`},
+		{`/srv/base.img`, `./db.img`, `:15: two namespaces have the path`},
+		{`id = 7`, `record_path = "db.img.nvme-ns"`, `:16: the record`},
 		{`read_only`, `readonly`, `:17: unknown key`},
 		{sample, ``, `nothing to serve`},
 		{sample, `[[subsystem]]`, `:1: the subsystem has no`},
@@ -78,6 +82,14 @@ func TestAMistakeIsReportedWithItsLine(t *testing.T) {
 		if _, err := load(t.TempDir(), strings.Replace(sample, c.from, c.to, 1)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("with %s: got %v, want %s", c.to, err, c.want)
 		}
+	}
+}
+
+func TestReadOnlyNamespacesMayShareAFile(t *testing.T) {
+	const namespace = "[[subsystem.namespace]]\npath = '/srv/base.img'\nread_only = true\n"
+	want := []nvmf.Image{{Path: "/srv/base.img", ReadOnly: true}, {Path: "/srv/base.img", ReadOnly: true}}
+	if got := must.Get(load(t.TempDir(), "[[subsystem]]\n"+namespace+namespace)); !reflect.DeepEqual(got.Subsystems[0].Namespaces, want) {
+		t.Errorf("got %+v", got)
 	}
 }
 

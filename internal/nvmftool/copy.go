@@ -15,12 +15,16 @@ const copyStep = 4 << 20
 // ToEnd, as a length, means up to the end of the namespace.
 const ToEnd = -1
 
+func errPastEnd(offset, size int64) error {
+	return fmt.Errorf("offset %d is past the end of the namespace's %d bytes", offset, size)
+}
+
 // CopyOut writes part of a namespace to a stream.
 func CopyOut(ctx context.Context, to io.Writer, from *nvmf.Namespace, offset, length int64) error {
 	size := from.Info().Size()
 	switch {
 	case offset > size:
-		return fmt.Errorf("offset %d is past the end of the namespace's %d bytes", offset, size)
+		return errPastEnd(offset, size)
 	case length == ToEnd:
 		length = size - offset
 	case length > size-offset:
@@ -40,6 +44,9 @@ func CopyOut(ctx context.Context, to io.Writer, from *nvmf.Namespace, offset, le
 // of it.
 func CopyIn(ctx context.Context, to *nvmf.Namespace, from *os.File, offset int64) (written int64, err error) {
 	size := to.Info().Size()
+	if offset > size {
+		return 0, errPastEnd(offset, size)
+	}
 	if stat, err := from.Stat(); err == nil && stat.Mode().IsRegular() && stat.Size() > size-offset {
 		return 0, fmt.Errorf("the %d bytes of %s at offset %d don't fit in the namespace's %d", stat.Size(), from.Name(), offset, size)
 	}

@@ -11,17 +11,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/softverbs/softverbs/internal/hostaddr"
 	"github.com/softverbs/softverbs/nvmf"
 	"github.com/softverbs/softverbs/rdma"
 )
 
 // ListenForMetrics opens the TCP port of ServeMetrics. Without a host it is on loopback.
 func ListenForMetrics(address string) (net.Listener, error) {
-	host, port, err := net.SplitHostPort(address)
+	host, port, err := hostaddr.Split(address)
 	if err != nil {
 		return nil, fmt.Errorf("can't serve metrics on %q: write HOST:PORT, such as 127.0.0.1:9420", address)
 	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
+	listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), strconv.Itoa(int(port))))
 	if err != nil {
 		return nil, fmt.Errorf("serve metrics: %w", err)
 	}

@@ -78,7 +78,7 @@ func (l Load) commands(controller nvmf.ControllerInfo, info nvmf.NamespaceInfo) 
 	stride := info.TransferSize(model.Flags)
 	switch most := min(int64(controller.MaxTransfer/stride*info.BlockSize), info.Size()); {
 	case l.Size <= 0 || l.Size%int64(info.BlockSize) != 0 || l.Size > most:
-		return nil, fmt.Errorf("size %d must be a multiple of the block size, %d, and at most %d", l.Size, info.BlockSize, most)
+		return nil, fmt.Errorf("size %d must be a multiple of the block size, %d, and at most %d: give one like 4k", l.Size, info.BlockSize, most)
 	case l.Depth < 1 || l.Depth > controller.QueueDepth:
 		return nil, fmt.Errorf("depth %d must be from 1 to the target's %d", l.Depth, controller.QueueDepth)
 	case l.Duration <= 0:
