@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/nvme"
-	"github.com/softverbs/softverbs/rdma"
 )
 
 // session is the host's association with one controller. It ends with the loss of any queue.
@@ -23,14 +22,6 @@ type session struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
 	closed chan struct{} // once everything is freed
-}
-
-// endpoint is who connects to where.
-type endpoint struct {
-	device  *rdma.Device
-	address string
-	options HostOptions
-	hostID  nvme.UUID
 }
 
 // statusPoll is how often a host asks whether a controller is ready, or has shut down.
@@ -61,30 +52,6 @@ func (s *session) connect(ctx context.Context, q *hostQueue, id, controller uint
 		err = fmt.Errorf("%s refused host %s for subsystem %s: %w", s.address, s.options.HostNQN, s.subsystem, connectError(nvme.Status(status), result))
 	}
 	return result, err
-}
-
-var badParameters = map[uint64]string{
-	nvme.BadQueueID: "the queue ID is wrong", nvme.BadQueueSize: "the queue size is wrong", nvme.BadHostID: "the host ID is wrong",
-	nvme.BadControllerID: "there is no such controller", nvme.BadSubsystemNQN: "there is no such subsystem", nvme.BadHostNQN: "the host's NQN is wrong",
-}
-
-// refusal words a status of CONNECT, whose numbers mean something else for other commands.
-type refusal struct {
-	Status
-	reason string
-}
-
-func (r refusal) Error() string { return r.reason }
-func (r refusal) Unwrap() error { return r.Status }
-
-func connectError(status nvme.Status, result uint64) error {
-	switch reason := badParameters[uint64(uint32(result))]; {
-	case status == nvme.ConnectInvalidParameter && reason != "":
-		return refusal{Status(status), reason}
-	case status == nvme.ConnectControllerBusy:
-		return refusal{Status(status), "the subsystem is busy, or its drive has failed"}
-	}
-	return Status(status)
 }
 
 func (s *session) enable(ctx context.Context) error {

@@ -2,6 +2,9 @@ package nvmf
 
 import "github.com/softverbs/softverbs/rdma"
 
+// firstRequestID tells the completions of requests from those of receives, flushed ones too.
+const firstRequestID = 1 << 32
+
 // receivePool is the equal buffers of a QP's or an SRQ's receives. A buffer's ID is its index.
 type receivePool struct {
 	qp     *rdma.QP

@@ -31,3 +31,27 @@ func errorOf(c *nvme.Completion) error {
 	}
 	return Status(c.Status())
 }
+
+var badParameters = map[uint64]string{
+	nvme.BadQueueID: "the queue ID is wrong", nvme.BadQueueSize: "the queue size is wrong", nvme.BadHostID: "the host ID is wrong",
+	nvme.BadControllerID: "there is no such controller", nvme.BadSubsystemNQN: "there is no such subsystem", nvme.BadHostNQN: "the host's NQN is wrong",
+}
+
+// refusal words a status of CONNECT, whose numbers mean something else for other commands.
+type refusal struct {
+	Status
+	reason string
+}
+
+func (r refusal) Error() string { return r.reason }
+func (r refusal) Unwrap() error { return r.Status }
+
+func connectError(status nvme.Status, result uint64) error {
+	switch reason := badParameters[uint64(uint32(result))]; {
+	case status == nvme.ConnectInvalidParameter && reason != "":
+		return refusal{Status(status), reason}
+	case status == nvme.ConnectControllerBusy:
+		return refusal{Status(status), "the subsystem is busy, or its drive has failed"}
+	}
+	return Status(status)
+}

@@ -54,9 +54,6 @@ type request struct {
 	response nvme.Completion
 }
 
-// firstRequestID tells the completions of requests from those of receives, flushed ones too.
-const firstRequestID = 1 << 32
-
 var errOverrun = errors.New("the host sent more commands than its queue holds")
 
 // run returns why the queue has ended.

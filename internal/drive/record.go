@@ -125,7 +125,5 @@ func (info *Info) setDerivedIdentity(absolutePath string) {
 
 func (info *Info) setIdentity(seed []byte) {
 	sum := sha256.Sum256(seed)
-	info.UUID, info.Serial = nvme.UUID(sum[:]), fmt.Sprintf("%X", sum[16:26])
-	// Version 8 and the variant of RFC 9562.
-	info.UUID[6], info.UUID[8] = info.UUID[6]&0x0F|0x80, info.UUID[8]&0x3F|0x80
+	info.UUID, info.Serial = nvme.MakeUUID(sum), fmt.Sprintf("%X", sum[16:26])
 }

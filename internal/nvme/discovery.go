@@ -34,12 +34,10 @@ type DiscoveryEntry struct {
 
 // Values for the fields of DiscoveryEntry.
 const (
-	TransportRDMA             = 1
-	FamilyIPv4, FamilyIPv6    = 1, 2
-	SubsystemReferral         = 1
-	SubsystemNVM              = 2
-	SubsystemCurrentDiscovery = 3
-	QPConnected               = 1
-	ProviderRoCEv2            = 4
-	CMServiceRDMACM           = 1
+	TransportRDMA          = 1
+	FamilyIPv4, FamilyIPv6 = 1, 2
+	SubsystemNVM           = 2
+	QPConnected            = 1
+	ProviderRoCEv2         = 4
+	CMServiceRDMACM        = 1
 )

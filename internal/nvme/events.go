@@ -3,13 +3,11 @@ package nvme
 // The bits of FeatureAsyncEvents and IdentifyController.AsyncEvents.
 const (
 	NotifyNamespaces = 1 << 8
-	NotifyDiscovery  = 1 << 31
 )
 
 // The results of an Asynchronous Event Request: the log page to read, the event, and its type.
 const (
 	EventNamespacesChanged = uint64(LogChangedNamespaces)<<16 | 0x00<<8 | eventNotice
-	EventDiscoveryChanged  = uint64(LogDiscovery)<<16 | 0xF0<<8 | eventNotice
 
 	eventNotice = 2
 )

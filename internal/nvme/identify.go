@@ -76,7 +76,6 @@ type IdentifyController struct {
 const (
 	MultipathPorts, MultipathControllers = 1 << 0, 1 << 1
 	AttributeHostID128                   = 1 << 0
-	AttributeTrafficKeepsAlive           = 1 << 6
 	ControllerIO, ControllerDiscovery    = 1, 2
 	FirmwareOneReadOnlySlot              = 1<<1 | 1
 	LogSMARTPerNamespace                 = 1 << 0

@@ -103,8 +103,8 @@ func TestStatusIsAnErrorWhateverItsHints(t *testing.T) {
 	if c.StatusPhase != 0x8505 || c.Status() != GuardCheck || c.Retryable() || !c.Phase() {
 		t.Errorf("%#x", c.StatusPhase)
 	}
-	err := fmt.Errorf("read: %w", (GuardCheck | DoNotRetry).Err())
-	if !errors.Is(err, GuardCheck) || errors.Is(err, RefCheck) || err.Error() != "read: guard check error (NVMe status 0x282)" || Success.Err() != nil {
+	err := fmt.Errorf("read: %w", GuardCheck|DoNotRetry)
+	if !errors.Is(err, GuardCheck) || errors.Is(err, RefCheck) || err.Error() != "read: guard check error (NVMe status 0x282)" {
 		t.Error(err)
 	}
 	if CMInvalidQueueID != 3 || CMInvalidQueueID.Error() != "invalid queue ID" || CMStatus(77).Error() != "NVMe reject reason 77" {

@@ -102,11 +102,3 @@ func (s Status) Is(target error) bool {
 	other, ok := target.(Status)
 	return ok && other.Code() == s.Code()
 }
-
-// Err returns nil for Success, and otherwise s.
-func (s Status) Err() error {
-	if s.Code() == Success {
-		return nil
-	}
-	return s
-}

@@ -180,7 +180,7 @@ func (c *Controller) drive() (completed bool) {
 }
 
 func (c *Controller) submitBacklog() error {
-	s, any := c.subsystem, false
+	s, added := c.subsystem, false
 	for c.backlog.first != nil && len(c.freeIDs) > 0 && c.budget > 0 {
 		next := c.backlog.first
 		if next.queue.stopped {
@@ -198,12 +198,12 @@ func (c *Controller) submitBacklog() error {
 		} else if !fits {
 			break
 		}
-		if c.lastActive, any = s.engine.Now(), true; entry.Opcode == nvme.OpRead {
+		if c.lastActive, added = s.engine.Now(), true; entry.Opcode == nvme.OpRead {
 			c.budget -= int(entry.Data.Length())
 		}
 		c.submitted[entry.ID], c.freeIDs = submission{c.backlog.pop(), c.lastActive}, c.freeIDs[:last]
 	}
-	if !any {
+	if !added {
 		return nil
 	}
 	return c.ring.Ring()
@@ -282,9 +282,9 @@ func (c *Controller) refuseSubmitted() {
 	}
 }
 
-func (c *Controller) refuseBacklog() (any bool) {
-	for any = c.backlog.first != nil; c.backlog.first != nil; {
+func (c *Controller) refuseBacklog() (refused bool) {
+	for refused = c.backlog.first != nil; c.backlog.first != nil; {
 		c.subsystem.respond(c.backlog.pop(), nvme.InternalError)
 	}
-	return any
+	return refused
 }
