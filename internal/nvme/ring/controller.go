@@ -90,13 +90,15 @@ func (c *Controller) Fetch(command *nvme.Command) bool {
 	if tail, ok := c.readDoorbell(c.memory.SubmissionTail, c.sqEntries); !ok || tail == c.sqHead {
 		return false
 	}
-	// Set first, so that a host that frees an entry after the check below sees it.
-	c.starved.Store(true)
-	head, ok := c.readDoorbell(c.memory.CompletionHead, c.cqEntries)
-	if unconsumed := (c.cqTail + c.cqEntries - head) % c.cqEntries; !ok || unconsumed+c.outstanding >= c.cqEntries-1 {
-		return false
+	if !c.hasRoom() {
+		// Set before the second look, so that a host that frees an entry after it sees the flag.
+		if c.starved.Store(true); !c.hasRoom() {
+			return false
+		}
 	}
-	c.starved.Store(false)
+	if c.starved.Load() { // cheaper than a store for each command
+		c.starved.Store(false)
+	}
 	if dma.Copy(nvme.Bytes(command), c.command(c.sqHead)) != nil {
 		c.Fail()
 		return false
@@ -104,6 +106,12 @@ func (c *Controller) Fetch(command *nvme.Command) bool {
 	c.sqHead = (c.sqHead + 1) % c.sqEntries
 	c.outstanding++
 	return true
+}
+
+// hasRoom says whether the completion queue can take one more command's entry.
+func (c *Controller) hasRoom() bool {
+	head, ok := c.readDoorbell(c.memory.CompletionHead, c.cqEntries)
+	return ok && (c.cqTail+c.cqEntries-head)%c.cqEntries+c.outstanding < c.cqEntries-1
 }
 
 func (c *Controller) readDoorbell(word []byte, entries uint32) (value uint32, ok bool) {
