@@ -150,7 +150,7 @@ int main(int argc, char **argv)
 		.ops = caps.ops, .max_namespaces = 1, .capsule_size = sizeof(struct command),
 		.max_transfer = BLOCK, .queue_entries = ENTRIES, .staging = PART(staging),
 	};
-	offload.reserved[0] = 1;
+	offload.reserved[0] = 1; /* What a later version might define is refused. */
 	CHECK(!softverbs_create_nvmf_srq(pd, &init, &offload) && errno == EINVAL);
 	offload.reserved[0] = 0;
 	struct ibv_srq *srq = softverbs_create_nvmf_srq(pd, &init, &offload);
