@@ -1,16 +1,10 @@
 package nvmf
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -39,10 +33,15 @@ type HostOptions struct {
 
 // ControllerInfo describes a controller.
 type ControllerInfo struct {
-	NQN, Model, Serial, Firmware string
+	// NQN is the subsystem's.
+	NQN string
+	// Model, Serial and Firmware are as Identify gives them, without padding.
+	Model, Serial, Firmware string
 	// MaxTransfer is the most bytes in one command, and InCapsule the most that travel with it.
-	MaxTransfer, InCapsule  int
-	Queues, QueueDepth      int
+	MaxTransfer, InCapsule int
+	// Queues and QueueDepth are what the target granted of the [HostOptions].
+	Queues, QueueDepth int
+	// WriteZeroes and Deallocate say whether it has those operations.
 	WriteZeroes, Deallocate bool
 }
 
@@ -62,49 +61,8 @@ type Host struct {
 
 var errHostClosed = errs.New(syscall.ENOTCONN, "the NVMe host is closed")
 
-func newEndpoint(device *rdma.Device, address string, o HostOptions) (endpoint, error) {
-	if _, _, err := net.SplitHostPort(address); err != nil {
-		address = net.JoinHostPort(strings.Trim(address, "[]"), strconv.Itoa(Port))
-	}
-	o.Queues, o.QueueDepth = cmp.Or(o.Queues, 4), cmp.Or(o.QueueDepth, 64)
-	o.Timeout, o.Reconnect = cmp.Or(o.Timeout, 30*time.Second), cmp.Or(o.Reconnect, time.Minute)
-	if o.HostNQN == "" {
-		o.HostNQN = defaultHostNQN()
-	}
-	const mostQueues, deepest, longest = 1024, 4095, 24 * time.Hour
-	err := CheckNQN(o.HostNQN)
-	switch {
-	case len(o.NQN) > nvme.MaxNQN || o.NQN == nvme.DiscoveryNQN:
-		err = CheckNQN(o.NQN)
-	case o.Queues < 1 || o.Queues > mostQueues || o.QueueDepth < 1 || o.QueueDepth > deepest:
-		err = errs.Invalid("a host has 1 to %d queues of depth 1 to %d, not %d of depth %d", mostQueues, deepest, o.Queues, o.QueueDepth)
-	case o.Timeout < keepAliveUnit || o.Timeout > longest:
-		err = errs.Invalid("the timeout is %v; it must be from %v to %v", o.Timeout, keepAliveUnit, longest)
-	}
-	return endpoint{device, address, o, uuidOf(o.HostNQN)}, err
-}
-
-func defaultHostNQN() string {
-	configured, _ := os.ReadFile("/etc/nvme/hostnqn")
-	if name := strings.TrimSpace(string(configured)); CheckNQN(name) == nil {
-		return name
-	}
-	machine, _ := os.Hostname()
-	return uuidNQN + uuidOf(machine).String()
-}
-
-// uuidOf returns the same UUID, of version 8, for the same name.
-func uuidOf(name string) nvme.UUID {
-	sum := sha256.Sum256([]byte("softverbs host " + name))
-	sum[6], sum[8] = sum[6]&0x0F|0x80, sum[8]&0x3F|0x80
-	return nvme.UUID(sum[:])
-}
-
-func (e endpoint) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, e.options.Timeout, errs.New(syscall.ETIMEDOUT, "%s did not answer within %v", e.address, e.options.Timeout))
-}
-
-// Connect connects to a subsystem at "host:port", or at "host" on the usual [Port].
+// Connect connects to a subsystem at "host:port", or at "host" on the usual [Port]. The context
+// bounds only the connecting.
 func Connect(ctx context.Context, device *rdma.Device, address string, options HostOptions) (*Host, error) {
 	e, err := newEndpoint(device, address, options)
 	if err == nil && options.NQN == "" {
@@ -115,29 +73,10 @@ func Connect(ctx context.Context, device *rdma.Device, address string, options H
 	}
 	h := &Host{endpoint: e, turn: make(chan struct{}, 1)}
 	if h.session, err = h.connect(ctx, h.learn); err != nil {
-		return nil, err
+		return nil, e.withChoices(ctx, err)
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	return h, nil
-}
-
-func (e endpoint) onlySubsystem(ctx context.Context) (string, error) {
-	entries, err := e.discover(ctx)
-	if err != nil {
-		return "", err
-	}
-	var names []string
-	for _, entry := range entries {
-		names = append(names, entry.NQN)
-	}
-	slices.Sort(names)
-	switch names = slices.Compact(names); len(names) {
-	case 0:
-		return "", errs.New(syscall.ENOENT, "%s offers host %s no subsystem", e.address, e.options.HostNQN)
-	case 1:
-		return names[0], nil
-	}
-	return "", errs.Invalid("%s has %d subsystems; give the NQN of one: %s", e.address, len(names), strings.Join(names, ", "))
 }
 
 // connect makes a session, if accept agrees with what it finds.
@@ -218,7 +157,7 @@ func (h *Host) Controller() ControllerInfo { return h.info }
 // its metadata apart from its blocks.
 func (h *Host) Namespaces() []*Namespace { return slices.Clone(h.namespaces) }
 
-// Namespace returns the one with an ID, or for 0 the first.
+// Namespace returns the one with an ID, or for 0 the first. It fails with ENOENT if there is none.
 func (h *Host) Namespace(id uint32) (*Namespace, error) {
 	var ids []uint32
 	for _, n := range h.namespaces {

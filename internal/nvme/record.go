@@ -1,5 +1,5 @@
 // Package nvme holds the formats of NVMe 1.3 and of NVMe over Fabrics on RDMA. It does no I/O,
-// keeps no state, and allocates only to return a string.
+// keeps no state, and allocates only for text and errors.
 //
 // Each record is a Go struct laid out as on the wire, which is little-endian like both supported
 // architectures. Counts that the specification makes zero-based are so in the fields, and say it;
@@ -65,6 +65,13 @@ func (n NQN) String() string {
 
 // UUID identifies a namespace or a host.
 type UUID [16]byte
+
+// MakeUUID returns the first 16 bytes of a hash as a UUID of RFC 9562's version 8.
+func MakeUUID(hash [32]byte) UUID {
+	u := UUID(hash[:])
+	u[6], u[8] = u[6]&0x0F|0x80, u[8]&0x3F|0x80
+	return u
+}
 
 func (u UUID) String() string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:])
