@@ -81,7 +81,7 @@ func (c *Conn) postBatch(requests []Request) error {
 		if i == len(requests)-1 {
 			work.Flags |= transport.Signaled
 		}
-		if err := c.qp.post(&requests[i], &work); err != nil {
+		if err := c.qp.post(&requests[i], &work, len(requests) == 1); err != nil {
 			c.qp.qp.Unpost(i)
 			return err
 		}

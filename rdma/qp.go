@@ -100,18 +100,22 @@ func (qp *QP) PD() *PD { return qp.pd }
 
 // Post queues requests and starts them, on the caller's thread. It takes all or none.
 func (qp *QP) Post(requests ...Request) error {
-	return qp.pd.device.do(func() error {
-		for i := range requests {
-			if err := qp.post(&requests[i], &requests[i].work); err != nil {
-				qp.qp.Unpost(i)
-				return err
-			}
+	e := qp.pd.device.engine
+	e.Lock()
+	defer e.Unlock()
+	if e.Closed() {
+		return engine.ErrClosed
+	}
+	for i := range requests {
+		if err := qp.post(&requests[i], &requests[i].work, len(requests) == 1); err != nil {
+			qp.qp.Unpost(i)
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
-func (qp *QP) post(r *Request, work *transport.WorkRequest) (err error) {
+func (qp *QP) post(r *Request, work *transport.WorkRequest, alone bool) (err error) {
 	switch {
 	case work.Op == invalidOp:
 		return errs.Invalid("only a SEND or a WRITE takes WithImmediate, only a SEND takes WithInvalidate, and none takes both")
@@ -125,8 +129,11 @@ func (qp *QP) post(r *Request, work *transport.WorkRequest) (err error) {
 	if err == nil && r.more != nil {
 		qp.sges, err = appendSGEs(qp.sges, r.more...)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case alone:
+		return qp.qp.PostAlone(work, qp.sges)
 	}
 	return qp.qp.Post(work, qp.sges)
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/powercut"
-	"github.com/softverbs/softverbs/internal/transport"
 )
 
 // PowerCut is Crash for the whole machine. Of what peers have written to its files and no persistent
@@ -85,6 +84,5 @@ func (f *File) CutEverywhere(workload func(), check func(image []byte) error) er
 // journalWatcher tells a host's journal of remote writes.
 type journalWatcher struct{ journal *powercut.Journal }
 
-func (journalWatcher) Operation(*transport.QP)                    {}
 func (journalWatcher) Stopped(uint32)                             {}
 func (w journalWatcher) Storing(qp uint32, memory []byte, _ bool) { w.journal.Storing(qp, memory) }

@@ -17,7 +17,7 @@ func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ib
 	q.shard.Lock()
 	for ; wr != nil; wr = wr.next {
 		// An ibv_send_wr has no fields for the later opcodes.
-		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV); err != nil {
+		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV, wr.next == nil); err != nil {
 			*bad, result = wr, errno(err)
 			break
 		}
@@ -33,7 +33,7 @@ func sv_post_built(c *C.struct_sv_qp) (result C.int) {
 	q, requests := (*queuePair)(c.link.self), unsafe.Slice(c.builder.requests, c.builder.count)
 	q.shard.Lock()
 	for i := range requests {
-		if err := q.post(&requests[i], C.IBV_WR_ATOMIC_WRITE); err != nil {
+		if err := q.post(&requests[i], C.IBV_WR_ATOMIC_WRITE, len(requests) == 1); err != nil {
 			q.qp.Unpost(i)
 			result = errno(err)
 			break
@@ -52,7 +52,7 @@ func scatterList(list *C.struct_ibv_sge, count C.int) ([]transport.SGE, error) {
 	return unsafe.Slice(as[transport.SGE](list), count), nil
 }
 
-func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t) error {
+func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, alone bool) error {
 	const knownFlags = transport.Fence | transport.Signaled | transport.Solicited | transport.Inline
 	sges, err := scatterList(wr.sg_list, wr.num_sge)
 	if err != nil {
@@ -96,6 +96,9 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t) error 
 		describeBind(&r, retag(bind.mw.rkey, bind.rkey), &bind.bind_info)
 	default:
 		r.Immediate = uint32(wr.imm_data) // the key to invalidate
+	}
+	if alone {
+		return q.qp.PostAlone(&r, sges)
 	}
 	return q.qp.Post(&r, sges)
 }

@@ -24,6 +24,7 @@ type endpoint struct {
 	completions [64]rdma.Completion
 	// received counts the peer's SENDs; posted and retired, this side's requests in a ping-pong.
 	received, posted, retired uint64
+	unreplaced                int
 	cleanUp                   []func() error
 }
 
@@ -81,7 +82,7 @@ func (e *endpoint) postReceives() error {
 	return nil
 }
 
-// take counts completions, and replaces the receives among them.
+// take counts completions, and replaces the receives among them: in a ping-pong, after the answer.
 func (e *endpoint) take(completions []rdma.Completion) error {
 	for i := range completions {
 		switch c := &completions[i]; {
@@ -91,6 +92,9 @@ func (e *endpoint) take(completions []rdma.Completion) error {
 			e.retired = c.ID
 		case c.Length != e.Size:
 			return fmt.Errorf("a message of %d bytes arrived with %d", e.Size, c.Length)
+		case e.Latency:
+			e.received++
+			e.unreplaced++
 		default:
 			e.received++
 			if err := e.qps[c.ID].PostReceive(c.ID, e.region.Slice(0, e.Size)); err != nil {

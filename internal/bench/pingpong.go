@@ -26,7 +26,11 @@ func (e *endpoint) ping(ctx context.Context) error {
 	if e.posted%pingSignalEvery == 0 {
 		request = request.Signaled(e.posted)
 	}
-	return e.qps[0].Post(request)
+	err := e.qps[0].Post(request)
+	for ; err == nil && e.unreplaced > 0; e.unreplaced-- {
+		err = e.qps[0].PostReceive(0, e.region.Slice(0, e.Size))
+	}
+	return err
 }
 
 // await spins until the peer's nth message is here. A WRITE shows only in its last byte.

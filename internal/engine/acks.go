@@ -34,6 +34,7 @@ func (a *ackPolicy) due(nic *transport.NIC, now time.Duration, sent bool) bool {
 	switch {
 	case sent && now-a.owedAt < answerTime:
 		a.answering = min(a.answering+1, maxAnswering)
+	case nic.AckAwaited():
 	case a.holding && !sent && now < a.owedAt+ackDelay:
 		return false
 	case a.holding:

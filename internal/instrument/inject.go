@@ -43,11 +43,14 @@ func Inject(f Faults, checkFlush bool, report func(error)) engine.Instrument {
 		if f.Rates != (Faults{}).Rates || f.PortDown > 0 || f.DeviceFail > 0 {
 			parts.Link = bad
 		}
-		return func(d *engine.Device) { in.device, bad.device, bad.setAlarm = d, d, d.Alarm(bad.release) }, nil
+		return func(d *engine.Device) {
+			in.device, bad.device, bad.setAlarm = d, d, d.Alarm(bad.release)
+			d.NIC.OnOperation = in.count
+		}, nil
 	}
 }
 
-func (in *injector) Operation(qp *transport.QP) {
+func (in *injector) count(qp *transport.QP) {
 	d := in.device
 	in.operations++
 	happens := func(at uint64, what string) bool {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/dma"
 )
 
 // Local checks an access through an lkey. Reading needs no right.
@@ -16,6 +17,20 @@ func (d *Domain) Local(lkey uint32, address, length uint64, need caps.Access) (V
 		return View{}, fmt.Errorf("key %#x is a window's, which is no lkey", lkey)
 	}
 	return key.view(address, length)
+}
+
+// Plain is the usual case of Local and Remote in one step: it returns the memory if a region that is
+// not persistent grants the access. Otherwise it returns nil, and they decide.
+func (d *Domain) Plain(value uint32, address, length uint64, need caps.Access) []byte {
+	k := d.table.keys.find(value)
+	if k == nil || k.domain != d || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil {
+		return nil
+	}
+	offset := address - k.start
+	if address < k.start || offset > k.length || length > k.length-offset {
+		return nil
+	}
+	return dma.At(k.host+offset, length)
 }
 
 // Remote checks an access through an rkey by the peer of QP qp.

@@ -17,6 +17,15 @@ func (qp *QP) oweAck() {
 	}
 }
 
+// noteAwaitedAck keeps the ACK of a signalled SEND on a lossless link from waiting for an answer
+// to travel with. A WRITE's does wait: its sender may poll only until it completes, and then spin
+// on its memory, where the answer would have to be placed by another thread.
+func (qp *QP) noteAwaitedAck(p *link.Packet) {
+	if p.Segmented && p.Data.BTH().AckRequest() {
+		qp.nic.ackAwaited = true
+	}
+}
+
 // sendAck acknowledges everything executed, if that is owed.
 func (qp *QP) sendAck() {
 	// An ACK that overtook a READ's responses would tell the requester that they were lost.
@@ -52,7 +61,7 @@ func (qp *QP) sendAtomicResult(psn uint32, found uint64) {
 // sendResponse sends a response without a payload. If the link has no room, an ACK follows when it
 // has, from which the requester learns what it must ask for again.
 func (qp *QP) sendResponse(header []byte) {
-	if errors.Is(qp.nic.Network.Send(&qp.route, header, nil), link.ErrBusy) {
+	if err := qp.nic.Network.Send(&qp.route, header, nil); err != nil && errors.Is(err, link.ErrBusy) {
 		qp.resp.ackDue = true
 		qp.blockResponder()
 	}

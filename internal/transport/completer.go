@@ -98,6 +98,8 @@ func (qp *QP) retire() {
 	qp.checkDrained()
 }
 
+func (qp *QP) signals(request *WorkRequest) bool { return qp.signalAll || request.Flags&Signaled != 0 }
+
 // completeSend reports a request that is leaving the send queue.
 func (qp *QP) completeSend(entry *sendEntry, status Status) {
 	switch {
@@ -105,7 +107,7 @@ func (qp *QP) completeSend(entry *sendEntry, status Status) {
 		qp.agentEntryDone(entry, status)
 	case status != Success:
 		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion}, false)
-	case qp.signalAll || entry.Flags&Signaled != 0:
+	case qp.signals(&entry.WorkRequest):
 		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Kind: ops[entry.Op].completion, Length: uint32(entry.length)}, false)
 	}
 }

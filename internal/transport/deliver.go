@@ -31,7 +31,7 @@ func (n *NIC) Deliver(p *link.Packet) {
 	case wire.MulticastQP:
 		n.deliverMulticast(p)
 	default:
-		if qp := n.qps[bth.DestQP()]; qp != nil {
+		if qp := n.QP(bth.DestQP()); qp != nil {
 			qp.deliver(p)
 			return
 		}
@@ -65,9 +65,11 @@ func (qp *QP) deliver(p *link.Packet) {
 		if p.TrafficClass&ecnMask == ecnCongested {
 			qp.notifyCongestion()
 		}
-		if opcode.Traits()&wire.IsResponse != 0 {
+		switch {
+		case (opcode == wire.SendOnly || opcode == wire.WriteOnly) && qp.executeExpress(p, opcode):
+		case opcode.Traits()&wire.IsResponse != 0:
 			qp.receiveResponse(p)
-		} else {
+		default:
 			qp.receiveRequest(p)
 		}
 	}

@@ -56,12 +56,16 @@ type Config struct {
 type NIC struct {
 	Config
 	Keys *mem.Table
+	// OnOperation, if not nil, is called for each request that a QP starts, and each that it has
+	// executed for its peer.
+	OnOperation func(*QP)
 
 	now     time.Duration
 	addr    netip.Addr
 	slot    uint32
 	nextQPN uint16
 	qps     map[uint32]*QP
+	lastQP  *QP // that was looked up
 	groups  map[netip.Addr][]*QP
 	open    *census
 
@@ -72,6 +76,7 @@ type NIC struct {
 	blocked           []*blockedPeer
 	packetsOut        uint
 	owingAcks         []*QP
+	ackAwaited        bool
 	heldBytes         int
 
 	gather mem.Gather
@@ -110,7 +115,12 @@ func (n *NIC) SetTime(now time.Duration) { n.now = now }
 func (n *NIC) MTU() int { return min(n.Network.Info().MTU, n.Caps.MaxMTU) }
 
 // QP returns the queue pair with this number, or nil.
-func (n *NIC) QP(number uint32) *QP { return n.qps[number] }
+func (n *NIC) QP(number uint32) *QP {
+	if n.lastQP == nil || n.lastQP.number != number {
+		n.lastQP = n.qps[number]
+	}
+	return n.lastQP
+}
 
 // drop counts a packet that is thrown away. Callers on a hot path pass no arguments, which would
 // be allocated even when nobody listens.

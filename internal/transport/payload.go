@@ -28,9 +28,21 @@ func slice(sges []SGE, offset, length uint64) iter.Seq[SGE] {
 	}
 }
 
+// plainPart returns that part of a scatter list if it has one entry, in an ordinary region.
+func plainPart(domain *mem.Domain, sges []SGE, offset, length uint64, need caps.Access) []byte {
+	if len(sges) != 1 || length == 0 {
+		return nil
+	}
+	return domain.Plain(sges[0].Key, sges[0].Address+offset, length, need)
+}
+
 // gatherList adds part of a scatter list to the outgoing payload. Keys are checked for each
 // packet, since a region can go in the middle of a message.
 func (n *NIC) gatherList(domain *mem.Domain, sges []SGE, offset, length uint64) error {
+	if memory := plainPart(domain, sges, offset, length, 0); memory != nil {
+		n.gather.Parts = append(n.gather.Parts, memory)
+		return nil
+	}
 	for part := range slice(sges, offset, length) {
 		view, err := domain.Local(part.Key, part.Address, uint64(part.Length), 0)
 		if err != nil {

@@ -219,6 +219,7 @@ func (qp *QP) Destroy() error {
 	}
 	qp.domain.Release(mem.UserQP)
 	qp.nic.open.qps--
+	qp.nic.lastQP = nil
 	delete(qp.nic.qps, qp.number)
 	return nil
 }

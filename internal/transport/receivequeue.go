@@ -55,8 +55,11 @@ func (q *receiveQueue) take(into *receive) bool {
 	}
 	entry := q.entries[q.head]
 	into.taken, into.id = true, entry.id
-	into.sges = append(into.sges[:0], q.sges[q.head*q.maxSGEs:][:entry.sges]...)
-	into.length = totalLength(into.sges)
+	sges, length := into.sges[:0], uint64(0)
+	for _, sge := range q.sges[q.head*q.maxSGEs:][:entry.sges] {
+		sges, length = append(sges, sge), length+uint64(sge.Length)
+	}
+	into.sges, into.length = sges, length
 	if q.head++; q.head == len(q.entries) {
 		q.head = 0
 	}

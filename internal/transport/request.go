@@ -30,11 +30,12 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	}
 
 	// An ACK is asked for wherever sending may stop, and often enough to keep the window moving.
-	cost := length + link.PacketOverhead
+	// A lossless peer acknowledges every message in time, and takes the request to mean at once.
+	cost, awaited := length+link.PacketOverhead, last && (!t.lossless || qp.signals(&entry.WorkRequest))
 	bth := wire.BTHFields{
 		Opcode:     qp.kind.service() | ops[entry.Op].packets[position(offset == 0, last)],
 		Solicited:  last && entry.Flags&Solicited != 0 && entry.Op != OpWrite,
-		AckRequest: qp.kind == RC && (last || cost >= t.budget || r.sinceAckRequest+cost >= n.window.stride()),
+		AckRequest: qp.kind == RC && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.window.stride()),
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
 		PSN:        uint32(r.next),

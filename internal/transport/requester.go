@@ -222,7 +222,7 @@ func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (Status, error) {
 		return Success, nil
 	}
 	for _, sge := range sges {
-		if sge.Length == 0 {
+		if sge.Length == 0 || qp.domain.Plain(sge.Key, sge.Address, uint64(sge.Length), need) != nil {
 			continue
 		}
 		if _, err := qp.domain.Local(sge.Key, sge.Address, uint64(sge.Length), need); err != nil {

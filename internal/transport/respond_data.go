@@ -59,7 +59,9 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
 	}
 	qp.executed(qp.packets(length), ends)
 	if qp.kind == RC && (ends || p.Data.BTH().AckRequest()) {
-		qp.oweAck()
+		if qp.oweAck(); traits&wire.IsSend != 0 {
+			qp.noteAwaitedAck(p)
+		}
 	}
 	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 && !m.forAgent {
 		qp.completeReceive(receiveCompletion(p, traits, m.placed, qp.route.QPN), p.Data.BTH().Solicited())

@@ -80,13 +80,17 @@ func (n *NIC) unblock(q *qpQueue) {
 	}
 }
 
-// Transmit gives each QP that has work one turn at sending, and reports whether any sent data.
+// Transmit gives each QP that has work one turn at sending, and reports whether any has sent data
+// since the last call.
 func (n *NIC) Transmit() (sent bool) {
-	return n.runnable.length+n.starved.length+len(n.blocked) > 0 && n.takeTurns()
+	if n.runnable.length+n.starved.length+len(n.blocked) > 0 {
+		n.takeTurns()
+	}
+	sent, n.packetsOut = n.packetsOut != 0, 0
+	return sent
 }
 
-func (n *NIC) takeTurns() (sent bool) {
-	before := n.packetsOut
+func (n *NIC) takeTurns() {
 	for i := len(n.blocked) - 1; i >= 0; i-- {
 		if n.unblock(&n.blocked[i].waiting); n.blocked[i].waiting.length == 0 {
 			last := len(n.blocked) - 1
@@ -101,7 +105,6 @@ func (n *NIC) takeTurns() (sent bool) {
 	for range n.runnable.length {
 		n.runnable.pop().turn(false)
 	}
-	return n.packetsOut != before
 }
 
 // Runnable reports whether another Transmit has work to do at once.
@@ -125,11 +128,14 @@ func (qp *QP) turn(waited bool) {
 // OwesAcks reports whether SendAcks has work to do.
 func (n *NIC) OwesAcks() bool { return len(n.owingAcks) > 0 }
 
+// AckAwaited reports that a peer waits for one of them, on a link where sending it alone is cheap.
+func (n *NIC) AckAwaited() bool { return n.ackAwaited }
+
 // SendAcks sends one ACK for each QP that owes any. The later it is called, the more each covers.
 func (n *NIC) SendAcks() {
 	for i, qp := range n.owingAcks {
 		qp.owesAck, n.owingAcks[i] = false, nil
 		qp.sendAck()
 	}
-	n.owingAcks = n.owingAcks[:0]
+	n.owingAcks, n.ackAwaited = n.owingAcks[:0], false
 }

@@ -55,9 +55,11 @@ func (q *sendQueue) sgesAt(index uint32) []SGE {
 	return q.sges[q.slot(index)*q.sizes.SendSGEs:][:q.at(index).sges]
 }
 
-func (q *sendQueue) inlineAt(index uint32) []byte {
-	return q.inline[q.slot(index)*q.sizes.Inline:][:q.at(index).length]
+func (q *sendQueue) inlineRoom(index uint32) []byte {
+	return q.inline[q.slot(index)*q.sizes.Inline:][:q.sizes.Inline]
 }
+
+func (q *sendQueue) inlineAt(index uint32) []byte { return q.inlineRoom(index)[:q.at(index).length] }
 
 // SendRoom returns how many more work requests the send queue takes.
 func (qp *QP) SendRoom() int { return qp.sizes.SendDepth + qp.sq.agents - int(qp.sq.tail-qp.sq.head) }

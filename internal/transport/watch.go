@@ -2,10 +2,8 @@ package transport
 
 import "github.com/softverbs/softverbs/internal/mem"
 
-// Watcher follows what a NIC does, for the tools that look for users' bugs.
+// Watcher follows what peers do to persistent memory, for the tools that look for users' bugs.
 type Watcher interface {
-	// Operation is called for each request that a QP starts, and each that it has executed for its peer.
-	Operation(qp *QP)
 	// Storing is called just before a peer's request changes persistent memory. commit says that
 	// the request is an ATOMIC WRITE.
 	Storing(qp uint32, memory []byte, commit bool)
@@ -14,8 +12,8 @@ type Watcher interface {
 }
 
 func (qp *QP) watchOperation() {
-	if w := qp.nic.Watcher; w != nil {
-		w.Operation(qp)
+	if watch := qp.nic.OnOperation; watch != nil {
+		watch(qp)
 	}
 }
 

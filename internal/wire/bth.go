@@ -1,6 +1,9 @@
 package wire
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"slices"
+)
 
 var be = binary.BigEndian
 
@@ -66,7 +69,10 @@ func (f BTHFields) Append(b []byte) []byte {
 	if f.AckRequest {
 		ack = ackRequestBit
 	}
-	b = be.AppendUint32(b, uint32(f.Opcode)<<24|uint32(flags)<<16|DefaultPKey)
-	b = be.AppendUint32(b, congestion<<24|f.DestQP&Mask24)
-	return be.AppendUint32(b, ack<<24|f.PSN&Mask24)
+	b = slices.Grow(b, BTHSize)[:len(b)+BTHSize]
+	h := (*[BTHSize]byte)(b[len(b)-BTHSize:])
+	be.PutUint32(h[0:], uint32(f.Opcode)<<24|uint32(flags)<<16|DefaultPKey)
+	be.PutUint32(h[4:], congestion<<24|f.DestQP&Mask24)
+	be.PutUint32(h[8:], ack<<24|f.PSN&Mask24)
+	return b
 }

@@ -16,7 +16,9 @@ type reader struct {
 	released uint64
 	// hungUp says that the writer has gone. What it wrote is still read.
 	hungUp bool
-	packet link.Packet
+	// drained says that the last poll found nothing.
+	drained bool
+	packet  link.Packet
 	// private takes a packet's headers and any short payload, so that they can't change after
 	// they have been checked.
 	private [maxHeader + shortPayload]byte
@@ -33,18 +35,25 @@ const (
 
 var errScribbled = errors.New("the peer's shared-memory ring is corrupt, and has been closed")
 
-func (r *reader) waiting() bool { return atomic.LoadUint64(r.stampAt(r.position)) == r.position^r.salt }
+func (r *reader) waiting() bool {
+	return atomic.LoadUint64(&r.at(r.position).stamp) == r.position^r.salt
+}
 
 // receive delivers a bounded number of packets, and returns how many, and their bytes.
 func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
-	for start := r.position; r.position-start < receiveBytes && r.waiting(); packets++ {
+	// What follows a pause is often awaited, so it is handed over before the next line is fetched.
+	limit := uint64(receiveBytes)
+	if r.drained {
+		r.drained, limit = false, line
+	}
+	for start := r.position; r.position-start < limit && r.waiting(); packets++ {
 		record := r.at(r.position)
-		d, valid := getDescriptor(record)
-		if !valid || !r.unpack(d, record) {
+		d := descriptor(atomic.LoadUint64((*uint64)(&record.descriptor))) // once, since it may be changing
+		if !d.valid() || !r.unpack(d, record) {
 			return packets, bytes, errScribbled
 		}
 		to.Deliver(&r.packet)
-		bytes += d.header + d.payload
+		bytes += d.header() + d.payload()
 		if r.position += d.recordSize(); r.position-r.released >= releaseBytes {
 			r.release()
 		}
@@ -52,22 +61,22 @@ func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
 	return packets, bytes, nil
 }
 
-func (r *reader) unpack(d descriptor, record []byte) (valid bool) {
+func (r *reader) unpack(d descriptor, record *record) (valid bool) {
 	p := &r.packet
-	p.TrafficClass, p.HopLimit, p.Detached = d.trafficClass, d.hopLimit, nil
+	p.TrafficClass, p.HopLimit, p.Detached = d.trafficClass(), d.hopLimit(), nil
 	if p.HopLimit == 0 {
 		p.HopLimit = defaultHopLimit
 	}
-	if d.payload <= shortPayload {
-		p.Data = r.private[:copy(r.private[:d.header+d.payload], record[prefixSize:])]
+	if d.payload() <= shortPayload {
+		p.Data = r.private[:copy(r.private[:d.header()+d.payload()], record.body[:])]
 		return true
 	}
-	p.Data = r.private[:copy(r.private[:d.header], record[prefixSize:])]
-	if d.header < wire.BTHSize || p.Data.BTH().Opcode().HeaderSize() != d.header || p.Data.BTH().Opcode().Traits()&wire.HasPayload == 0 {
+	p.Data = r.private[:copy(r.private[:d.header()], record.body[:])]
+	if d.header() < wire.BTHSize || p.Data.BTH().Opcode().HeaderSize() != d.header() || p.Data.BTH().Opcode().Traits()&wire.HasPayload == 0 {
 		return false
 	}
 	pad := p.Data.BTH().Pad()
-	p.Data, p.Detached = append(p.Data, make([]byte, pad)...), record[line:][:d.payload-pad]
+	p.Data, p.Detached = append(p.Data, make([]byte, pad)...), record.body[maxHeader:][:d.payload()-pad]
 	return true
 }
 

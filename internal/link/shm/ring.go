@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -25,7 +24,7 @@ import (
 type ring struct {
 	memory  []byte
 	control *control
-	data    []byte
+	data    *[capacity + maxRecord]byte
 	salt    uint64
 }
 
@@ -47,46 +46,50 @@ const (
 	// maxPayload is small enough for the two sides' copies to overlap, and to stay in the cache.
 	maxPayload   = 32 << 10
 	line         = 64
-	stampSize    = 8
-	prefixSize   = stampSize + 8
+	prefixSize   = 16
 	maxHeader    = line - prefixSize
 	shortPayload = 256
 	maxRecord    = line + maxPayload
 	ringSize     = controlSize + capacity + maxRecord
 )
 
-// descriptor says what a record holds.
-type descriptor struct {
-	header, payload        int // lengths; the payload's includes its padding
-	trafficClass, hopLimit uint8
+// record is the room that a packet may take.
+type record struct {
+	stamp      uint64
+	descriptor descriptor
+	// body starts with the headers.
+	body [maxRecord - prefixSize]byte
 }
 
+// descriptor says what a record holds.
+type descriptor uint64
+
+// describe takes the payload's length with its padding.
+func describe(header, payload int, trafficClass, hopLimit uint8) descriptor {
+	return descriptor(payload) | descriptor(header)<<32 | descriptor(trafficClass)<<40 | descriptor(hopLimit)<<48
+}
+
+func (d descriptor) payload() int        { return int(uint32(d)) }
+func (d descriptor) header() int         { return int(uint8(d >> 32)) }
+func (d descriptor) trafficClass() uint8 { return uint8(d >> 40) }
+func (d descriptor) hopLimit() uint8     { return uint8(d >> 48) }
+func (d descriptor) valid() bool         { return d.header() <= maxHeader && d.payload() <= maxPayload }
+
+// payloadOffset is within the body.
 func (d descriptor) payloadOffset() int {
-	if d.payload > shortPayload {
-		return line
+	if d.payload() > shortPayload {
+		return maxHeader
 	}
-	return prefixSize + d.header
+	return d.header()
 }
 
 func (d descriptor) recordSize() uint64 {
-	return uint64(d.payloadOffset()+d.payload+line-1) &^ (line - 1)
+	return uint64(prefixSize+d.payloadOffset()+d.payload()+line-1) &^ (line - 1)
 }
 
-func (d descriptor) put(record []byte) {
-	binary.LittleEndian.PutUint64(record[stampSize:], uint64(d.payload)|uint64(d.header)<<32|uint64(d.trafficClass)<<40|uint64(d.hopLimit)<<48)
+func (r *ring) at(position uint64) *record {
+	return (*record)(unsafe.Pointer(&r.data[position%capacity]))
 }
-
-func getDescriptor(record []byte) (d descriptor, valid bool) {
-	word := atomic.LoadUint64(wordAt(record[stampSize:])) // once, since it may be changing
-	d = descriptor{header: int(uint8(word >> 32)), payload: int(uint32(word)), trafficClass: uint8(word >> 40), hopLimit: uint8(word >> 48)}
-	return d, d.header <= maxHeader && d.payload <= maxPayload
-}
-
-func (r *ring) at(position uint64) []byte { return r.data[position%capacity:][:maxRecord] }
-
-func wordAt(b []byte) *uint64 { return (*uint64)(unsafe.Pointer(&b[0])) }
-
-func (r *ring) stampAt(position uint64) *uint64 { return wordAt(r.data[position%capacity:]) }
 
 // seals keep the file's size fixed, since a ring that shrank would fault.
 const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
@@ -127,7 +130,7 @@ func mapRing(file int) (ring, error) {
 
 func ringIn(memory []byte) ring {
 	c := (*control)(unsafe.Pointer(&memory[0]))
-	return ring{memory, c, memory[controlSize:], c.salt.Load()}
+	return ring{memory, c, (*[capacity + maxRecord]byte)(memory[controlSize:]), c.salt.Load()}
 }
 
 func (r *ring) unmap() {

@@ -208,6 +208,8 @@ func (l *Link) Receive(to link.Receiver) (packets int) {
 	for i := 0; i < len(l.readers); i++ {
 		if r := l.readers[i]; r.waiting() || r.hungUp {
 			packets += l.receiveFrom(r, to)
+		} else {
+			r.drained = true
 		}
 	}
 	if len(l.drops) > 0 {

@@ -2,6 +2,7 @@ package shm
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"net/netip"
@@ -135,7 +136,7 @@ func TestAScribblerBreaksOnlyItsOwnRing(t *testing.T) {
 	drain(b)
 	w := scribbler.last
 	copy(w.memory, bytes.Repeat([]byte{0xa5}, ringSize))
-	*w.stampAt(w.position) = w.position ^ w.salt
+	w.at(w.position).stamp = w.position ^ w.salt
 	_ = send(other, b, []byte("fine"))
 	if c := drain(b); len(c.payloads) != 1 || len(c.drops) != 1 || !errors.Is(c.drops[0], errScribbled) {
 		t.Fatalf("got %q and %v", c.payloads, c.drops)
@@ -184,14 +185,15 @@ func FuzzRing(f *testing.F) {
 	}
 	f.Add(uint32(0), w.position, slices.Clone(w.data[:w.position]))
 	f.Add(uint32(capacity/line-1), w.position, slices.Clone(w.data[:w.position]))
-	clear(w.data)
+	clear(w.data[:])
 	f.Fuzz(func(t *testing.T, startLine uint32, ahead uint64, records []byte) {
 		start := uint64(startLine) * line
 		r := reader{ring: ringIn(memory), socket: -1, position: start, released: start}
-		defer clear(r.at(start))
-		copy(r.at(start), records)
+		room := r.data[start%capacity:][:maxRecord]
+		defer clear(room)
+		copy(room, records)
 		for offset := 0; offset < min(len(records), maxRecord); offset += line {
-			*wordAt(r.at(start)[offset:]) = (start + uint64(offset)) ^ r.salt
+			binary.NativeEndian.PutUint64(room[offset:], (start+uint64(offset))^r.salt)
 		}
 		if _, _, err := r.receive(new(collector)); err == nil && (r.position-start >= receiveBytes+maxRecord || len(records) > 0 && r.position == start) {
 			t.Fatalf("the reader went from %d to %d with %d bytes written", start, r.position, len(records))

@@ -34,13 +34,14 @@ const (
 var errStalled = errors.New("the peer has stopped reading its shared-memory ring")
 
 func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length int, err error) {
-	d := descriptor{header: len(header), payload: wire.BTH(header).Pad(), trafficClass: to.TrafficClass, hopLimit: to.HopLimit}
+	padded := wire.BTH(header).Pad()
 	for _, part := range payload {
-		d.payload += len(part)
+		padded += len(part)
 	}
+	d := describe(len(header), padded, to.TrafficClass, to.HopLimit)
 	size := d.recordSize()
 	need := size
-	if d.payload > 0 {
+	if padded > 0 {
 		need += reserve
 	}
 	if w.position+need-w.read > capacity {
@@ -50,19 +51,20 @@ func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length i
 	}
 	record := w.at(w.position)
 	if len(payload) > 0 {
-		if err := w.copier.fill(record[d.payloadOffset():][:d.payload], payload); err != nil {
+		if err := w.copier.fill(record.body[d.payloadOffset():][:padded], payload); err != nil {
 			return 0, err
 		}
 	}
-	d.put(record)
-	copy(record[prefixSize:], header)
+	record.descriptor = d
+	copy(record.body[:], header)
 	if w.position != w.published {
-		*wordAt(record) = w.position ^ w.salt // the reader can't get here before publish
+		record.stamp = w.position ^ w.salt // the reader can't get here before publish
 	}
-	if w.position += size; w.position-w.published >= maxPayload {
+	// A batch's first packet doesn't wait for the rest.
+	if w.position += size; !w.unflushed || w.position-w.published >= maxPayload {
 		w.publish()
 	}
-	return d.header + d.payload, nil
+	return len(header) + padded, nil
 }
 
 func (w *writer) findRoom(need uint64) error {
@@ -92,7 +94,7 @@ func (w *writer) hasRoom(need uint64) bool {
 // publish shows the reader a batch, by stamping its first record.
 func (w *writer) publish() {
 	if w.published != w.position {
-		atomic.StoreUint64(w.stampAt(w.published), w.published^w.salt)
+		atomic.StoreUint64(&w.at(w.published).stamp, w.published^w.salt)
 		w.published = w.position
 		wake(&w.control.wantData, w.socket)
 	}

@@ -43,7 +43,7 @@ func (in *inbox) read(fd, limit int) int {
 		in.messages[i].SetControllen(maxOptions * optionSize)
 	}
 	if limit == 1 {
-		in.filled = receiveOne(fd, &in.messages[0])
+		in.filled, _ = transferOne(unix.SYS_RECVMSG, fd, &in.messages[0])
 		return in.filled
 	}
 	in.filled, _ = transfer(unix.SYS_RECVMMSG, fd, in.messages[:limit]) // an error is as good as no packet

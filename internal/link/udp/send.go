@@ -180,10 +180,15 @@ func (l *Link) describe(index int) {
 // the first was refused.
 func (l *Link) transmit(first, end int) (sent int, errno unix.Errno) {
 	o := &l.out
-	if r := &o.runs[first]; end-first > 1 || o.messages[first].Controllen > 0 {
+	switch r := &o.runs[first]; {
+	case end-first > 1:
 		sent, errno = transfer(unix.SYS_SENDMMSG, r.source.fd, o.messages[first:end])
-	} else if errno = sendTo(r.source.fd, o.buffer[r.start:r.end], &o.parts[first].peer); errno == 0 {
-		sent = 1
+	case o.messages[first].Controllen > 0:
+		sent, errno = transferOne(unix.SYS_SENDMSG, r.source.fd, &o.messages[first])
+	default:
+		if errno = sendTo(r.source.fd, o.buffer[r.start:r.end], &o.parts[first].peer); errno == 0 {
+			sent = 1
+		}
 	}
 	if sent > 0 {
 		packets := 0

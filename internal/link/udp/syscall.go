@@ -3,6 +3,7 @@ package udp
 import (
 	"encoding/binary"
 	"net/netip"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -17,27 +18,28 @@ type message struct {
 }
 
 // transfer is sendmmsg or recvmmsg. The sockets never block, so the scheduler need not be told.
+// Package unix would reach the same function through two more.
 func transfer(call uintptr, fd int, messages []message) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}
 	return int(n), 0
 }
 
-// receiveOne is cheaper than transfer, which looks for a second datagram before it returns.
-func receiveOne(fd int, m *message) (count int) {
-	size, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&m.Msghdr)), 0)
+// transferOne is sendmsg or recvmsg, which are cheaper.
+func transferOne(call uintptr, fd int, m *message) (int, unix.Errno) {
+	size, _, errno := syscall.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&m.Msghdr)), 0, 0, 0, 0)
 	if errno != 0 {
-		return 0
+		return 0, errno
 	}
 	m.size = uint32(size)
-	return 1
+	return 1, 0
 }
 
 // sendTo is cheaper than transfer for one datagram without options.
 func sendTo(fd int, data []byte, to *sockaddr) unix.Errno {
-	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)),
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)),
 		0, uintptr(unsafe.Pointer(to)), uintptr(len(to)))
 	return errno
 }
