@@ -13,53 +13,6 @@ import (
 	"github.com/softverbs/softverbs/internal/transport"
 )
 
-type completionChannel struct {
-	object
-	events eventQueue[*completionQueue]
-}
-
-func (ch *completionChannel) c() *C.struct_ibv_comp_channel {
-	return (*C.struct_ibv_comp_channel)(ch.memory)
-}
-
-func (ch *completionChannel) release() error {
-	if users := ch.c().refcnt; users > 0 {
-		return errs.New(syscall.EBUSY, "the channel is still used by completion queues (%d open)", users)
-	}
-	ch.events.Close()
-	return nil
-}
-
-//export sv_ibv_create_comp_channel
-func sv_ibv_create_comp_channel(result **C.struct_ibv_comp_channel, c *C.struct_ibv_context) C.int {
-	return withContext(c, func(*verbsContext) error {
-		ch := new(completionChannel)
-		if err := ch.events.Open(); err != nil {
-			return err
-		}
-		*result = register[C.struct_ibv_comp_channel](ch)
-		**result = C.struct_ibv_comp_channel{context: c, fd: C.int(ch.events.FD())}
-		return nil
-	})
-}
-
-//export sv_ibv_destroy_comp_channel
-func sv_ibv_destroy_comp_channel(c *C.struct_ibv_comp_channel) C.int {
-	return with(c, destroy[*completionChannel])
-}
-
-//export sv_take_cq_event
-func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.int {
-	return withChannel(c, func(ch *completionChannel) error {
-		q, err := ch.events.pop()
-		if err == nil {
-			q.notified++
-			*result = q.c()
-		}
-		return err
-	})
-}
-
 type completionQueue struct {
 	eventSource
 	cq       *transport.CQ
@@ -145,15 +98,6 @@ func sv_ibv_resize_cq(c *C.struct_ibv_cq, depth C.int) C.int {
 
 //export sv_destroy_cq
 func sv_destroy_cq(c *C.struct_ibv_cq) C.int { return with(c, destroy[*completionQueue]) }
-
-//export sv_arm_cq
-func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
-	q := (*completionQueue)(c.link.self)
-	shard := shards.LockHome(&q.home)
-	shard.Arm(q.cq, solicitedOnly != 0)
-	shard.Unlock()
-	return 0
-}
 
 // packetType is what a ConnectX puts in a RoCE datagram's service level. UCX reads the GRH by it.
 func packetType() C.uint8_t {

@@ -27,6 +27,13 @@ func (q *eventQueue[E]) push(event E) {
 	q.Raise()
 }
 
+// hasEvents needs the lock of any one shard.
+func (q *eventQueue[E]) hasEvents() bool {
+	q.pushing.Lock()
+	defer q.pushing.Unlock()
+	return len(q.events) > 0
+}
+
 func (q *eventQueue[E]) pop() (event E, err error) {
 	if len(q.events) == 0 {
 		return event, syscall.EAGAIN

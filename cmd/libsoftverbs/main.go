@@ -2,7 +2,7 @@
 // c/. It translates the libibverbs and librdmacm ABI to the transport and the connection manager,
 // and holds no protocol logic. entries.h lists what it exports.
 //
-// No entry point waits: the C library does that, so that signals, O_NONBLOCK and thread
+// No entry point sleeps: the C library does that, so that signals, O_NONBLOCK and thread
 // cancellation behave as they do in a system call.
 package main
 
@@ -17,6 +17,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync/atomic"
 	"unsafe"
 
@@ -37,6 +38,10 @@ var (
 	will    *farewell.Will
 )
 
+// spareProcs keeps some of the runtime's Ps idle. A thread that returns to C, or sleeps, holds on to
+// its P, and with none idle the runtime takes it back and then wakes every 20 µs to look for more.
+const spareProcs = 6
+
 func main() {}
 
 //export sv_start
@@ -48,6 +53,7 @@ func sv_start(p *C.struct_sv_process) C.int {
 		return C.int(errs.Errno(err))
 	}
 	device = shards.First()
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcs)
 	return locked(func() error {
 		info := device.Info()
 		own = info.Addr

@@ -33,6 +33,12 @@ func (f *Flag) Open() error {
 // FD returns the descriptor.
 func (f *Flag) FD() int { return f.program }
 
+// Blocks says that the program has not set O_NONBLOCK.
+func (f *Flag) Blocks() bool {
+	flags, err := unix.FcntlInt(uintptr(f.program), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_NONBLOCK == 0
+}
+
 var token = []byte{1}
 
 // Raise makes the descriptor readable. Each call is an edge for epoll.

@@ -64,10 +64,10 @@ func bandwidth(op, link string, size int, device ...string) *figure {
 		[]string{"ib_" + op + "_bw", "--report_gbits", "-N", "-s", itoa(size), "-n", itoa(iterations(size, link == "shm", false))})
 }
 
-func latency(op, link string, size int) *figure {
+func latency(op, link string, size int, options ...string) *figure {
 	const median = 4
 	return perftest(microseconds, median, []string{"--link=" + link},
-		[]string{"ib_" + op + "_lat", "-s", itoa(size), "-n", itoa(iterations(size, link == "shm", true))})
+		append([]string{"ib_" + op + "_lat", "-s", itoa(size), "-n", itoa(iterations(size, link == "shm" && options == nil, true))}, options...))
 }
 
 func writeRate(link string) *figure {

@@ -17,6 +17,7 @@ const mebibyte = 1 << 20
 func comparisons() []row {
 	var (
 		udpWrite, udpRead = bandwidth("write", "udp", mebibyte), bandwidth("read", "udp", mebibyte)
+		sends             = map[string]*figure{"udp": latency("send", "udp", 8), "shm": latency("send", "shm", 8)}
 		udpCeiling        = ceilingFigure()
 		shmPeer           = ucx("sm", "tag_bw", mebibyte, gigabits)
 		shmPeerLatency    = ucx("sm", "tag_lat", 8, microseconds)
@@ -31,14 +32,14 @@ func comparisons() []row {
 			{"UDP", "1 MiB write", udpWrite, "TCP, `iperf3 -l 1M`", bulkTCP(), 0},
 			{"UDP", "1 MiB send", bandwidth("send", "udp", mebibyte), "UCX over TCP, `tag_bw`", ucx("tcp", "tag_bw", mebibyte, gigabits), 0},
 			{"UDP", "8 B write latency", latency("write", "udp", 8), "UCX over TCP, `ucp_put_lat`", ucx("tcp", "ucp_put_lat", 8, microseconds), 0.6},
-			{"UDP", "8 B send latency", latency("send", "udp", 8), "UCX over TCP, `tag_lat`", ucx("tcp", "tag_lat", 8, microseconds), 1.1},
+			{"UDP", "8 B send latency", sends["udp"], "UCX over TCP, `tag_lat`", ucx("tcp", "tag_lat", 8, microseconds), 1.1},
 			{"UDP", "8 B write rate, lists of 32", writeRate("udp"), "UCX over TCP, `ucp_put_bw`", ucx("tcp", "ucp_put_bw", 8, millions), 8},
 			{"UDP", "1 MiB write at 1% loss", bandwidth("write", "udp", mebibyte, "--faults=loss=1%"), "without loss", udpWrite, 0.3},
 			{"UDP", "1 MiB write, buffers of 212,992 B", bandwidth("write", "udp", mebibyte, "--socket-buffer=212992"), "buffers of 4 MiB", udpWrite, 0.5},
 			{"shm", "1 MiB write", bandwidth("write", "shm", mebibyte), "UCX shared memory, `tag_bw`", shmPeer, 1},
 			{"shm", "1 MiB read", bandwidth("read", "shm", mebibyte), "UCX shared memory, `tag_bw`", shmPeer, 1},
 			{"shm", "1 MiB send", bandwidth("send", "shm", mebibyte), "UCX shared memory, `tag_bw`", shmPeer, 1},
-			{"shm", "8 B send latency", latency("send", "shm", 8), "UCX shared memory, `tag_lat`", shmPeerLatency, 3},
+			{"shm", "8 B send latency", sends["shm"], "UCX shared memory, `tag_lat`", shmPeerLatency, 3},
 			{"shm", "8 B send latency, from Go", fromGo(microseconds, "send", "--link=shm", "--latency"), "UCX shared memory, `tag_lat`", shmPeerLatency, 2},
 			{"shm", "8 B write rate, lists of 32", writeRate("shm"), "UCX shared memory, `tag_bw`", ucx("sm", "tag_bw", 8, millions), 0},
 			{"shm", "4 KiB durable log append", appends, "local write and `fdatasync`, twice", local, 1.3},
@@ -50,6 +51,7 @@ func comparisons() []row {
 		name, flag := map[string]string{"udp": "UDP", "shm": "shm"}[link], "--link="+link
 		random := []string{"--size=4k", "--random"}
 		rows = append(rows,
+			row{name, "8 B send latency, by completion events", latency("send", link, 8, "-e"), "polling", sends[link], 0},
 			row{name, "64 KiB write on 1,000 QPs, from Go", fromGo(gigabits, "write", flag, "--qps=1000"), "one QP", fromGo(gigabits, "write", flag), 0.7},
 			row{name, "64 KiB write by two threads, each to itself, on two shards", threads(link, 2), "one shard", threads(link, 1), 0},
 			row{name, "NVMe-oF 128 KiB reads", nvmfReads(gigabits, link, true), "128 KiB write, from Go", fromGo(gigabits, "write", flag, "--size=128k", "--depth=32"), 0.6},
