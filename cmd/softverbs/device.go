@@ -33,7 +33,9 @@ func programFlags(cmd *cobra.Command) *settings.Device {
 }
 
 func addSetting(cmd *cobra.Command, s settings.Setting) {
-	if flag := cmd.Flags().VarPF(&settingValue{Setting: s}, s.Flag, "", s.Usage); s.Switch {
+	flag := cmd.Flags().VarPF(&settingValue{Setting: s}, s.Flag, "", s.Usage)
+	flag.DefValue = "" // the usage gives it, and the variable's value is not a second one
+	if s.Switch {
 		flag.NoOptDefVal = "true"
 	}
 }

@@ -52,11 +52,11 @@ func Decode(name string, text []byte, target any) (*Source, error) {
 	source := newSource(name, text)
 	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(target)
 	if err == nil {
-		return source, nil
+		return source, source.checkCase(target)
 	}
 	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := strict.Errors[0].Position()
-		return nil, fmt.Errorf("%s:%d: unknown key %q", name, line, strings.Join(strict.Errors[0].Key(), "."))
+		return nil, fmt.Errorf("%s:%d: %w", name, line, unknownKeyOf(target, strict.Errors[0].Key()))
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, column := bad.Position()

@@ -42,7 +42,8 @@ size = "4k"
 
 func TestDecodeErrorsGiveTheLineInPlainWords(t *testing.T) {
 	for text, want := range map[string]string{
-		"[[group]]\ncuont = 1":                       `f:2: unknown key "group.cuont"`,
+		"[[group]]\ncuont = 1":                       `f:2: unknown key "group.cuont": did you mean count?`,
+		"[[group]]\ncount = 1\nCount = 2":            `f:3: unknown key "Count": did you mean count?`,
 		"\nlisten = 4420":                            `f:2: listen: expected a string in quotes`,
 		"[[group]]\ncount = \"1\"":                   `f:2: group.count: expected a whole number`,
 		"[[group]]\n[[group.file]]\nsize = \"lots\"": `f:3: group.file.size: "lots" isn't a size`,

@@ -62,15 +62,6 @@ func checkSize(size int64) error {
 	return nil
 }
 
-// Format makes memory an empty log.
-func Format(memory []byte, id uint32) error {
-	err := checkSize(int64(len(memory)))
-	if err == nil {
-		copy(memory, header{uint64(len(memory)), id}.firstPage())
-	}
-	return err
-}
-
 func (h header) firstPage() []byte {
 	page := make([]byte, firstRecord)
 	copy(page, magic)

@@ -29,14 +29,13 @@ func simulate(t testing.TB, size int, faults rdmatest.Faults, body func(*rig)) {
 	t.Helper()
 	rdmatest.Run(t, rdmatest.Options{Faults: faults}, func(f *rdmatest.Fabric) {
 		empty := make([]byte, size)
-		if err := Format(empty, 7); err != nil {
-			t.Fatal(err)
-		}
+		copy(empty, header{uint64(len(empty)), 7}.firstPage())
 		r := &rig{Fabric: f, t: t, server: f.NewHost(rdmatest.HostOptions{})}
 		listener := must.Get(r.server.Device().Listen(7471))
 		r.file, r.address = r.server.NewFile(empty), listener.Addr().String()
 		r.server.Go(func() {
-			if err := Serve(t.Context(), listener, r.file.Bytes(), func(client func()) { r.server.Go(client) }); err != nil {
+			served := &server{memory: r.file.Bytes(), blocks: r.file.Bytes(), afterWriter: func() {}}
+			if err := served.run(t.Context(), listener, func(client func()) { r.server.Go(client) }); err != nil {
 				t.Error(err)
 			}
 		})

@@ -54,12 +54,8 @@ type server struct {
 	writer      atomic.Pointer[lease]
 }
 
-// Serve exports the log in memory, until the context ends. Each client gets a goroutine from start.
-// Those end soon after Serve; close the device before unmapping the memory.
-func Serve(ctx context.Context, listener *rdma.Listener, memory []byte, start func(func())) error {
-	return (&server{memory: memory, blocks: memory, afterWriter: func() {}}).run(ctx, listener, start)
-}
-
+// run exports the log, until the context ends. Each client gets a goroutine from start. Those end
+// soon after run; close the device before unmapping the memory.
 func (s *server) run(ctx context.Context, listener *rdma.Listener, start func(func())) error {
 	memory := s.memory
 	r, err := NewReader(mapped(memory))

@@ -10,7 +10,6 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
-	"net/netip"
 	"sync"
 	"syscall"
 	"time"
@@ -30,27 +29,6 @@ const Never = time.Duration(math.MaxInt64)
 
 // ErrClosed is returned by calls on a device that has been closed.
 var ErrClosed = errs.New(syscall.ENODEV, "the device is closed")
-
-// Driver gives a device its time and its threads: the real ones, or a simulator's.
-type Driver interface {
-	// Now returns the time since any fixed start. It is never 0.
-	Now() time.Duration
-	// Schedule is called at every Unlock, with the lock held: Step should run by the Deadline.
-	Schedule()
-	// Polled is called, with the lock held, when the application has made a step itself.
-	Polled(now time.Duration)
-	// HandOver is called, with the lock held, when the application is about to stop making steps.
-	HandOver(now time.Duration)
-	// Spin is how long a waiting goroutine should make steps itself before it blocks.
-	Spin() time.Duration
-	// Idle is called, without the lock, after a poll that found nothing; the polls before it have
-	// found nothing for this long.
-	Idle(since time.Duration)
-	// Block waits, without the lock, until the sleeper is woken or the context ends.
-	Block(ctx context.Context, s *Sleeper) error
-	// Stop is called last, without the lock.
-	Stop()
-}
 
 // Parts is what a device is assembled from.
 type Parts struct {
@@ -266,32 +244,4 @@ func (d *Device) shutDown() (first bool) {
 		signal.Broadcast()
 	}
 	return true
-}
-
-type nicHost struct{ *Device }
-
-func (h nicHost) Event(event transport.Event) { h.Raise(event) }
-
-func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad) }
-
-func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
-	h.readied = true
-	h.syncs++
-	store.Sync(memory, func(err error) {
-		h.Lock()
-		defer h.Unlock()
-		if h.syncs--; !h.closed {
-			done(err)
-			h.awaitNextSync()
-		}
-	})
-}
-
-// awaitNextSync keeps the goroutine that has just synced polling for a moment. A log's next FLUSH
-// is about a round trip away, and then needs no thread woken for it.
-func (d *Device) awaitNextSync() {
-	for until := d.now + 2*d.driver.Spin(); d.syncs == 0 && d.now < until && !d.closed; d.Step() {
-		d.Unlock()
-		d.Lock()
-	}
 }

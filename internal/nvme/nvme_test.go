@@ -113,7 +113,7 @@ func TestStatusIsAnErrorWhateverItsHints(t *testing.T) {
 }
 
 func TestCapabilitiesRegister(t *testing.T) {
-	if c := MakeCAP(128, 15); c != 0x200F01007F || c.MaxEntries() != 128 || c.TimeoutHalfSeconds() != 15 || c.MinPageSize() != 4096 {
+	if c := MakeCAP(128, 15); c != 0x200F01007F || c.MaxEntries() != 128 || c.MinPageSize() != 4096 {
 		t.Errorf("%#x", c)
 	}
 }

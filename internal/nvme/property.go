@@ -47,9 +47,6 @@ func MakeCAP(maxEntries int, timeoutHalfSeconds uint8) CAP {
 // MaxEntries returns the size of the largest queue.
 func (c CAP) MaxEntries() int { return int(uint16(c)) + 1 }
 
-// TimeoutHalfSeconds returns how long the controller may take to become ready.
-func (c CAP) TimeoutHalfSeconds() int { return int(uint8(c >> 24)) }
-
 // MinPageSize returns the unit of IdentifyController.MaxTransferShift.
 func (c CAP) MinPageSize() int { return 4096 << (c >> 48 & 0xF) }
 

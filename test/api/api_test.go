@@ -99,6 +99,7 @@ func TestTheGoAPIIsHeldAndShowsNoInternalType(t *testing.T) {
 
 func TestFieldsVariablesAndOtherNamesAreHeld(t *testing.T) {
 	var found []string
+	metric := regexp.MustCompile(`emit\((?:counter|gauge), "(\w+)"`)
 	tag := regexp.MustCompile("(json|toml):\"([a-z0-9_]+)")
 	err := filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
@@ -107,6 +108,9 @@ func TestFieldsVariablesAndOtherNamesAreHeld(t *testing.T) {
 		source, err := os.ReadFile(path)
 		for _, match := range tag.FindAllSubmatch(source, -1) {
 			found = append(found, fmt.Sprintf("%s %s %s", match[1], filepath.Base(filepath.Dir(path)), match[2]))
+		}
+		for _, match := range metric.FindAllSubmatch(source, -1) {
+			found = append(found, "metric softverbs_"+string(match[1]))
 		}
 		return err
 	})
