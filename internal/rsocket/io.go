@@ -46,7 +46,8 @@ func (s *Socket) Send(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// Receive returns what has arrived, EAGAIN if nothing has, and 0 at the end of the stream.
+// Receive returns what has arrived, EAGAIN if nothing has, and 0 at the end of the stream. It
+// leaves a failure in place: a caller that has some data already must return that instead.
 func (s *Socket) Receive(p []byte, peek bool) (int, error) {
 	t := s.stream
 	switch {
@@ -55,7 +56,7 @@ func (s *Socket) Receive(p []byte, peek bool) (int, error) {
 	case s.state < connected:
 		return 0, syscall.ENOTCONN
 	case t.unread == 0:
-		return 0, s.TakeError()
+		return 0, s.err
 	}
 	n := min(len(p), t.unread)
 	first := min(n, len(t.in.bytes)-t.inNext)

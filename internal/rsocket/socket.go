@@ -1,6 +1,8 @@
 package rsocket
 
 import (
+	"cmp"
+	"errors"
 	"net/netip"
 	"syscall"
 
@@ -90,11 +92,11 @@ func (s *Socket) Bind(addr netip.AddrPort) error {
 
 // Listen makes the socket take connections, and keep some for Accept.
 func (s *Socket) Listen(backlog int) error {
-	const leastBacklog = 128
+	const leastBacklog, mostBacklog = 128, 4096 // Linux's old and new somaxconn
 	if err := s.id.Listen(0); err != nil {
 		return err
 	}
-	if s.state, s.backlog = listening, max(backlog, leastBacklog); !s.Local.IsValid() {
+	if s.state, s.backlog = listening, min(max(backlog, leastBacklog), mostBacklog); !s.Local.IsValid() {
 		s.Local = netip.AddrPortFrom(netip.IPv4Unspecified(), s.id.Local().Port())
 	}
 	return nil
@@ -118,6 +120,8 @@ func (s *Socket) Connect(dest netip.AddrPort) error {
 	switch {
 	case s.state == connecting:
 		return syscall.EALREADY
+	case s.state == ended && !s.stream.started():
+		return cmp.Or(s.TakeError(), error(syscall.ECONNABORTED))
 	case s.state != idle:
 		return syscall.EISCONN
 	}
@@ -156,10 +160,16 @@ func (s *Socket) HandleCM(event cm.Event) {
 			err = s.id.Establish(s.host.Device.Now())
 		}
 		if err != nil {
+			_ = s.id.Reject(s.host.Device.Now(), nil) // it fails only if the peer has given up too
 			s.end(err)
 		}
 	case cm.Disconnected:
-		s.end(nil)
+		// As with TCP, a peer that exits ends the stream, but one that falls silent has cut it short.
+		if errors.Is(event.Err, cm.ErrPeerSilent) {
+			s.end(event.Err)
+		} else {
+			s.end(nil)
+		}
 	case cm.Rejected, cm.Unreachable, cm.ConnectError:
 		s.end(event.Err)
 	default:

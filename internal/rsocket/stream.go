@@ -141,9 +141,12 @@ func (t *stream) start(peer hello) {
 	t.sendControls()
 }
 
+func (t *stream) started() bool { return t.peer != hello{} }
+
 func (t *stream) setTarget(to span) {
 	to.append(t.table.bytes[t.target*spanSize:][:0], binary.LittleEndian)
 }
+
 func (t *stream) nextTarget() span {
 	return parseSpan(t.table.bytes[t.target*spanSize:], binary.LittleEndian)
 }
