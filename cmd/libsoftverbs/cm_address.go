@@ -101,11 +101,11 @@ func sv_rdma_bind_addr(c *C.struct_rdma_cm_id, sockaddr *C.struct_sockaddr) C.in
 }
 
 //export sv_rdma_listen
-func sv_rdma_listen(c *C.struct_rdma_cm_id, backlog C.int) C.int {
+func sv_rdma_listen(c *C.struct_rdma_cm_id, _ C.int) C.int {
 	return with(c, func(e *endpoint) error {
 		// Linux holds back requests beyond the backlog for the peer to repeat, where the manager
 		// would reject them. Its own limit is the nearer match.
-		if err := e.id.Listen(max(int(backlog), cm.MaxHalfOpen)); err != nil {
+		if err := e.id.Listen(cm.MaxHalfOpen); err != nil {
 			return err
 		}
 		if !e.local.IsValid() {

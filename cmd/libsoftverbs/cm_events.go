@@ -104,7 +104,13 @@ var cmEventKinds = [...]C.int{
 func (e *endpoint) HandleCM(event cm.Event) {
 	will.Update(event.ID)
 	nobodyListens := event.Reason == mad.ReasonNoListener || event.Status == mad.SIDRNoListener
-	if nobodyListens && e.askAgain() {
+	if nobodyListens && !e.negotiated && e.askAgain() {
+		return
+	}
+	// The manager stops counting a request that its peer abandons, but its event stays queued here.
+	if event.Kind == cm.Request && e.unseen == cm.MaxHalfOpen {
+		_ = event.ID.RejectWith(device.Now(), mad.ReasonNoResources, nil) // a new request can be rejected
+		closeConnection(event.ID)
 		return
 	}
 	v := &cmEvent{kind: cmEventKinds[event.Kind], privateData: event.PrivateData}
@@ -112,6 +118,7 @@ func (e *endpoint) HandleCM(event cm.Event) {
 	case cm.Request:
 		v.request = &request{id: event.ID, listener: e}
 		event.ID.Owner, connections[event.ID] = v.request, struct{}{}
+		e.unseen++
 	case cm.Reply:
 		e.negotiated = true
 		e.showRoute(e.id.Path().MTU)
@@ -132,6 +139,7 @@ func (e *endpoint) HandleCM(event cm.Event) {
 // open gives the request its ID.
 func (r *request) open() (*endpoint, error) {
 	listener, channel := r.listener, r.listener.channel
+	listener.unseen--
 	if listener.c.synchronous {
 		channel = nil
 	}

@@ -32,6 +32,7 @@ type endpoint struct {
 	trafficClass, ackTimeout uint8
 	groups                   map[netip.Addr]*membership
 	unacknowledged           int
+	unseen                   int // requests that the program has yet to take
 }
 
 // connections holds every open ID of the manager, for the process's exit.
