@@ -2,6 +2,7 @@
 #include "library.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <sys/mman.h>
 #include <sys/select.h>
@@ -208,6 +209,15 @@ PUBLIC int rpoll(struct pollfd *fds, nfds_t count, int timeout)
 	return ready;
 }
 
+/* Rounds up. A time too long for rpoll, over 24 days, has no limit. */
+static int poll_timeout(const struct timeval *timeout)
+{
+	if (!timeout || timeout->tv_sec > INT_MAX)
+		return -1;
+	int64_t whole = timeout->tv_sec * 1000 + timeout->tv_usec / 1000 + (timeout->tv_usec % 1000 != 0);
+	return whole > INT_MAX ? -1 : whole;
+}
+
 PUBLIC int rselect(int count, fd_set *reads, fd_set *writes, fd_set *errors, struct timeval *timeout)
 {
 	const short asked[] = {POLLIN, POLLOUT, POLLPRI}, told[] = {POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI};
@@ -215,7 +225,7 @@ PUBLIC int rselect(int count, fd_set *reads, fd_set *writes, fd_set *errors, str
 	struct pollfd fds[FD_SETSIZE];
 	int ready = 0;
 
-	if (count < 0 || count > FD_SETSIZE)
+	if (count < 0 || count > FD_SETSIZE || (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
 		return sv_status(EINVAL);
 	for (int fd = 0; fd < count; fd++) {
 		fds[fd] = (struct pollfd){-1};
@@ -223,8 +233,11 @@ PUBLIC int rselect(int count, fd_set *reads, fd_set *writes, fd_set *errors, str
 			if (sets[set] && FD_ISSET(fd, sets[set]))
 				fds[fd] = (struct pollfd){fd, fds[fd].events | asked[set]};
 	}
-	if (rpoll(fds, count, timeout ? timeout->tv_sec * 1000 + (timeout->tv_usec + 999) / 1000 : -1) < 0)
+	if (rpoll(fds, count, poll_timeout(timeout)) < 0)
 		return -1;
+	for (int fd = 0; fd < count; fd++)
+		if (fds[fd].revents & POLLNVAL)
+			return sv_status(EBADF);
 	for (int fd = 0; fd < count; fd++)
 		for (int set = 0; set < 3; set++)
 			if (fds[fd].events & asked[set] && fds[fd].revents & told[set])
