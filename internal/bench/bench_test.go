@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/refusal"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"
@@ -39,6 +40,32 @@ func TestEveryKindOfRunPassesItsChecks(t *testing.T) {
 			if err != nil || result.Operations == 0 || result.P50 <= 0 || result.P99 < result.P50 {
 				t.Errorf("%+v: %+v, %v", spec, result, err)
 			}
+		}
+	}
+}
+
+func TestASurplusQPIsRefusedWhenItsRunEnds(t *testing.T) {
+	device, peer := startPeer(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	e := &endpoint{Spec: Spec{Size: 8, Depth: 1, QPs: 1}}
+	defer e.close()
+	control := must.Get(e.connect(ctx, device, peer))
+	var w welcome
+	must.Do(decode(control.PrivateData(), &w))
+	outcomes := make(chan error, 2)
+	for range 2 {
+		go func() {
+			_, err := device.Dial(ctx, peer, rdma.ConnOptions{PrivateData: encode(hello{Magic: magic, Token: w.Token})})
+			outcomes <- err
+		}()
+	}
+	// One is refused at once, which shows that the other is waiting.
+	first := <-outcomes
+	must.Do(control.Close())
+	for _, err := range []error{first, <-outcomes} {
+		if refusal.Reason(err) != errEnded.Error() {
+			t.Errorf("got %v, want a refusal", err)
 		}
 	}
 }

@@ -21,6 +21,8 @@ const (
 	runCost, entryCost = 1 << 20, 512
 )
 
+var errEnded = errors.New("the run has ended")
+
 type server struct {
 	device *rdma.Device
 	dir    string
@@ -70,7 +72,7 @@ func (s *server) join(token uint64, in *rdma.Incoming) error {
 	case s.joining[token] <- in:
 		return nil
 	default:
-		return errors.New("the run has ended")
+		return errEnded
 	}
 }
 
@@ -89,6 +91,9 @@ func (s *server) admit(spec Spec, token uint64, joining chan *rdma.Incoming) (le
 		defer s.mu.Unlock()
 		s.memory -= cost
 		delete(s.joining, token)
+		if len(joining) > 0 {
+			refusal.Send(<-joining, errEnded)
+		}
 	}, nil
 }
 
