@@ -15,9 +15,9 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 	if id.space == mad.SpaceUDP || id.space == mad.SpaceIPoIB {
 		p.Type = UD
 	}
-	maxData := MaxConnectData
+	maxData := maxConnectData
 	if p.Type == UD {
-		maxData = MaxUDConnectData
+		maxData = maxUDConnectData
 	}
 	if err := p.check(maxData); err != nil {
 		return err
@@ -40,7 +40,7 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 	}
 
 	path.ResponderResources, path.InitiatorDepth = p.ResponderResources, p.InitiatorDepth
-	path.RetryCount, path.AckTimeout = min(p.RetryCount, 7), cmp.Or(p.AckTimeout, DefaultAckTimeout)
+	path.RetryCount, path.AckTimeout = min(p.RetryCount, 7), cmp.Or(p.AckTimeout, defaultAckTimeout)
 	id.ackTimeout = p.AckTimeout
 	id.request = &mad.REQ{
 		LocalID: id.ids.Local, Service: id.space.Service(dest.Port()), GUID: m.guid,
@@ -111,10 +111,10 @@ func (id *ID) takeReply(in arrival, rep *mad.REP) {
 	path.RemoteQPN, path.SendPSN = rep.QPN, rep.PSN
 	path.ResponderResources, path.InitiatorDepth = rep.InitiatorDepth, rep.ResponderResources
 	path.RNRRetryCount, path.RemoteSRQ, path.RemoteFlowControl = rep.RNRRetryCount, rep.SRQ, rep.FlowControl
-	path.AckTimeout = cmp.Or(id.ackTimeout, min(max(DefaultAckTimeout, rep.AckDelay+1), 31))
+	path.AckTimeout = cmp.Or(id.ackTimeout, min(max(defaultAckTimeout, rep.AckDelay+1), 31))
 	if id.m.endStale(in.now, id.qpKey()) {
 		id.sendREJ(mad.ReasonStale, nil)
-		id.finish(in.now, Event{Kind: ConnectError, Err: ErrStale})
+		id.finish(in.now, Event{Kind: ConnectError, Err: errStale})
 		return
 	}
 	id.track()

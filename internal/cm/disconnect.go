@@ -51,9 +51,9 @@ func (m *Manager) onDREQ(in arrival, dreq *mad.DREQ) {
 		if id.state == requested || dreq.RemoteQPN != id.path.LocalQPN {
 			return
 		}
-		cause := ErrPeerDisconnected
+		cause := errPeerDisconnected
 		if id.state == disconnecting {
-			cause = ErrLocalDisconnect
+			cause = errLocalDisconnect
 		}
 		if id.state == accepted { // the RTU was lost or overtaken
 			id.emit(Event{Kind: Established})
@@ -65,7 +65,7 @@ func (m *Manager) onDREQ(in arrival, dreq *mad.DREQ) {
 
 func (m *Manager) onDREP(in arrival, drep *mad.DREP) {
 	if id := m.connection(in, drep.IDs); id != nil && id.state == disconnecting {
-		id.finish(in.now, Event{Kind: Disconnected, Err: ErrLocalDisconnect})
+		id.finish(in.now, Event{Kind: Disconnected, Err: errLocalDisconnect})
 	}
 }
 
@@ -91,10 +91,10 @@ func (m *Manager) endStale(now time.Duration, qp remoteKey) bool {
 		return false
 	case old.state == established:
 		old.sendDREQ(now)
-		old.report(Event{Kind: Disconnected, Err: ErrStale})
+		old.report(Event{Kind: Disconnected, Err: errStale})
 	default:
 		old.sendREJ(mad.ReasonStale, nil)
-		old.finish(now, Event{Kind: ConnectError, Err: ErrStale})
+		old.finish(now, Event{Kind: ConnectError, Err: errStale})
 	}
 	return true
 }

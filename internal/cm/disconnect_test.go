@@ -11,8 +11,8 @@ func TestDisconnectEndsBothSidesAndThenTimewait(t *testing.T) {
 	net, client, server, active, passive := connected(t)
 	client.must(active.Disconnect(0))
 	net.run(0)
-	client.expectCause(Disconnected, ErrLocalDisconnect)
-	server.expectCause(Disconnected, ErrPeerDisconnected)
+	client.expectCause(Disconnected, errLocalDisconnect)
+	server.expectCause(Disconnected, errPeerDisconnected)
 	server.must(passive.Disconnect(0))
 	net.run(timewaitPeriod)
 	client.expect(TimewaitExit)
@@ -36,7 +36,7 @@ func TestAnUnansweredDREQTimesOut(t *testing.T) {
 	net.drop = is[*mad.DREQ]
 	client.must(active.Disconnect(0))
 	net.run(8 * time.Second)
-	client.expectCause(Disconnected, ErrNoDREP)
+	client.expectCause(Disconnected, errNoDREP)
 }
 
 func TestTheDREQOutlivesClose(t *testing.T) {
@@ -48,7 +48,7 @@ func TestTheDREQOutlivesClose(t *testing.T) {
 	net.drop = nil
 	net.run(time.Second)
 	equal(t, "lingering", client.Lingering(), false)
-	server.expectCause(Disconnected, ErrPeerDisconnected)
+	server.expectCause(Disconnected, errPeerDisconnected)
 	client.expect()
 }
 
@@ -99,7 +99,7 @@ func TestOnlyThePeerCanEndAConnection(t *testing.T) {
 	server.inject(clientAddr, &mad.DREQ{IDs: mad.IDs{Local: 1, Remote: active.ids.Remote}, RemoteQPN: passive.Path().LocalQPN})
 	server.expect()
 	server.Receive(0, clientAddr, will)
-	server.expectCause(Disconnected, ErrPeerDisconnected)
+	server.expectCause(Disconnected, errPeerDisconnected)
 }
 
 func TestAReusedQPNEndsTheStaleConnection(t *testing.T) {
@@ -107,7 +107,7 @@ func TestAReusedQPNEndsTheStaleConnection(t *testing.T) {
 	req := linuxREQ(1, 17)
 	req.GUID = client.GUID()
 	server.inject(clientAddr, req)
-	server.expectCause(Disconnected, ErrStale)
+	server.expectCause(Disconnected, errStale)
 	equal(t, "a DREQ is sent", is[*mad.DREQ](server.sent[0]), true)
 	equal(t, "reason", server.sent[1].(*mad.REJ).Reason, 10)
 	req.LocalID++

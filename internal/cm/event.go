@@ -60,13 +60,13 @@ type Event struct {
 
 // The causes of Disconnected and ConnectError.
 var (
-	ErrLocalDisconnect  = errs.New(syscall.ENOTCONN, "the connection was closed on this side")
-	ErrNoDREP           = errs.New(syscall.ETIMEDOUT, "the connection was closed on this side, and the peer didn't confirm it")
-	ErrPeerDisconnected = errs.New(syscall.ECONNRESET, "the peer disconnected")
-	ErrPeerDied         = errs.New(syscall.ECONNRESET, "the peer's process is gone")
+	errLocalDisconnect  = errs.New(syscall.ENOTCONN, "the connection was closed on this side")
+	errNoDREP           = errs.New(syscall.ETIMEDOUT, "the connection was closed on this side, and the peer didn't confirm it")
+	errPeerDisconnected = errs.New(syscall.ECONNRESET, "the peer disconnected")
+	errPeerDied         = errs.New(syscall.ECONNRESET, "the peer's process is gone")
 	ErrPeerSilent       = errs.New(syscall.ETIMEDOUT, "the peer stopped answering")
-	ErrPeerForgot       = errs.New(syscall.ECONNRESET, "the peer no longer has the connection")
-	ErrStale            = errs.New(syscall.ECONNRESET, "the connection is stale: the peer used its queue pair for another")
+	errPeerForgot       = errs.New(syscall.ECONNRESET, "the peer no longer has the connection")
+	errStale            = errs.New(syscall.ECONNRESET, "the connection is stale: the peer used its queue pair for another")
 )
 
 func (id *ID) emit(event Event) {

@@ -119,7 +119,7 @@ func (id *ID) Close(now time.Duration) {
 	}
 	id.closed, id.Owner = true, nil
 	if id.state == disconnecting {
-		if id.m.goodbyes++; id.m.goodbyes > MaxTimewait {
+		if id.m.goodbyes++; id.m.goodbyes > maxTimewait {
 			id.end(now)
 		}
 	}

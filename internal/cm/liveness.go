@@ -83,7 +83,7 @@ func (p *peer) expire(now time.Duration) {
 	} else {
 		switch presence := m.config.Host.Presence(p.addr, uint32(p.slot)<<16); {
 		case presence == link.Gone:
-			p.lose(now, ErrPeerDied)
+			p.lose(now, errPeerDied)
 			return
 		case presence == link.Present:
 			p.misses = 0
@@ -110,13 +110,13 @@ func (p *peer) lose(now time.Duration, cause error) {
 		entry = entry.Next()
 		switch {
 		case id.state == disconnecting:
-			id.finish(now, Event{Kind: Disconnected, Err: ErrLocalDisconnect})
+			id.finish(now, Event{Kind: Disconnected, Err: errLocalDisconnect})
 		case id.state == established:
 			if errors.Is(cause, ErrPeerSilent) { // it may only be paused, and read this later
 				id.send(id.dreq())
 			}
 			id.finish(now, Event{Kind: Disconnected, Err: cause})
-		case !errors.Is(cause, ErrPeerForgot):
+		case !errors.Is(cause, errPeerForgot):
 			id.finish(now, Event{Kind: ConnectError, Err: cause})
 		}
 	}
@@ -145,9 +145,9 @@ func (m *Manager) onProbe(in arrival, probe *mad.Probe) {
 	case probe.Kind == mad.ProbeAlive:
 		p.heard = true
 	case probe.Kind == mad.ProbeGone && current:
-		p.lose(in.now, ErrPeerDied)
+		p.lose(in.now, errPeerDied)
 	case probe.Kind == mad.ProbeForgotten && current:
 		p.heard = true
-		p.lose(in.now, ErrPeerForgot)
+		p.lose(in.now, errPeerForgot)
 	}
 }

@@ -27,7 +27,7 @@ func TestPresenceSettlesWhetherASilentPeerLives(t *testing.T) {
 	client.expect()
 	client.presence = link.Gone
 	net.run(probeInterval)
-	client.expectCause(Disconnected, ErrPeerDied)
+	client.expectCause(Disconnected, errPeerDied)
 }
 
 func TestASuccessorAnswersThatThePeerIsGone(t *testing.T) {
@@ -35,7 +35,7 @@ func TestASuccessorAnswersThatThePeerIsGone(t *testing.T) {
 	server.paused, client.presence = true, link.Present
 	net.add(serverAddr, 2)
 	net.run(probeInterval)
-	client.expectCause(Disconnected, ErrPeerDied)
+	client.expectCause(Disconnected, errPeerDied)
 }
 
 func TestAPausedPeerLearnsThatItWasGivenUp(t *testing.T) {
@@ -44,7 +44,7 @@ func TestAPausedPeerLearnsThatItWasGivenUp(t *testing.T) {
 	net.run(time.Minute)
 	server.paused = false
 	net.run(0)
-	server.expectCause(Disconnected, ErrPeerForgot)
+	server.expectCause(Disconnected, errPeerForgot)
 }
 
 func TestOurOwnPauseIsNotHeldAgainstThePeer(t *testing.T) {

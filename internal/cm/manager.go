@@ -18,9 +18,9 @@ const (
 	// MaxHalfOpen bounds the incoming requests that are neither established nor ended, over all
 	// listeners. Further ones are rejected.
 	MaxHalfOpen = 4096
-	// MaxTimewait bounds the ended connections that are remembered; the oldest makes room. It also
+	// maxTimewait bounds the ended connections that are remembered; the oldest makes room. It also
 	// bounds the closed IDs that repeat their DREQ; further ones send it once.
-	MaxTimewait = 16384
+	maxTimewait = 16384
 )
 
 // Host is what a manager needs from its device. Only Event may call back into the manager.

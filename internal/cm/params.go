@@ -17,17 +17,17 @@ const (
 
 // The most private data that each message carries for the application.
 const (
-	MaxConnectData   = 56
-	MaxAcceptData    = 196
-	MaxRejectData    = 148
-	MaxUDConnectData = 180
-	MaxUDReplyData   = 136 // accepting or rejecting
+	maxConnectData   = 56
+	maxAcceptData    = 196
+	maxRejectData    = 148
+	maxUDConnectData = 180
+	maxUDReplyData   = 136 // accepting or rejecting
 )
 
 // Defaults, which are Linux's.
 const (
 	DefaultQKey       = 0x01234567
-	DefaultAckTimeout = 17
+	defaultAckTimeout = 17
 	DefaultHopLimit   = 64
 )
 
@@ -67,7 +67,6 @@ type Path struct {
 	RetryCount, RNRRetryCount, AckTimeout uint8
 
 	TrafficClass, HopLimit uint8
-	FlowLabel              uint32
 
 	RemoteSRQ, RemoteFlowControl bool
 }

@@ -52,7 +52,7 @@ func (id *ID) takeREQ(in arrival, req *mad.REQ, header mad.IPHeader) {
 	path.RemoteQPN, path.SendPSN, path.MTU = req.QPN, req.PSN, req.MTU
 	path.ResponderResources, path.InitiatorDepth = req.InitiatorDepth, req.ResponderResources
 	path.RetryCount, path.RNRRetryCount, path.AckTimeout = req.RetryCount, req.RNRRetryCount, req.AckTimeout
-	path.TrafficClass, path.HopLimit, path.FlowLabel = req.TrafficClass, cmp.Or(req.HopLimit, DefaultHopLimit), req.FlowLabel
+	path.TrafficClass, path.HopLimit = req.TrafficClass, cmp.Or(req.HopLimit, DefaultHopLimit)
 	path.RemoteSRQ, path.RemoteFlowControl = req.SRQ, req.FlowControl
 	child.track()
 	child.emit(Event{Kind: Request, Listener: id, PrivateData: req.Private[mad.IPHeaderSize:]})
@@ -108,7 +108,7 @@ func (id *ID) Accept(now time.Duration, p Params) error {
 	if id.path.Type == UD {
 		return id.acceptLookup(now, p)
 	}
-	if err := p.check(MaxAcceptData); err != nil {
+	if err := p.check(maxAcceptData); err != nil {
 		return err
 	}
 	path := &id.path

@@ -144,7 +144,7 @@ func TestManyConnectionsLeaveNothingBehind(t *testing.T) {
 		client.events, client.sent, server.events, server.sent = nil, nil, nil, nil
 	}
 	net.run(0)
-	equal(t, "IDs held", len(server.byLocalID), len(open)+MaxTimewait)
+	equal(t, "IDs held", len(server.byLocalID), len(open)+maxTimewait)
 	for _, id := range open {
 		id.Close(0)
 	}

@@ -19,9 +19,9 @@ func (id *ID) RejectWith(now time.Duration, reason mad.Reason, private []byte) e
 	if id.state != requested && id.state != replied && id.state != accepted {
 		return id.wrongState("reject")
 	}
-	limit := MaxRejectData
+	limit := maxRejectData
 	if id.path.Type == UD {
-		limit = MaxUDReplyData
+		limit = maxUDReplyData
 	}
 	if err := checkData(private, limit); err != nil {
 		return err
@@ -66,7 +66,7 @@ func (m *Manager) onREJ(in arrival, rej *mad.REJ) {
 	switch {
 	case id == nil || id.state == ended:
 	case id.state == disconnecting:
-		id.finish(in.now, Event{Kind: Disconnected, Err: ErrLocalDisconnect})
+		id.finish(in.now, Event{Kind: Disconnected, Err: errLocalDisconnect})
 	case id.state == requesting && rej.Reason == mad.ReasonInvalidMTU && id.path.MTU > wire.MinMTU:
 		id.lowerMTU(in.now, rej.MTU)
 	default:

@@ -80,7 +80,7 @@ func (id *ID) expire(now time.Duration) {
 func (id *ID) giveUp(now time.Duration, cause error) {
 	switch id.state {
 	case disconnecting:
-		id.finish(now, Event{Kind: Disconnected, Err: ErrNoDREP})
+		id.finish(now, Event{Kind: Disconnected, Err: errNoDREP})
 		return
 	case requesting:
 		id.abandonRequest(now)

@@ -62,7 +62,7 @@ func (m *Manager) onSIDRREQ(in arrival, req *mad.SIDRREQ) {
 }
 
 func (id *ID) acceptLookup(now time.Duration, p Params) error {
-	if err := p.check(MaxUDReplyData); err != nil {
+	if err := p.check(maxUDReplyData); err != nil {
 		return err
 	}
 	id.path.LocalQPN, id.path.QKey = p.QPN, cmp.Or(p.QKey, DefaultQKey)

@@ -33,7 +33,7 @@ func (id *ID) end(now time.Duration) {
 	id.leaveBacklog()
 	id.releaseRemoteQP()
 	id.leavePeer()
-	if m.timewait.Len() >= MaxTimewait {
+	if m.timewait.Len() >= maxTimewait {
 		m.config.Counters.Inc(stats.CMRefused)
 		m.timewait.Front().Value.(*ID).leaveTimewait()
 	}
