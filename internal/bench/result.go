@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"maps"
 	"runtime"
 	"time"
 
@@ -41,11 +42,7 @@ func (r Result) String() string {
 }
 
 func (s *Spec) result(operations uint64, took time.Duration, times *histogram, allocations uint64, counters map[string]uint64) Result {
-	for name, count := range counters {
-		if count == 0 {
-			delete(counters, name)
-		}
-	}
+	maps.DeleteFunc(counters, func(_ string, count uint64) bool { return count == 0 })
 	rate := float64(operations) / took.Seconds()
 	return Result{
 		Op: s.Op.String(), Size: s.Size, Latency: s.Latency, Depth: s.Depth, Batch: s.Batch, QPs: s.QPs,
