@@ -73,16 +73,6 @@ func tryBuildVault(endpoint Endpoint) (int, error) {
 	return vault, nil
 }
 
-// tryBind fails unless the endpoint is entirely free.
-func (e Endpoint) tryBind() error {
-	fd, err := e.Socket()
-	if err != nil {
-		return err
-	}
-	defer fds.Close(fd)
-	return unix.Bind(fd, e.Sockaddr())
-}
-
 // park makes an item and leaves it in the vault.
 func park(inlet int, endpoint Endpoint, item uint8) (err error) {
 	var fd int
