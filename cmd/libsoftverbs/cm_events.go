@@ -11,6 +11,7 @@ import (
 	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/hostaddr"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -187,7 +188,6 @@ func (v *cmEvent) act() (*endpoint, error) {
 }
 
 func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *endpoint) {
-	const multicastQP = 0xffffff
 	c.event = C.struct_rdma_cm_event{id: &e.c.id, event: v.kind, status: v.status}
 	if v.request != nil {
 		c.event.listen_id = &v.owner.c.id
@@ -201,7 +201,7 @@ func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *endpoint) {
 	case v.kind == C.RDMA_CM_EVENT_USER:
 		*as[C.uint64_t](&c.event.param) = v.argument
 	case v.membership != nil:
-		datagramsTo(v.membership.group, multicastQP, cm.DefaultQKey)
+		datagramsTo(v.membership.group, wire.MulticastQP, cm.DefaultQKey)
 		*as[uintptr](&ud.private_data) = v.membership.context
 	case path.Type == cm.UD && v.kind == C.RDMA_CM_EVENT_ESTABLISHED:
 		datagramsTo(e.dest.Addr(), path.RemoteQPN, path.QKey)
