@@ -1,6 +1,8 @@
 /* The functions that only pass their arguments to the engine, and the two ways of waiting for it. */
 #include "library.h"
 
+#include <fcntl.h>
+
 /* Destroying an object waits until another thread has acknowledged its events. */
 #define SV_CALL_ACKNOWLEDGED(name, ...) ({ \
 	int outcome; \
@@ -33,6 +35,9 @@ int sv_wait(int fd)
 		got = pause();
 	return got < 0 ? errno : 0;
 }
+
+/* The engine may have begun the wait, and a signal that came then has ended it. */
+int sv_go_on_waiting(int fd) { return sv_thread.interrupted && !(fcntl(fd, F_GETFL) & O_NONBLOCK) ? EINTR : sv_wait(fd); }
 
 /*
  * The channel was closed under a call. One that had waited goes on waiting, as in the kernel. Any

@@ -48,6 +48,8 @@ extern __thread struct sv_thread {
 	volatile bool inside, loading;
 	/* Signals that arrived meanwhile, and are blocked until the call ends. */
 	volatile uint64_t deferred;
+	/* A handler without SA_RESTART has run. */
+	volatile bool interrupted;
 } sv_thread __attribute__((tls_model("initial-exec")));
 
 /* engine.c */
@@ -89,8 +91,9 @@ static inline void sv_leave(void)
 /* Calls an entry that takes from the queue behind fd, and waits as a read of fd would. */
 #define SV_TAKE(fd, name, ...) ({ \
 	int sv_outcome, sv_fd = (fd); \
-	bool sv_waited = false; \
-	while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_wait(sv_fd))) \
+	bool sv_waited = sv_thread.interrupted = false; \
+	pthread_testcancel(); \
+	while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_go_on_waiting(sv_fd))) \
 		sv_waited = true; \
 	sv_outcome == EBADF ? sv_outlast_channel(sv_waited) : sv_outcome; \
 })
@@ -104,6 +107,7 @@ static inline void *sv_pointer(int error, void *object) { return sv_errno(error)
 
 /* calls.c */
 int sv_wait(int fd);
+int sv_go_on_waiting(int fd);
 int sv_outlast_channel(bool waited);
 
 /* device.c */

@@ -52,6 +52,8 @@ static void run_program_handler(int signal, siginfo_t *info, void *context)
 	}
 	if (action.sa_flags & SA_RESETHAND)
 		install(signal, &reset);
+	if (!(action.sa_flags & SA_RESTART))
+		sv_thread.interrupted = true;
 	sigset_t mask = action.sa_mask;
 	for (int other = 1; other < NSIG; other++)
 		if (sigismember(&((ucontext_t *)context)->uc_sigmask, other) == 1 || (other == signal && !(action.sa_flags & SA_NODEFER)))

@@ -14,11 +14,15 @@ import (
 type completionChannel struct {
 	object
 	events eventQueue[*completionQueue]
-	// armedOn is the shard of the queue that was armed last.
-	armedOn atomic.Pointer[engine.Device]
-	// blocks says that the program waits in ibv_get_cq_event, and not on the descriptor.
-	blocks bool
+	// armedOn is the shard of the queue that was armed last, and scattered says that it has changed.
+	armedOn   atomic.Pointer[engine.Device]
+	scattered atomic.Bool
+	// habit is above 0 while the program's events come as it waits in ibv_get_cq_event. It may also
+	// wait on the descriptor, so events that were there already wear the habit off.
+	habit int
 }
+
+const fullHabit = 4
 
 func (ch *completionChannel) c() *C.struct_ibv_comp_channel {
 	return (*C.struct_ibv_comp_channel)(ch.memory)
@@ -55,10 +59,13 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 	q := (*completionQueue)(c.link.self)
 	shard := shards.LockHome(&q.home)
 	defer shard.Unlock()
-	if q.channel != nil {
-		q.channel.armedOn.Store(shard)
+	ch := q.channel
+	if ch != nil {
+		if last := ch.armedOn.Swap(shard); last != nil && last != shard {
+			ch.scattered.Store(true)
+		}
 	}
-	if q.channel != nil && q.channel.blocks {
+	if ch != nil && ch.habit > 0 && !ch.scattered.Load() {
 		q.cq.Arm(solicitedOnly != 0) // its wait will make the progress, or else hand over
 	} else {
 		shard.Arm(q.cq, solicitedOnly != 0)
@@ -72,20 +79,34 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 //export sv_take_cq_event
 func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.int {
 	var awaited *completionChannel
-	take := func(ch *completionChannel) error {
-		q, err := ch.events.pop()
-		if err == nil {
-			q.notified++
-			*result = q.c()
-		} else if ch.blocks = ch.events.Blocks(); ch.blocks {
+	outcome := withChannel(c, func(ch *completionChannel) error {
+		ch.habit = max(ch.habit-1, 0)
+		err := ch.take(result)
+		if err != nil && ch.events.Blocks() {
 			awaited = ch
 		}
 		return err
-	}
-	outcome := withChannel(c, take)
+	})
 	if awaited == nil {
 		return outcome
 	}
-	cmp.Or(awaited.armedOn.Load(), device).Expect(awaited.events.hasEvents)
-	return withChannel(c, take)
+	shard := cmp.Or(awaited.armedOn.Load(), device)
+	shard.Expect(awaited.events.hasEvents)
+	return withChannel(c, func(ch *completionChannel) error {
+		err := ch.take(result)
+		if ch.habit = fullHabit; err != nil {
+			ch.habit = 0
+			shard.HandOver()
+		}
+		return err
+	})
+}
+
+func (ch *completionChannel) take(result **C.struct_ibv_cq) error {
+	q, err := ch.events.pop()
+	if err == nil {
+		q.notified++
+		*result = q.c()
+	}
+	return err
 }

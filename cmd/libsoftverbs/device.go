@@ -53,13 +53,6 @@ func checkPort(port uint32) error {
 	return nil
 }
 
-func when[T ~int32 | ~uint32 | ~uint64](present bool, value T) T {
-	if present {
-		return value
-	}
-	return 0
-}
-
 //export sv_query_device
 func sv_query_device(attr *C.struct_ibv_device_attr_ex) C.int {
 	c := device.Caps

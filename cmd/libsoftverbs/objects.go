@@ -150,3 +150,10 @@ func bit(set bool) C.uint8_t {
 	}
 	return 0
 }
+
+func when[T ~int32 | ~uint32 | ~uint64](present bool, value T) T {
+	if present {
+		return value
+	}
+	return 0
+}

@@ -91,13 +91,20 @@ func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.Q
 	return config, nil
 }
 
-// place chooses a new QP's shard.
-func place(d *domain, config transport.QPConfig) (*engine.Device, error) {
+// createQP makes a QP on the shard that suits its queues. An SRQ brings the keys of its own domain.
+func createQP(d *domain, config transport.QPConfig) (qp *transport.QP, shard *engine.Device, err error) {
+	domains := []*engine.Spread{d.spread}
 	homes := []*engine.Home{&config.SendCQ.Owner.(*completionQueue).home, &config.ReceiveCQ.Owner.(*completionQueue).home}
 	if config.SRQ != nil {
-		homes = append(homes, &config.SRQ.Owner.(*sharedQueue).home)
+		shared := config.SRQ.Owner.(*sharedQueue)
+		domains, homes = append(domains, shared.pd.spread), append(homes, &shared.home)
 	}
-	return shards.Place(d.spread, homes...)
+	err = shards.Place(domains, homes, func(chosen *engine.Device) (err error) {
+		shard = chosen
+		qp, err = shard.NIC.CreateQP(config)
+		return err
+	})
+	return qp, shard, err
 }
 
 //export sv_create_qp
@@ -115,11 +122,7 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 		if err != nil {
 			return err
 		}
-		shard, err := place(d, config)
-		if err != nil {
-			return err
-		}
-		qp, err := shard.NIC.CreateQP(config)
+		qp, shard, err := createQP(d, config)
 		if err != nil {
 			return err
 		}

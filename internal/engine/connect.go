@@ -48,11 +48,7 @@ type receivedMAD struct {
 	data []byte
 }
 
-const (
-	maxWaitingMADs = 4096
-	// maxMADSteps bounds the wait on a link that is never quiet.
-	maxMADSteps = 8
-)
+const maxWaitingMADs = 4096
 
 func (d *Device) queueMAD(from netip.Addr, mad []byte) {
 	if len(d.mads.waiting) >= maxWaitingMADs {
@@ -67,7 +63,7 @@ func (d *Device) handleMADs(linkIsQuiet bool) (handled bool) {
 	if len(q.waiting) == 0 {
 		return false
 	}
-	if q.steps++; !linkIsQuiet && q.steps < maxMADSteps {
+	if q.steps++; !linkIsQuiet && q.steps < maxCatchUpSteps {
 		return false
 	}
 	for _, mad := range q.waiting {

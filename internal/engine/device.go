@@ -11,6 +11,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -39,10 +40,11 @@ type Parts struct {
 	Rand     *rand.Rand
 	Counters *stats.Counters
 	Explain  func(cause error)
-	// These are those of transport.Config.
+	// Watcher and Relax are those of transport.Config.
 	Watcher transport.Watcher
 	Relax   bool
-	Sibling *transport.NIC
+	// Sibling, if not nil, is another shard of the same device.
+	Sibling *Device
 }
 
 // Device is one RDMA device: one link, its QPs, their deadlines and one lock.
@@ -70,8 +72,8 @@ type Device struct {
 	sleepers  sleeperPool
 	awaited   map[*Signal]struct{} // those with sleepers
 	spinning  bool
-	syncs     int  // running
-	readied   bool // a goroutine has been woken or started
+	syncs     *atomic.Int32 // running, on any shard
+	readied   bool          // a goroutine has been woken or started
 	lingering Signal
 	monitor   *fds.Watcher
 }
@@ -79,10 +81,14 @@ type Device struct {
 // New assembles a device. Its driver calls Step when packets arrive and when Schedule says.
 func New(parts Parts) *Device {
 	d := &Device{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver, awaited: map[*Signal]struct{}{}}
+	var sibling *transport.NIC
+	if d.syncs = new(atomic.Int32); parts.Sibling != nil {
+		sibling, d.syncs = parts.Sibling.NIC, parts.Sibling.syncs
+	}
 	d.NIC = transport.NewNIC(transport.Config{
 		Caps: d.Caps, Network: d.link, Host: nicHost{d}, Storage: parts.Storage,
 		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
-		Sibling: parts.Sibling,
+		Sibling: sibling,
 	})
 	info := d.link.Info()
 	d.CM = cm.New(cm.Config{
@@ -148,6 +154,9 @@ func (d *Device) Raise(event transport.Event) {
 // has returned. Callbacks use it to call back in.
 func (d *Device) Defer(f func()) { d.deferred = append(d.deferred, f) }
 
+// maxCatchUpSteps bounds the wait for a link to be quiet, which it may never be.
+const maxCatchUpSteps = 8
+
 // Step makes a bounded amount of progress, and reports whether there was any to make.
 func (d *Device) Step() (worked bool) {
 	if d.closed {
@@ -155,6 +164,10 @@ func (d *Device) Step() (worked bool) {
 	}
 	d.lastStep = d.now
 	received := d.link.Receive(d.NIC)
+	// After a pause, what a timer waits for may be here already.
+	for more, steps := received, 1; more > 0 && d.NIC.Due() && steps < maxCatchUpSteps; steps++ {
+		more = d.link.Receive(d.NIC)
+	}
 	d.acks.received(d.NIC, d.now)
 	worked = d.handleMADs(received == 0) || received > 0
 	d.NIC.Expire()

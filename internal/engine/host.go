@@ -16,11 +16,11 @@ func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad)
 
 func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
 	h.readied = true
-	h.syncs++
+	h.syncs.Add(1)
 	store.Sync(memory, func(err error) {
 		h.Lock()
 		defer h.Unlock()
-		if h.syncs--; !h.closed {
+		if h.syncs.Add(-1); !h.closed {
 			done(err)
 			h.awaitNextSync()
 		}
@@ -30,7 +30,7 @@ func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
 // awaitNextSync keeps the goroutine that has just synced polling for a moment. A log's next FLUSH
 // is about a round trip away, and then needs no thread woken for it.
 func (d *Device) awaitNextSync() {
-	for until := d.now + 2*d.driver.Spin(); d.syncs == 0 && d.now < until && !d.closed; d.Step() {
+	for until := d.now + 2*d.driver.Spin(); d.syncs.Load() == 0 && d.now < until && !d.closed; d.Step() {
 		d.Unlock()
 		d.Lock()
 	}

@@ -65,7 +65,7 @@ func open(config Config, siblings []*Device) (*Device, error) {
 		parts.Storage = persist.Files{}
 	}
 	if len(siblings) > 0 {
-		parts.Sibling = siblings[0].NIC
+		parts.Sibling = siblings[0]
 	}
 	// Keys and first PSNs come from here, and must not be guessed.
 	var seed [32]byte

@@ -47,7 +47,7 @@ func (s *Shards) BeginPoll(h *Home, cq *transport.CQ) *Device {
 // KeepOnFirst ties a new queue to the first shard.
 func (s *Shards) KeepOnFirst(h *Home) { h.shard.Store(s.First()) }
 
-// Spread is where a protection domain's QPs are.
+// Spread is where the QPs that use a protection domain's keys have been put.
 type Spread struct {
 	home              Home // of the first
 	several, confined bool
@@ -64,11 +64,13 @@ func (p *Spread) Confine() error {
 	return nil
 }
 
-// Place returns the shard for a new QP with these queues: theirs, or else the next in turn. It
-// needs every lock.
-func (s *Shards) Place(domain *Spread, queues ...*Home) (*Device, error) {
-	if domain.confined {
-		queues = append(slices.Clip(queues), &domain.home)
+// Place has create make a QP with these domains and queues, on their shard or else the next in
+// turn. It needs every lock.
+func (s *Shards) Place(domains []*Spread, queues []*Home, create func(*Device) error) error {
+	for _, domain := range domains {
+		if domain.confined {
+			queues = append(slices.Clip(queues), &domain.home)
+		}
 	}
 	var chosen *Device
 	for _, h := range queues {
@@ -76,16 +78,21 @@ func (s *Shards) Place(domain *Spread, queues ...*Home) (*Device, error) {
 		case chosen == nil:
 			chosen = d
 		case d != nil && d != chosen:
-			return nil, errs.Invalid("the QP would join queues or windows that earlier QPs have put on different shards: run without --shards")
+			return errs.Invalid("the QP would join queues or windows that earlier QPs have put on different shards: run without --shards")
 		}
 	}
 	if chosen == nil {
 		chosen, s.next = s.all[s.next], (s.next+1)%len(s.all)
 	}
+	if err := create(chosen); err != nil {
+		return err
+	}
 	for _, h := range queues {
 		h.shard.Store(chosen)
 	}
-	domain.home.shard.CompareAndSwap(nil, chosen)
-	domain.several = domain.several || domain.home.shard.Load() != chosen
-	return chosen, nil
+	for _, domain := range domains {
+		domain.home.shard.CompareAndSwap(nil, chosen)
+		domain.several = domain.several || domain.home.shard.Load() != chosen
+	}
+	return nil
 }

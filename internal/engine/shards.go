@@ -54,7 +54,8 @@ func (s *Shards) Unlock() {
 // manager's message doesn't overtake them. It needs every lock.
 func (s *Shards) CatchUp() {
 	for _, d := range s.all[1:] {
-		for steps := 0; steps < maxMADSteps && (d.Step() || !d.link.Park()); steps++ {
+		d.link.Park() // takes in new peers
+		for steps := 0; steps < maxCatchUpSteps && d.Step(); steps++ {
 			continue
 		}
 	}

@@ -2,10 +2,13 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/softverbs/softverbs/internal/caps"
 	"github.com/softverbs/softverbs/internal/dma"
@@ -43,16 +46,26 @@ func (s *sharded) newQueue() *queue {
 	return &queue{CQ: must.Get(s.First().NIC.CreateCQ(4))}
 }
 
-func (s *sharded) newQP(send, receive *queue) (*transport.QP, error) {
+func (s *sharded) newQP(send, receive *queue, others ...*Spread) (qp *transport.QP, err error) {
 	s.Lock()
 	defer s.Unlock()
-	d, err := s.Place(&s.spread, &send.home, &receive.home)
-	if err != nil {
-		return nil, err
-	}
-	return d.NIC.CreateQP(transport.QPConfig{
-		Kind: transport.RC, Domain: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
+	err = s.Place(append(others, &s.spread), []*Home{&send.home, &receive.home}, func(d *Device) error {
+		qp, err = d.NIC.CreateQP(transport.QPConfig{
+			Kind: transport.RC, Domain: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
+		})
+		return err
 	})
+	return qp, err
+}
+
+// connect joins QPs in pairs.
+func (s *sharded) connect(qps []*transport.QP, a transport.Attributes) {
+	s.Lock()
+	defer s.Unlock()
+	for i, qp := range qps {
+		a.Port, a.Access, a.MTU, a.Dest.GID, a.DestQP = 1, caps.RemoteWrite, 1024, Loopback.As16(), qps[i^1].Number()
+		must.Do(Ready(qp, a))
+	}
 }
 
 func (s *sharded) register(memory []byte) *mem.Key {
@@ -94,13 +107,7 @@ func TestShardsWriteToEachOtherWhileKeysComeAndGo(t *testing.T) {
 		if len(slots) != threads {
 			t.Fatalf("%d QPs are on %d shards", threads, len(slots))
 		}
-		s.Lock()
-		for i, qp := range qps {
-			must.Do(Ready(qp, transport.Attributes{
-				Port: 1, Access: caps.RemoteWrite, MTU: 1024, Dest: transport.Address{GID: Loopback.As16()}, DestQP: qps[i^1].Number(), Timeout: 17, Retries: 7,
-			}))
-		}
-		s.Unlock()
+		s.connect(qps[:], transport.Attributes{Timeout: 17, Retries: 7})
 		for i, qp := range qps {
 			all.Go(func() {
 				for round := range rounds {
@@ -135,9 +142,10 @@ func TestAQPGoesWhereItsQueuesAre(t *testing.T) {
 
 func TestADomainWithWindowsStaysOnOneShard(t *testing.T) {
 	s := openSharded(t, Config{Shards: 2})
-	must.Do(s.spread.Confine())
+	ofSRQ := new(Spread)
+	must.Do(ofSRQ.Confine())
 	a, b := s.newQueue(), s.newQueue()
-	if must.Get(s.newQP(a, a)).Number()>>16 != must.Get(s.newQP(b, b)).Number()>>16 {
+	if must.Get(s.newQP(a, a, ofSRQ)).Number()>>16 != must.Get(s.newQP(b, b, ofSRQ)).Number()>>16 {
 		t.Error("its QPs are on two shards")
 	}
 }
@@ -148,8 +156,48 @@ func TestShardsShareTheLimits(t *testing.T) {
 	s := openSharded(t, Config{Shards: 3, Caps: &limits})
 	for i := range 3 {
 		q := s.newQueue()
-		if _, err := s.newQP(q, q); errors.Is(err, syscall.ENOMEM) != (i == 2) {
-			t.Errorf("QP %d of 2: %v", i+1, err)
+		if _, err := s.newQP(q, q); errors.Is(err, syscall.ENOMEM) != (i == 2) || (q.home.shard.Load() == nil) != (i == 2) {
+			t.Errorf("QP %d of 2: %v, or its queue has the wrong home", i+1, err)
+		}
+	}
+}
+
+func TestShardsShareAClock(t *testing.T) {
+	s := openSharded(t, Config{Shards: 3})
+	s.Lock()
+	defer s.Unlock()
+	if !slices.IsSortedFunc(s.all, func(a, b *Device) int { return cmp.Compare(a.Now(), b.Now()) }) {
+		t.Error("a shard that was locked later has an earlier time")
+	}
+}
+
+func TestAcksThatCameDuringAPauseBeatTheirTimers(t *testing.T) {
+	for _, link := range []string{"udp", "shm"} {
+		s := openSharded(t, Config{Shards: 2, Link: link})
+		q, peers, memory := s.newQueue(), s.newQueue(), make([]byte, 8)
+		key, qps := s.register(memory).Value(), []*transport.QP{}
+		for range 3 {
+			qps = append(qps, must.Get(s.newQP(q, q)), must.Get(s.newQP(peers, peers)))
+		}
+		s.connect(qps, transport.Attributes{Timeout: 14})
+		for _, pause := range []time.Duration{0, 200 * time.Millisecond} {
+			d := s.LockHome(&q.home)
+			d.Step()
+			for i := 0; i < len(qps); i += 2 {
+				must.Do(qps[i].Post(&transport.WorkRequest{Op: transport.OpWrite, Key: key}, nil))
+				d.transmit()
+				time.Sleep(pause / 2)
+			}
+			d.Unlock()
+			for done := 0; done < len(qps)/2; {
+				if s.BeginPoll(&q.home, q.CQ) == nil {
+					continue
+				}
+				if done++; q.Pop().Status != transport.Success {
+					t.Errorf("%s: after a pause of %v, a request failed", link, pause)
+				}
+				d.UnlockQuietly()
+			}
 		}
 	}
 }

@@ -21,7 +21,6 @@ import (
 // goroutine watches regardless.
 type thread struct {
 	device  *Device
-	start   time.Time
 	kickFD  int
 	linkFD  int
 	spin    time.Duration
@@ -62,12 +61,15 @@ const (
 	yieldAfter = 30 * time.Microsecond
 )
 
+// epoch is one for all devices, so that the shards of one agree on the time.
+var epoch = time.Now().Add(-time.Second)
+
 func newThread(linkFD int) (*thread, error) {
 	kickFD, err := fds.Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
 	if err != nil {
 		return nil, fmt.Errorf("create an eventfd: %w", err)
 	}
-	t := &thread{start: time.Now().Add(-time.Second), kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
+	t := &thread{kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
 	t.nudge, t.look = make(chan struct{}, 1), time.NewTimer(lookInterval)
 	if runtime.NumCPU() > 1 && runtime.GOMAXPROCS(0) > 1 {
 		t.spin = spinTime
@@ -75,7 +77,7 @@ func newThread(linkFD int) (*thread, error) {
 	return t, nil
 }
 
-func (t *thread) Now() time.Duration  { return time.Since(t.start) }
+func (t *thread) Now() time.Duration  { return time.Since(epoch) }
 func (t *thread) Spin() time.Duration { return t.spin }
 
 func (t *thread) Polled(now time.Duration) {
@@ -168,7 +170,7 @@ func (t *thread) turn() threadState {
 	}
 	next := d.Deadline()
 	// An application that has just polled is running, perhaps on this CPU, and so is a sync.
-	if next <= d.now || d.now-t.lastPoll > lookInterval && d.syncs == 0 && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
+	if next <= d.now || d.now-t.lastPoll > lookInterval && d.syncs.Load() == 0 && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
 		return running
 	}
 	if t.sleepUntil = next; d.now-max(d.lastWork, t.lastPoll) < drowsyTime {

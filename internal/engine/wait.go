@@ -145,14 +145,13 @@ func (d *Device) BeginPoll(cq *transport.CQ) bool {
 }
 
 // Expect makes steps on the caller's thread until something has arrived, for as long as a Waiter
-// would spin, and otherwise hands over. It takes the lock itself.
+// would spin. It takes the lock itself.
 func (d *Device) Expect(arrived func() bool) {
 	d.Lock()
 	defer d.Unlock()
 	for start := d.now; !arrived(); d.Step() {
 		waited := d.now - start
 		if waited >= d.driver.Spin() {
-			d.driver.HandOver(d.now)
 			return
 		}
 		d.UnlockQuietly()
@@ -165,5 +164,8 @@ func (d *Device) Expect(arrived func() bool) {
 // Arm asks for the queue's next notification. The application will now sleep, not poll.
 func (d *Device) Arm(cq *transport.CQ, solicitedOnly bool) {
 	cq.Arm(solicitedOnly)
-	d.driver.HandOver(d.now)
+	d.HandOver()
 }
+
+// HandOver says that the application is about to sleep.
+func (d *Device) HandOver() { d.driver.HandOver(d.now) }

@@ -23,6 +23,7 @@ type capture struct {
 	report   func(error)
 	addr     netip.Addr
 	receiver link.Receiver
+	route    link.Route
 	flow     wire.Flow
 	batch    []byte
 }
@@ -76,7 +77,9 @@ func openCapture(path string) (file *os.File, err error) {
 }
 
 func (c *capture) Send(to *link.Route, header []byte, payload [][]byte) error {
-	err := c.Link.Send(to, header, payload)
+	c.route = *to
+	c.route.AtFlush = true
+	err := c.Link.Send(&c.route, header, payload)
 	if err == nil {
 		c.record(&link.Packet{Source: c.addr, Dest: to.Addr, TrafficClass: to.TrafficClass, HopLimit: to.HopLimit}, header, payload)
 	}

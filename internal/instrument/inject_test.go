@@ -170,8 +170,9 @@ func TestTsharkOpensACaptureOfEitherLink(t *testing.T) {
 	output := must.Get(exec.Command("tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-T", "fields", "-e", "infiniband.bth.opcode",
 		"-Y", "!_ws.malformed && ip.checksum.status == 1").Output())
 	// Each packet shows as sent and as received. UDP cuts the WRITE in two; shared memory doesn't.
-	opcodes := strings.Join(strings.Fields(string(output)), " ")
-	if !strings.HasPrefix(opcodes, "6 8 12 6 8 12 ") || !strings.Contains(opcodes, " 10 12 10 12 ") || !strings.HasSuffix(opcodes, "16") {
+	// Whether the WRITE gets an ACK of its own depends on how the packets are batched.
+	opcodes := strings.ReplaceAll(strings.Join(strings.Fields(string(output)), " "), " 17", "")
+	if opcodes != "6 8 12 6 8 12 16 16 10 12 10 12 16 16" {
 		t.Fatalf("tshark saw opcodes %s", opcodes)
 	}
 }

@@ -91,6 +91,8 @@ type Route struct {
 	// MayBeRxe says that the peer is not known to take a FLUSH with the standard ICRC. A second
 	// copy then follows with rxe's, and the peer drops the one that it finds wrong.
 	MayBeRxe bool
+	// AtFlush keeps a short packet from leaving ahead of its batch.
+	AtFlush bool
 	// Corrupt, if not 0, picks a bit of the packet to flip once it is sealed.
 	Corrupt uint32
 }

@@ -67,7 +67,7 @@ func (qp *QP) sendExpress(request *WorkRequest, sge SGE) (sent bool) {
 	q.next, q.started = q.tail, q.tail
 	r.assigned, r.assignedCost = entry.end, qp.costAt(entry, entry.end)
 	qp.sent(&turn{windowed: !lossless}, entry, 1)
-	if r.deadline == 0 {
+	if n.sentExpress = true; r.deadline == 0 {
 		r.lossless = lossless
 		qp.startTimer()
 	}

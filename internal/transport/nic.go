@@ -75,6 +75,7 @@ type NIC struct {
 	runnable, starved qpQueue
 	blocked           []*blockedPeer
 	packetsOut        uint
+	sentExpress       bool
 	owingAcks         []*QP
 	ackAwaited        bool
 	heldBytes         int

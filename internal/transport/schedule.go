@@ -80,17 +80,16 @@ func (n *NIC) unblock(q *qpQueue) {
 	}
 }
 
-// Transmit gives each QP that has work one turn at sending, and reports whether any has sent data
-// since the last call.
+// Transmit gives each QP that has work one turn at sending, and reports whether any sent data,
+// then or by PostAlone since the last call.
 func (n *NIC) Transmit() (sent bool) {
-	if n.runnable.length+n.starved.length+len(n.blocked) > 0 {
-		n.takeTurns()
-	}
-	sent, n.packetsOut = n.packetsOut != 0, 0
+	sent = n.runnable.length+n.starved.length+len(n.blocked) > 0 && n.takeTurns() || n.sentExpress
+	n.sentExpress = false
 	return sent
 }
 
-func (n *NIC) takeTurns() {
+func (n *NIC) takeTurns() (sent bool) {
+	before := n.packetsOut
 	for i := len(n.blocked) - 1; i >= 0; i-- {
 		if n.unblock(&n.blocked[i].waiting); n.blocked[i].waiting.length == 0 {
 			last := len(n.blocked) - 1
@@ -105,6 +104,7 @@ func (n *NIC) takeTurns() {
 	for range n.runnable.length {
 		n.runnable.pop().turn(false)
 	}
+	return n.packetsOut != before
 }
 
 // Runnable reports whether another Transmit has work to do at once.

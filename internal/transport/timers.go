@@ -61,9 +61,12 @@ func (n *NIC) Deadline() (at time.Duration, any bool) {
 	return at, any
 }
 
+// Due says whether Expire has anything to look at.
+func (n *NIC) Due() bool { return len(n.timers) > 0 && n.timers[0].timer.at <= n.now }
+
 // Expire runs the timers that are due.
 func (n *NIC) Expire() {
-	for len(n.timers) > 0 && n.timers[0].timer.at <= n.now {
+	for n.Due() {
 		qp := heap.Pop(&n.timers).(*QP)
 		if qp.due(&qp.req.deadline) {
 			qp.requesterExpired()

@@ -112,8 +112,20 @@ func TestSixtyFourProcessesShareAnAddress(t *testing.T) {
 	}
 }
 
+func TestAWaitForAnEventEndsAtASignalOrACancellation(t *testing.T) {
+	h := newHost(t)
+	h.compile(testdata+"interrupt.c", "-libverbs -pthread")
+	h.start("./interrupt").exits(0)
+}
+
 func TestAWaitOutlastsItsChannel(t *testing.T) {
 	h := newHost(t)
 	h.compile(testdata+"closing.c", "-lrdmacm -pthread")
 	h.start("./closing").exits(0)
+}
+
+func TestRselectKeepsSelectsLimits(t *testing.T) {
+	h := newHost(t)
+	h.compile(testdata+"select.c", "-lrdmacm -pthread")
+	h.start("./select").exits(0)
 }

@@ -18,7 +18,7 @@ import (
 
 // version is that of the greeting and the ring. Devices of different versions don't find each
 // other, and use UDP.
-const version = 1
+const version = 2
 
 // endpoint names a device on this host.
 type endpoint struct {

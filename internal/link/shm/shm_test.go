@@ -119,6 +119,19 @@ func TestASleeperIsWokenEvenIfAnotherPolls(t *testing.T) {
 	}
 }
 
+func TestOnlyABatchsFirstPacketLeavesBeforeTheFlush(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b := open(t, port, true), open(t, port, true)
+	for atFlush, early := range map[bool]int{false: 1, true: 0} {
+		to := link.Route{Addr: b.Info().Addr, QPN: uint32(b.Info().Slot) << 16, AtFlush: atFlush}
+		_, _ = a.Send(&to, header(0), nil), a.Send(&to, header(0), nil)
+		before := len(drain(b).payloads)
+		if a.Flush(); before != early || len(drain(b).payloads) != 2-early {
+			t.Errorf("with AtFlush %v, %d packets left early", atFlush, before)
+		}
+	}
+}
+
 func TestWhatADeadPeerWroteStillArrives(t *testing.T) {
 	port := local.UDPPort(t)
 	a, b := open(t, port, true), open(t, port, true)

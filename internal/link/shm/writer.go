@@ -61,7 +61,7 @@ func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length i
 		record.stamp = w.position ^ w.salt // the reader can't get here before publish
 	}
 	// A batch's first packet doesn't wait for the rest.
-	if w.position += size; !w.unflushed || w.position-w.published >= maxPayload {
+	if w.position += size; !w.unflushed && !to.AtFlush || w.position-w.published >= maxPayload {
 		w.publish()
 	}
 	return len(header) + padded, nil
