@@ -115,7 +115,7 @@ func (qp *QP) Post(requests ...Request) error {
 	return nil
 }
 
-func (qp *QP) post(r *Request, work *transport.WorkRequest, alone bool) (err error) {
+func (qp *QP) post(r *Request, work *transport.WorkRequest, final bool) (err error) {
 	switch {
 	case work.Op == invalidOp:
 		return errs.Invalid("only a SEND or a WRITE takes WithImmediate, only a SEND takes WithInvalidate, and none takes both")
@@ -132,8 +132,8 @@ func (qp *QP) post(r *Request, work *transport.WorkRequest, alone bool) (err err
 	switch {
 	case err != nil:
 		return err
-	case alone:
-		return qp.qp.PostAlone(work, qp.sges)
+	case final:
+		return qp.qp.PostFinal(work, qp.sges)
 	}
 	return qp.qp.Post(work, qp.sges)
 }

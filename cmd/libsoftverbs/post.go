@@ -17,7 +17,7 @@ func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ib
 	q.shard.Lock()
 	for ; wr != nil; wr = wr.next {
 		// An ibv_send_wr has no fields for the later opcodes.
-		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV, wr.next == nil); err != nil {
+		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV, true); err != nil {
 			*bad, result = wr, errno(err)
 			break
 		}
@@ -52,7 +52,7 @@ func scatterList(list *C.struct_ibv_sge, count C.int) ([]transport.SGE, error) {
 	return unsafe.Slice(as[transport.SGE](list), count), nil
 }
 
-func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, alone bool) error {
+func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final bool) error {
 	const knownFlags = transport.Fence | transport.Signaled | transport.Solicited | transport.Inline
 	sges, err := scatterList(wr.sg_list, wr.num_sge)
 	if err != nil {
@@ -97,8 +97,8 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, alone 
 	default:
 		r.Immediate = uint32(wr.imm_data) // the key to invalidate
 	}
-	if alone {
-		return q.qp.PostAlone(&r, sges)
+	if final {
+		return q.qp.PostFinal(&r, sges)
 	}
 	return q.qp.Post(&r, sges)
 }

@@ -11,9 +11,8 @@ import (
 // a plain SEND or WRITE of one packet that nothing holds up, takes one step at each end. Every
 // other case, and every error, is left to the general code, which starts afresh.
 
-// PostAlone is Post for a request that is not part of a list. It may leave at once, so there is no
-// Unpost for it.
-func (qp *QP) PostAlone(request *WorkRequest, sges []SGE) error {
+// PostFinal is Post for a request that Unpost will not take back, and that may so leave at once.
+func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
 	if len(sges) == 1 && (request.Op == OpSend || request.Op == OpWrite) && qp.isClearToSend() && qp.sendExpress(request, sges[0]) {
 		return nil
 	}

@@ -81,7 +81,7 @@ func (n *NIC) unblock(q *qpQueue) {
 }
 
 // Transmit gives each QP that has work one turn at sending, and reports whether any sent data,
-// then or by PostAlone since the last call.
+// then or by PostFinal since the last call.
 func (n *NIC) Transmit() (sent bool) {
 	sent = n.runnable.length+n.starved.length+len(n.blocked) > 0 && n.takeTurns() || n.sentExpress
 	n.sentExpress = false
