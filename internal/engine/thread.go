@@ -158,9 +158,10 @@ func (t *thread) turn() threadState {
 	wasStandingBy := t.state == standingBy
 	t.state = running
 	if d.now-t.lastPoll < pollGap && d.now >= t.watchUntil {
-		d.link.Unpark()
+		d.link.Unpark(true)
 		return standingBy
 	}
+	d.link.Unpark(false)
 	if d.Step() {
 		if wasStandingBy {
 			t.missed(d.now)

@@ -38,8 +38,9 @@ type Link interface {
 	// returns false if there is work already.
 	Park() bool
 
-	// Unpark says that nobody will sleep on that descriptor before the next Park.
-	Unpark()
+	// Unpark says that nobody will sleep on that descriptor before the next Park. forLong says that
+	// this is worth a system call.
+	Unpark(forLong bool)
 
 	// ReportHopLimits makes Packet.HopLimit valid from now on. It costs time, and only UD needs it.
 	ReportHopLimits()

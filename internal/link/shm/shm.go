@@ -24,6 +24,8 @@ type Link struct {
 	// only says that packets for a peer without shared memory are lost.
 	only bool
 	own  link.Info
+	// unparked says that a full ring needs no doorbell, since somebody keeps trying it.
+	unparked bool
 
 	poller, listener int
 	writers          map[endpoint]*writer
@@ -155,6 +157,9 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 			l.lose(w.to, err)
 			return nil
 		}
+		if errors.Is(err, link.ErrBusy) && !l.unparked && !w.askForRoom() {
+			return l.Send(to, header, payload)
+		}
 		return err
 	}
 	l.sentPackets++
@@ -238,6 +243,10 @@ func (l *Link) receiveFrom(r *reader, to link.Receiver) int {
 // Park implements link.Link.
 func (l *Link) Park() bool {
 	idle := !l.serveSockets(true)
+	l.unparked = false
+	for _, w := range l.writers {
+		idle = (w.needed == 0 || w.askForRoom()) && idle
+	}
 	for _, r := range l.readers {
 		r.control.wantData.Store(1)
 		idle = idle && !r.waiting() && !r.hungUp
@@ -246,6 +255,12 @@ func (l *Link) Park() bool {
 		l.baseCredit, idle = basePolls, false
 	}
 	return idle
+}
+
+// Unpark implements link.Link.
+func (l *Link) Unpark(forLong bool) {
+	l.unparked = true
+	l.Link.Unpark(forLong)
 }
 
 // Close implements link.Link.

@@ -79,7 +79,10 @@ func readable(l link.Link) bool {
 func TestPacketsOfAnySizeCrossTheRingInOrder(t *testing.T) {
 	port, random := local.UDPPort(t), rand.New(rand.NewPCG(1, 1))
 	a, b := open(t, port, true), open(t, port, true)
-	for range 20 {
+	for round := range 20 {
+		if round%2 == 1 {
+			a.Unpark(false) // so that it asks for a doorbell only when it parks
+		}
 		var sent [][]byte
 		for {
 			payload := bytes.Repeat([]byte{byte(random.Uint32())}, random.IntN(1+maxPayload>>random.IntN(12)))
@@ -96,6 +99,22 @@ func TestPacketsOfAnySizeCrossTheRingInOrder(t *testing.T) {
 		}
 		if !readable(a) {
 			t.Fatal("the sender was not woken when there was room")
+		}
+	}
+}
+
+func TestAFullRingWakesASenderThatParkedBeforeIt(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b := open(t, port, true), open(t, port, true)
+	for _, parked := range []bool{true, false} {
+		if drain(a); !parked {
+			a.Unpark(false)
+		}
+		for send(a, b, make([]byte, maxPayload)) == nil {
+			continue
+		}
+		if drain(b); readable(a) != parked {
+			t.Errorf("the doorbell rang: %v, but the sender was parked: %v", !parked, parked)
 		}
 	}
 }

@@ -18,6 +18,7 @@ type writer struct {
 	published uint64
 	read      uint64 // the reader's position, when last seen
 	unflushed bool
+	needed    uint64 // the room that a refused packet waits for
 	copier    copier
 	// fullSince is when the ring was first found full with the reader where it is now.
 	fullSince time.Time
@@ -72,16 +73,23 @@ func (w *writer) findRoom(need uint64) error {
 		return nil
 	}
 	w.publish()
-	w.control.wantRoom.Store(w.position)
+	w.needed = need
 	switch {
-	case w.hasRoom(need):
-		return nil
 	case w.fullSince.IsZero():
 		w.fullSince = time.Now()
 	case time.Since(w.fullSince) > patience:
 		return errStalled
 	}
 	return link.ErrBusy
+}
+
+// askForRoom has the reader ring the doorbell, unless it has made the room already.
+func (w *writer) askForRoom() (asked bool) {
+	w.control.wantRoom.Store(w.position)
+	if w.hasRoom(w.needed) {
+		w.needed = 0
+	}
+	return w.needed > 0
 }
 
 func (w *writer) hasRoom(need uint64) bool {

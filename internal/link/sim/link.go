@@ -100,7 +100,7 @@ func (l *Link) Receive(r link.Receiver) int {
 func (l *Link) Park() bool { return len(l.inbox) == 0 }
 
 // Unpark implements link.Link.
-func (*Link) Unpark() {}
+func (*Link) Unpark(bool) {}
 
 // ReportHopLimits implements link.Link.
 func (*Link) ReportHopLimits() {}

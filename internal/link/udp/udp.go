@@ -170,8 +170,8 @@ func (l *Link) Park() bool {
 }
 
 // Unpark spares each packet's sender the wake-up of an epoll set.
-func (l *Link) Unpark() {
-	l.unparked = l.unparked || unix.EpollCtl(l.poller, unix.EPOLL_CTL_DEL, l.member.Socket, nil) == nil
+func (l *Link) Unpark(forLong bool) {
+	l.unparked = l.unparked || forLong && unix.EpollCtl(l.poller, unix.EPOLL_CTL_DEL, l.member.Socket, nil) == nil
 }
 
 // Claim reserves a service ID among the devices at this address.
