@@ -85,7 +85,9 @@ func (w *writer) findRoom(need uint64) error {
 
 // askForRoom has the reader ring the doorbell, unless it has made the room already.
 func (w *writer) askForRoom() (asked bool) {
-	w.control.wantRoom.Store(w.position)
+	if !w.hasRoom(w.needed) {
+		w.control.wantRoom.Store(w.position)
+	}
 	if w.hasRoom(w.needed) {
 		w.needed = 0
 	}
