@@ -28,7 +28,7 @@ const (
 	// receiveBytes bounds one receive.
 	receiveBytes = capacity / 2
 	// releaseBytes is how much is read before the writer is told, which costs both a cache miss.
-	releaseBytes = 2 * maxPayload
+	releaseBytes = maxPayload
 	// defaultHopLimit is Linux's, for the network header of a datagram.
 	defaultHopLimit = 64
 )

@@ -43,8 +43,8 @@ type control struct {
 const (
 	controlSize = 4096
 	capacity    = 512 << 10
-	// maxPayload is small enough for the two sides' copies to overlap, and to stay in the cache.
-	maxPayload   = 32 << 10
+	// maxPayload lets the two sides' copies overlap, and a capture show the packet as one IP datagram.
+	maxPayload     = 60 << 10
 	line         = 64
 	prefixSize   = 16
 	maxHeader    = line - prefixSize
