@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 var (
@@ -25,6 +26,8 @@ var (
 type figure struct {
 	unit    string
 	measure func() (float64, error)
+	// swings says that the figure depends on whether the two cores share a cache.
+	swings  bool
 	samples []float64
 	err     error
 }
@@ -49,13 +52,18 @@ func (f *figure) median() float64 {
 	return (f.samples[len(f.samples)/2] + f.samples[(len(f.samples)-1)/2]) / 2
 }
 
+// swingingPasses is how often each round measures the figures that swing.
+const swingingPasses = 3
+
 // measureAll goes round the figures, so that a change in the machine's speed reaches all alike.
 func measureAll(figures []*figure) {
 	for round := range *rounds {
 		log.Printf("round %d of %d", round+1, *rounds)
-		for i, f := range figures {
-			if !slices.Contains(figures[:i], f) {
-				f.sample()
+		for pass := range swingingPasses {
+			for i, f := range figures {
+				if !slices.Contains(figures[:i], f) && (pass == 0 || f.swings) {
+					f.sample()
+				}
 			}
 		}
 	}
@@ -85,6 +93,9 @@ func run() (err error) {
 	)
 	for _, r := range rows {
 		figures = append(figures, r.ours, r.theirs)
+		if r.link == "shm" && r.target != 0 && !strings.Contains(r.work, "guest") {
+			r.ours.swings, r.theirs.swings = true, true
+		}
 	}
 	if *only == "" {
 		charts = plots()

@@ -63,7 +63,7 @@ func machine() string {
 	if found := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); found != nil {
 		model = string(found[1])
 	}
-	return fmt.Sprintf("Median (least–most) of %d runs, over loopback on %d cores (%s), with %s.\n", *rounds, runtime.NumCPU(), model, runtime.Version())
+	return fmt.Sprintf("Median (least–most) of %d runs, or %d for the shm rows that swing, over loopback on %d cores (%s), with %s.\n", *rounds, *rounds*swingingPasses, runtime.NumCPU(), model, runtime.Version())
 }
 
 func publish(table string, charts []chart) error {

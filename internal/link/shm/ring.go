@@ -44,7 +44,7 @@ const (
 	controlSize = 4096
 	capacity    = 512 << 10
 	// maxPayload lets the two sides' copies overlap, and a capture show the packet as one IP datagram.
-	maxPayload     = 60 << 10
+	maxPayload   = 60 << 10
 	line         = 64
 	prefixSize   = 16
 	maxHeader    = line - prefixSize
