@@ -18,6 +18,8 @@ install: all
 package: all
 	packaging/package '$(VERSION)'
 
+# The linter's cache holds paths, so a shared one reports on checkouts that have gone.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint:
 	test -z "$$(gofmt -l . | tee /dev/stderr)"
 	go vet -tags manual ./...
