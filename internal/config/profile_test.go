@@ -1,6 +1,7 @@
 package config
 
 import (
+	_ "embed"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,14 +10,10 @@ import (
 	"github.com/softverbs/softverbs/internal/caps"
 )
 
-const sampleProfile = `# A small card with half of FLUSH.
-base = "cx7"
-flush_global = true
-multicast = false
-max_qps = 100
-max_message = "1 MiB"
-dma_access = ["LocalWrite", "remote_read"]
-`
+// Users keep such files, so this one must never change.
+//
+//go:embed testdata/version1.toml
+var sampleProfile string
 
 func TestProfileFileOverridesItsBase(t *testing.T) {
 	want, _ := caps.Lookup("cx7")

@@ -1,6 +1,7 @@
 package nvmftool
 
 import (
+	_ "embed"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -13,24 +14,10 @@ import (
 	"github.com/softverbs/softverbs/test/must"
 )
 
-const sample = `drive_timeout = "1m"
-
-[[subsystem]]
-nqn = "nqn.2026-01.com.example:db"
-allow_hosts = ["nqn.2026-01.com.example:app"]
-
-[[subsystem.namespace]]
-path = "db.img"
-size = "1 GiB"
-block_size = 4096
-metadata_size = 8
-protection = 1
-
-[[subsystem.namespace]]
-path = "/srv/base.img"
-id = 7
-read_only = true
-`
+// Users keep such files, so this one must never change.
+//
+//go:embed testdata/version1.toml
+var sample string
 
 func load(directory, text string) (nvmf.TargetOptions, error) {
 	path := filepath.Join(directory, "target.toml")
