@@ -12,22 +12,23 @@ import (
 	"github.com/softverbs/softverbs/rdma"
 )
 
-// deviceFlags gives a command the flags that describe its device. They default to the environment.
+// deviceFlags gives a command the flags that describe its device.
 func deviceFlags(cmd *cobra.Command) *settings.Device {
-	device := settings.FromEnvironment()
-	for _, s := range device.Settings() {
-		if !s.Programs {
-			addSetting(cmd, s)
-		}
-	}
-	return &device
+	return settingFlags(cmd, func(s settings.Setting) bool { return !s.Programs })
 }
 
 // programFlags is deviceFlags for a command that gives the device to other programs.
 func programFlags(cmd *cobra.Command) *settings.Device {
+	return settingFlags(cmd, func(settings.Setting) bool { return true })
+}
+
+// settingFlags gives a command a flag for each setting that it takes. They default to the environment.
+func settingFlags(cmd *cobra.Command, takes func(settings.Setting) bool) *settings.Device {
 	device := settings.FromEnvironment()
 	for _, s := range device.Settings() {
-		addSetting(cmd, s)
+		if takes(s) {
+			addSetting(cmd, s)
+		}
 	}
 	return &device
 }

@@ -34,12 +34,7 @@ func newInfo() *cobra.Command {
 		Use: "info", Short: "Show the device, addresses and capabilities", Args: cobra.NoArgs,
 		Example: "  softverbs info\n  softverbs info --profile cx7 --json",
 	}
-	device, asJSON := new(settings.FromEnvironment()), jsonFlag(cmd)
-	for _, s := range device.Settings() {
-		if !s.Traffic {
-			addSetting(cmd, s)
-		}
-	}
+	device, asJSON := settingFlags(cmd, func(s settings.Setting) bool { return !s.Traffic }), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		engine, err := device.Open()
 		if err != nil {
