@@ -3,7 +3,6 @@ package rdma
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/caps"
@@ -59,7 +58,7 @@ const (
 
 func (t Tuning) check() error {
 	switch {
-	case t.MTU != 0 && !slices.Contains([]int{256, 512, 1024, 2048, 4096}, t.MTU):
+	case t.MTU != 0 && !wire.IsMTU(t.MTU):
 		return errs.Invalid("MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or 0 for the most that the device can", t.MTU)
 	case t.Retries < NoRetries || t.Retries > maxRetries:
 		return errs.Invalid("Retries is %d; it must be up to %d, or NoRetries", t.Retries, maxRetries)

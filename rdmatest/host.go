@@ -3,7 +3,6 @@ package rdmatest
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/bridge"
@@ -55,7 +54,7 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	if err != nil {
 		f.t.Fatalf("rdmatest: %v", err)
 	}
-	if !slices.Contains([]int{0, 256, 512, 1024, 2048, 4096}, o.MTU) {
+	if o.MTU != 0 && !wire.IsMTU(o.MTU) {
 		f.t.Fatalf("rdmatest: HostOptions.MTU is %d: a path MTU is 256, 512, 1024, 2048 or 4096", o.MTU)
 	}
 	h := &Host{fabric: f}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // ConflictError is a value, or a combination of values, that no device can have.
@@ -70,7 +72,7 @@ func (c *Caps) Validate() error {
 			return conflict([]string{feature.key, "user_access"}, "%s needs %v in user_access", feature.key, feature.flag)
 		}
 	}
-	if !slices.Contains([]int{256, 512, 1024, 2048, 4096}, c.MaxMTU) {
+	if !wire.IsMTU(c.MaxMTU) {
 		return conflict([]string{"max_mtu"}, "max_mtu is %d; it must be 256, 512, 1024, 2048 or 4096", c.MaxMTU)
 	}
 	ceiling := Default()

@@ -79,7 +79,7 @@ func (p *Params) check(maxData int) error {
 		return errs.Invalid("ACK timeout %d is over 31", p.AckTimeout)
 	case p.Type > UD:
 		return errs.Invalid("QP type %d is not RC, UC or UD", p.Type)
-	case p.MTU != 0 && (p.MTU < wire.MinMTU || p.MTU > wire.MaxMTU || p.MTU&(p.MTU-1) != 0):
+	case p.MTU != 0 && !wire.IsMTU(p.MTU):
 		return errs.Invalid("MTU %d is not 256, 512, 1024, 2048 or 4096", p.MTU)
 	}
 	return checkData(p.PrivateData, maxData)

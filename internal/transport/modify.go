@@ -200,7 +200,7 @@ func (n *NIC) checkAttributes(a *Attributes, mask Mask) (err error) {
 		return err
 	case mask&SetPort != 0 && a.Port != 1:
 		return errs.Invalid("the device has port 1 only, not port %d", a.Port)
-	case mask&SetMTU != 0 && (a.MTU < wire.MinMTU || a.MTU > wire.MaxMTU || a.MTU&(a.MTU-1) != 0):
+	case mask&SetMTU != 0 && !wire.IsMTU(a.MTU):
 		return errs.Invalid("the path MTU must be 256, 512, 1024, 2048 or 4096, not %d", a.MTU)
 	case mask&SetMTU != 0 && a.MTU > n.MTU():
 		return errs.Invalid("a path MTU of %d does not fit interface %s, which allows %d: use that on both sides",
