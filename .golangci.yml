@@ -9,40 +9,40 @@ linters:
     depguard:
       rules:
         formats:
-          files: ["**/internal/wire/**", "**/internal/dif/*.go", "**/internal/caps/*.go", "**/internal/stats/*.go", "!$test"]
+          files: ["**/internal/wire/**", "**/internal/mr/t10dif/*.go", "**/internal/verbs/*.go", "**/internal/device/stats/*.go", "!$test"]
           allow:
             - $gostd
             - golang.org/x/sys/cpu
             - github.com/softverbs/softverbs/internal/wire
-            - github.com/softverbs/softverbs/internal/dma
-            - github.com/softverbs/softverbs/internal/errs
+            - github.com/softverbs/softverbs/internal/mr/dma
+            - github.com/softverbs/softverbs/internal/verbs/errs
         protocol:
           files: ["**/internal/transport/*.go", "**/internal/cm/*.go", "!$test"]
           deny:
             - {pkg: os, desc: protocol code does no I/O}
             - {pkg: golang.org/x/sys, desc: protocol code does no I/O}
             - {pkg: github.com/softverbs/softverbs/internal/link/, desc: protocol code knows no particular link}
-            - {pkg: github.com/softverbs/softverbs/internal/engine, desc: the engine runs the protocol code}
+            - {pkg: github.com/softverbs/softverbs/internal/device, desc: the engine runs the protocol code}
         beneath-the-transport:
-          files: ["**/internal/link/**", "**/internal/mem/*.go", "**/internal/drive/*.go", "**/internal/nvme/**", "!$test"]
+          files: ["**/internal/link/**", "**/internal/mr/*.go", "**/internal/nvme/drive/*.go", "**/internal/nvme/**", "!$test"]
           deny:
             - {pkg: github.com/softverbs/softverbs/internal/transport, desc: this knows no QP state}
             - {pkg: github.com/softverbs/softverbs/internal/cm, desc: this knows no connection}
-            - {pkg: github.com/softverbs/softverbs/internal/engine, desc: the engine lies above}
+            - {pkg: github.com/softverbs/softverbs/internal/device, desc: the engine lies above}
             - {pkg: github.com/softverbs/softverbs/rdma, desc: the public packages lie above}
         engine:
-          files: ["**/internal/engine/*.go", "**/internal/offload/*.go", "!$test"]
+          files: ["**/internal/device/*.go", "**/internal/nvme/offload/*.go", "!$test"]
           deny:
             - {pkg: github.com/softverbs/softverbs/rdma, desc: the public packages lie above}
-            - {pkg: github.com/softverbs/softverbs/internal/config, desc: package rdma depends on x/sys alone}
+            - {pkg: github.com/softverbs/softverbs/internal/device/config, desc: package rdma depends on x/sys alone}
         public:
           files: ["**/rdma/*.go", "**/rdmatest/*.go", "!$test"]
           allow: [$gostd, golang.org/x/sys, github.com/softverbs/softverbs]
         nvmf:
           files: ["**/nvmf/*.go", "!$test"]
           deny:
-            - {pkg: github.com/softverbs/softverbs/internal/engine, desc: nvmf is written on the public verbs}
+            - {pkg: github.com/softverbs/softverbs/internal/device, desc: nvmf is written on the public verbs}
             - {pkg: github.com/softverbs/softverbs/internal/transport, desc: nvmf is written on the public verbs}
-            - {pkg: github.com/softverbs/softverbs/internal/bridge, desc: nvmf is written on the public verbs}
+            - {pkg: github.com/softverbs/softverbs/internal/device/bridge, desc: nvmf is written on the public verbs}
 formatters:
   enable: [gofmt]

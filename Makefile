@@ -10,7 +10,7 @@ all: bin/softverbs libraries
 bin/softverbs:
 	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o $@ ./cmd/softverbs
 
-include c/libraries.mk
+include internal/preload/libraries.mk
 
 install: all
 	packaging/install '$(DESTDIR)$(PREFIX)'

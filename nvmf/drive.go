@@ -4,10 +4,10 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/softverbs/softverbs/internal/drive"
-	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/nvme"
-	"github.com/softverbs/softverbs/internal/nvme/ring"
+	"github.com/softverbs/softverbs/internal/nvme/drive"
+	"github.com/softverbs/softverbs/internal/nvme/qpair"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 const maxNamespaces = 1024

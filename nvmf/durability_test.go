@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/drive"
+	"github.com/softverbs/softverbs/internal/nvme/drive"
 	"github.com/softverbs/softverbs/test/must"
 )
 

@@ -5,7 +5,7 @@ import (
 	"io"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // maxStep bounds the commands, and the copy with metadata, that ReadAt and WriteAt make at once.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/rdma"
 )
 

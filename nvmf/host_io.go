@@ -6,8 +6,8 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // Namespace is a host's view of one: an [io.ReaderAt] and an [io.WriterAt] over its blocks' data, and

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/rdma"
 )

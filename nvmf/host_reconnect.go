@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 func (h *Host) current() *session {

@@ -1,8 +1,8 @@
 package nvmf
 
 import (
-	"github.com/softverbs/softverbs/internal/drive"
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/nvme/drive"
 )
 
 // execute runs a command whose data, if the host sends any, has arrived.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/nvme/ring"
+	"github.com/softverbs/softverbs/internal/nvme/qpair"
 	"github.com/softverbs/softverbs/rdma"
 )
 

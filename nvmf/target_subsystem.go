@@ -7,8 +7,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // uuidNQN starts the name of whatever has only a UUID.

@@ -3,7 +3,7 @@ package rdma
 import (
 	"reflect"
 
-	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // Access is a set of rights and options for memory.

@@ -8,9 +8,9 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/cm"
-	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // ConnOptions describes one side of a connection. The zero value works.

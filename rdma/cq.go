@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // CQ is a completion queue. If it overflows, it and the QPs that use it fail.

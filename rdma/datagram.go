@@ -6,9 +6,9 @@ import (
 	"net/netip"
 
 	"github.com/softverbs/softverbs/internal/cm"
-	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )

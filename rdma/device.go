@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/softverbs/softverbs/internal/bridge"
-	"github.com/softverbs/softverbs/internal/caps"
-	"github.com/softverbs/softverbs/internal/engine"
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // Link says how a device's packets travel.

@@ -1,8 +1,8 @@
 package rdma
 
 import (
-	"github.com/softverbs/softverbs/internal/caps"
-	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // DeviceMemory stands for memory on a card. The program reaches it only by copying, in aligned

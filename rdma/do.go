@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // sendProgress follows the requests of all Do calls on a connection. They are numbered as they are

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/softverbs/softverbs/internal/cm"
-	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 

@@ -3,7 +3,7 @@ package rdma
 import (
 	"time"
 
-	"github.com/softverbs/softverbs/internal/offload"
+	"github.com/softverbs/softverbs/internal/nvme/offload"
 )
 
 // OffloadOps is a set of NVMe commands that a device serves itself.

@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/dma"
-	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // Transport is a QP's kind of service.

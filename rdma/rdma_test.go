@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 func TestCapabilitiesShowEveryField(t *testing.T) {

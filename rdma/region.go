@@ -3,9 +3,9 @@ package rdma
 import (
 	"fmt"
 
-	"github.com/softverbs/softverbs/internal/caps"
-	"github.com/softverbs/softverbs/internal/dma"
-	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // PD is a protection domain: a key works only through a QP or SRQ of its own domain.

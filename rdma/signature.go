@@ -1,7 +1,7 @@
 package rdma
 
 import (
-	"github.com/softverbs/softverbs/internal/dif"
+	"github.com/softverbs/softverbs/internal/mr/t10dif"
 )
 
 // Guard is how a block's checksum is computed.

@@ -3,9 +3,9 @@ package rdmatest
 import (
 	"time"
 
-	"github.com/softverbs/softverbs/internal/dma"
-	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // File stands for a file that is mapped with MAP_SHARED: memory that can be registered with

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/engine"
+	"github.com/softverbs/softverbs/internal/device"
 )
 
 // driver runs an engine in virtual time.

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/bridge"
-	"github.com/softverbs/softverbs/internal/link/faults"
-	"github.com/softverbs/softverbs/internal/link/sim"
+	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/internal/fault/netem"
+	"github.com/softverbs/softverbs/internal/fault/sim"
 )
 
 // Faults describes a bad network. The shares are from 0 to 1, and apply to each packet.

@@ -5,11 +5,11 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/bridge"
-	"github.com/softverbs/softverbs/internal/engine"
-	"github.com/softverbs/softverbs/internal/link/sim"
-	"github.com/softverbs/softverbs/internal/powercut"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/fault/powercut"
+	"github.com/softverbs/softverbs/internal/fault/sim"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
 )

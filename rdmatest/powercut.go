@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/powercut"
+	"github.com/softverbs/softverbs/internal/fault/powercut"
 )
 
 // PowerCut is Crash for the whole machine. Of what peers have written to its files and no persistent

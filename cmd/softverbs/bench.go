@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/bench"
-	"github.com/softverbs/softverbs/internal/config"
-	"github.com/softverbs/softverbs/internal/scratch"
+	"github.com/softverbs/softverbs/internal/cli/bench"
+	"github.com/softverbs/softverbs/internal/cli/scratch"
+	"github.com/softverbs/softverbs/internal/device/config"
 )
 
 func init() { commands = append(commands, newBench) }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/child"
-	"github.com/softverbs/softverbs/internal/demo"
-	"github.com/softverbs/softverbs/internal/settings"
+	"github.com/softverbs/softverbs/internal/cli/child"
+	"github.com/softverbs/softverbs/internal/cli/demo"
+	"github.com/softverbs/softverbs/internal/device/settings"
 	"github.com/softverbs/softverbs/rdma"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/launch"
+	"github.com/softverbs/softverbs/internal/preload/launch"
 )
 
 func init() { commands = append(commands, newEnv) }

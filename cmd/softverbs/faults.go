@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/instrument"
+	"github.com/softverbs/softverbs/internal/fault"
 )
 
 func init() { commands = append(commands, newFaultsTopic) }

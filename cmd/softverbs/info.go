@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/caps"
-	"github.com/softverbs/softverbs/internal/hostaddr"
-	"github.com/softverbs/softverbs/internal/settings"
+	"github.com/softverbs/softverbs/internal/device/hostaddr"
+	"github.com/softverbs/softverbs/internal/device/settings"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 func init() { commands = append(commands, newInfo) }

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/durablelog"
+	"github.com/softverbs/softverbs/internal/cli/durablelog"
 	"github.com/softverbs/softverbs/test/local"
 )
 

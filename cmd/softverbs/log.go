@@ -16,9 +16,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/config"
-	"github.com/softverbs/softverbs/internal/durablelog"
-	"github.com/softverbs/softverbs/internal/progress"
+	"github.com/softverbs/softverbs/internal/cli/durablelog"
+	"github.com/softverbs/softverbs/internal/cli/progress"
+	"github.com/softverbs/softverbs/internal/device/config"
 )
 
 func init() { commands = append(commands, newLog) }

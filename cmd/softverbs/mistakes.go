@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/softverbs/softverbs/internal/config"
+	"github.com/softverbs/softverbs/internal/device/config"
 )
 
 // explainMistakes makes every command answer a wrong subcommand, flag or number of arguments with

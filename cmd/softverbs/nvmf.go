@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/config"
+	"github.com/softverbs/softverbs/internal/device/config"
 	"github.com/softverbs/softverbs/nvmf"
 )
 

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/config"
+	"github.com/softverbs/softverbs/internal/cli/nvmftool"
+	"github.com/softverbs/softverbs/internal/device/config"
+	"github.com/softverbs/softverbs/internal/device/settings"
 	"github.com/softverbs/softverbs/internal/nvme"
-	"github.com/softverbs/softverbs/internal/nvmftool"
-	"github.com/softverbs/softverbs/internal/settings"
 	"github.com/softverbs/softverbs/nvmf"
 	"github.com/softverbs/softverbs/rdma"
 )

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/softverbs/softverbs/internal/nvmftool"
-	"github.com/softverbs/softverbs/internal/settings"
+	"github.com/softverbs/softverbs/internal/cli/nvmftool"
+	"github.com/softverbs/softverbs/internal/device/settings"
 	"github.com/softverbs/softverbs/nvmf"
 )
 

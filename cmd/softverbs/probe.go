@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/probe"
+	"github.com/softverbs/softverbs/internal/cli/probe"
 )
 
 func init() { commands = append(commands, newProbe) }

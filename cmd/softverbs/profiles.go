@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/caps"
-	"github.com/softverbs/softverbs/internal/config"
+	"github.com/softverbs/softverbs/internal/device/config"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 func init() { commands = append(commands, newProfiles) }

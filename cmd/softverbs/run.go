@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/launch"
-	"github.com/softverbs/softverbs/internal/settings"
+	"github.com/softverbs/softverbs/internal/device/settings"
+	"github.com/softverbs/softverbs/internal/preload/launch"
 )
 
 func init() { commands = append(commands, newRun, newKeeper) }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/child"
-	"github.com/softverbs/softverbs/internal/scratch"
-	"github.com/softverbs/softverbs/internal/settings"
+	"github.com/softverbs/softverbs/internal/cli/child"
+	"github.com/softverbs/softverbs/internal/cli/scratch"
+	"github.com/softverbs/softverbs/internal/device/settings"
 	"github.com/softverbs/softverbs/rdma"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softverbs/softverbs/internal/monitor"
+	"github.com/softverbs/softverbs/internal/device/monitor"
 )
 
 func init() { commands = append(commands, newStat) }

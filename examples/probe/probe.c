@@ -5,7 +5,7 @@
  *   ./probe --listen HOST:PORT [FILE]   be the responder; FILE, or a DAX device, is its persistent memory
  *   ./probe HOST:PORT                   try each operation on a responder
  *
- * internal/probe describes the protocol.
+ * internal/cli/probe describes the protocol.
  */
 #define _GNU_SOURCE
 #include <endian.h>

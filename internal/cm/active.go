@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )

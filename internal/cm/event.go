@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 

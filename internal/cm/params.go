@@ -1,7 +1,7 @@
 package cm
 
 import (
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

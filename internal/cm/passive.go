@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // Linux's default range of ephemeral ports.

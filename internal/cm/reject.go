@@ -4,7 +4,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )

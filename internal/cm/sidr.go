@@ -5,8 +5,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )

@@ -3,7 +3,7 @@ package cm
 import (
 	"time"
 
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/device/stats"
 )
 
 // timewaitPeriod spans two of a peer's slowest retries.

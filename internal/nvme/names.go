@@ -8,8 +8,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/hostaddr"
+	"github.com/softverbs/softverbs/internal/device/hostaddr"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // CheckNQN says why a name can't be a subsystem's or a host's.

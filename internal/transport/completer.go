@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/stats"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // CQ is a completion queue.

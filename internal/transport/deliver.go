@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/stats"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -3,9 +3,9 @@ package transport
 import (
 	"iter"
 
-	"github.com/softverbs/softverbs/internal/caps"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // slice yields the parts of a scatter list that cover length bytes from offset.

@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/errs"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -3,8 +3,8 @@ package transport
 import (
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // receiveQueue is a ring of posted receives, a QP's own or an SRQ's.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/mem"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // requester is the state of a QP's outgoing requests. Its PSNs don't wrap: only their low 24 bits

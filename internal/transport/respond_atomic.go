@@ -3,9 +3,9 @@ package transport
 import (
 	"encoding/binary"
 
-	"github.com/softverbs/softverbs/internal/caps"
-	"github.com/softverbs/softverbs/internal/dma"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -3,8 +3,8 @@ package transport
 import (
 	"fmt"
 
-	"github.com/softverbs/softverbs/internal/caps"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

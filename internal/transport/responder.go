@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/caps"
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

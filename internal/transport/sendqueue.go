@@ -5,8 +5,8 @@ import (
 	"math/bits"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/dma"
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -5,8 +5,8 @@ import (
 	"io"
 	"syscall"
 
-	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/mem"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // SRQ is a receive queue that QPs share.

@@ -1,6 +1,6 @@
 package transport
 
-import "github.com/softverbs/softverbs/internal/mem"
+import "github.com/softverbs/softverbs/internal/mr"
 
 // Watcher follows what peers do to persistent memory, for the tools that look for users' bugs.
 type Watcher interface {

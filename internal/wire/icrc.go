@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"runtime/debug"
 
-	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/mr/dma"
 )
 
 var le = binary.LittleEndian

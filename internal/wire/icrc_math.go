@@ -4,7 +4,7 @@ import (
 	"hash/crc32"
 	"sync"
 
-	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/mr/dma"
 )
 
 // A CRC register is a polynomial modulo CRC-32's, with x^0 in its top bit. Registers here are

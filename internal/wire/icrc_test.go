@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/mr/dma"
 )
 
 var testEndpoints = [][2]netip.AddrPort{

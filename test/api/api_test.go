@@ -14,11 +14,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softverbs/softverbs/internal/caps"
-	"github.com/softverbs/softverbs/internal/instrument"
-	"github.com/softverbs/softverbs/internal/probe"
-	"github.com/softverbs/softverbs/internal/settings"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/cli/probe"
+	"github.com/softverbs/softverbs/internal/device/settings"
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 const module = "github.com/softverbs/softverbs/"
@@ -136,7 +136,7 @@ func TestFieldsVariablesAndOtherNamesAreHeld(t *testing.T) {
 
 // The libibverbs and librdmacm symbols are rdma-core's, and test/programs checks those.
 func TestTheCHeaderIsHeld(t *testing.T) {
-	header, err := os.ReadFile("../../c/include/softverbs.h")
+	header, err := os.ReadFile("../../include/softverbs.h")
 	if err != nil {
 		t.Fatal(err)
 	}

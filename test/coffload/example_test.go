@@ -14,7 +14,7 @@ import (
 )
 
 const build = `make -s -f c/libraries.mk libraries
-	cc -Wall -Werror -Ic/include -o "$1" examples/nvmf-offload/nvmf_offload.c -Llib -Wl,-rpath,"$PWD/lib" -lsoftverbs`
+	cc -Wall -Werror -Iinclude -o "$1" examples/nvmf-offload/nvmf_offload.c -Llib -Wl,-rpath,"$PWD/lib" -lsoftverbs`
 
 func TestTheCExampleSetsUpOffload(t *testing.T) {
 	if exec.Command("sh", "-ec", "command -v make; echo '#include <infiniband/verbs.h>' | cc -E -").Run() != nil {

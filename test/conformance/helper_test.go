@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/bridge"
+	"github.com/softverbs/softverbs/internal/device/bridge"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"

@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/persist"
+	"github.com/softverbs/softverbs/internal/mr/pmem"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"

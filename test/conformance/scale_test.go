@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/bridge"
 	"github.com/softverbs/softverbs/internal/cm"
+	"github.com/softverbs/softverbs/internal/device/bridge"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/must"

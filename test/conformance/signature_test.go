@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/softverbs/softverbs/internal/dif"
+	"github.com/softverbs/softverbs/internal/mr/t10dif"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
 	"github.com/softverbs/softverbs/test/must"

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/bridge"
-	"github.com/softverbs/softverbs/internal/engine"
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/bridge"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
 	"github.com/softverbs/softverbs/test/local"

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/bridge"
-	"github.com/softverbs/softverbs/internal/engine"
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/bridge"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/lab"
 	"github.com/softverbs/softverbs/test/local"

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/persist"
+	"github.com/softverbs/softverbs/internal/mr/pmem"
 )
 
 // UDPPort returns a port that was free a moment ago, so that a test meets no other's devices.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softverbs/softverbs/internal/drive"
+	"github.com/softverbs/softverbs/internal/nvme/drive"
 	"github.com/softverbs/softverbs/nvmf"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/lab"

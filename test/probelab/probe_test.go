@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softverbs/softverbs/internal/probe"
+	"github.com/softverbs/softverbs/internal/cli/probe"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/lab"
 	"github.com/softverbs/softverbs/test/local"

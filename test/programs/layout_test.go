@@ -53,7 +53,7 @@ func (h *host) evaluate(facts []string, flags string) []string {
 }
 
 func TestLayoutsMatchRDMACore(t *testing.T) {
-	h, ours := newScratch(t), filepath.Join(repository, "cmd/libsoftverbs")
+	h, ours := newScratch(t), filepath.Join(repository, "internal/preload/engine")
 	all := layoutFacts(h.administer(fmt.Sprintf("cat '%s'/*_abi.h", ours)))
 	if len(all) < 500 {
 		t.Fatalf("found only %d facts", len(all))

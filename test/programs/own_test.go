@@ -61,7 +61,7 @@ func TestGoProgramCallsVerbsThroughCgo(t *testing.T) {
 
 func TestSignatureKeysWorkThroughTheHeader(t *testing.T) {
 	h := newHost(t)
-	h.compile(testdata+"keys.c", fmt.Sprintf("-I'%s/c/include' -L%s/lib -lsoftverbs", repository, installed))
+	h.compile(testdata+"keys.c", fmt.Sprintf("-I'%s/include' -L%s/lib -lsoftverbs", repository, installed))
 	h.start("./keys").exits(0).usedDevice()
 	h.start("--profile rxe ./keys").exits(1, "Operation not supported")
 }

@@ -4,7 +4,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/softverbs/softverbs/internal/dma"
+	"github.com/softverbs/softverbs/internal/mr/dma"
 )
 
 // copier fills records. Between cores that share a cache, plain stores are twice as fast as ones

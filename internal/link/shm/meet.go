@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/fds"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
 // Devices meet at abstract Unix sockets, which belong to a network namespace as addresses do. The

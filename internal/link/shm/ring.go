@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/fds"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
 // A ring carries packets one way between two devices. Each side keeps its own position privately

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp"
-	"github.com/softverbs/softverbs/internal/stats"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/test/local"
 )

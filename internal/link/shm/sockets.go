@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/fds"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
 func (l *Link) watch(fd int) error {

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/fds"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
 const (

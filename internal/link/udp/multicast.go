@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/errs"
-	"github.com/softverbs/softverbs/internal/fds"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // maxGroups bounds the descriptors spent on multicast. Each group has a socket, since one bound

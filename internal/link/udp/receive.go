@@ -4,9 +4,9 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/link/udp/share"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -5,10 +5,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/softverbs/softverbs/internal/fds"
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/link/udp/share"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/errs"
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/stats"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/fds"
-	"github.com/softverbs/softverbs/internal/link/udp/share"
+	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
 // maxSources bounds the descriptors spent on source ports.

@@ -1,0 +1,20 @@
+package nvmftool
+
+import (
+	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/nvme/drive"
+	"github.com/softverbs/softverbs/nvmf"
+)
+
+// AddVolatileCaches makes every namespace lose part of its unflushed blocks in an injected power cut.
+func AddVolatileCaches(options *nvmf.TargetOptions) {
+	for _, subsystem := range options.Subsystems {
+		for i := range subsystem.Namespaces {
+			subsystem.Namespaces[i].Wrap = func(file nvmf.Storage, info nvmf.NamespaceInfo) nvmf.Storage {
+				cache := drive.NewVolatileCache(file, info.ExtendedBlockSize())
+				instrument.OnPowerCut(func(seed uint64) { _, _ = cache.PowerCut(seed) }) // what it can't write is lost too
+				return cache
+			}
+		}
+	}
+}

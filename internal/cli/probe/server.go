@@ -1,0 +1,136 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/cli/reject"
+	"github.com/softverbs/softverbs/internal/cli/scratch"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/rdma"
+)
+
+const (
+	maxTrials  = 256
+	lingerTime = 200 * time.Millisecond
+)
+
+// Serve answers probes until the context ends. Persistent memory is a file under dir, or if that is
+// empty on any disk.
+func Serve(ctx context.Context, listener *rdma.Listener, dir string) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	slots := make(chan struct{}, maxTrials)
+	for {
+		in, err := listener.Next(ctx)
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		select {
+		case slots <- struct{}{}:
+			running.Go(func() {
+				if err := serve(ctx, listener.Device(), in, dir); err != nil {
+					refusal.Send(in, err) // once accepted, the client learns by the disconnect
+				}
+				<-slots
+			})
+		default:
+			refusal.Send(in, errors.New("too many probes are under way"))
+		}
+	}
+}
+
+func serve(ctx context.Context, device *rdma.Device, in *rdma.Incoming, dir string) error {
+	var h hello
+	if !decode(in.PrivateData(), &h) || h.Magic != magic || int(h.Trial) >= len(trials) {
+		return errors.New("it is a 'softverbs probe --listen', and takes only probes of the same version")
+	}
+	ctx, cancel := context.WithTimeout(ctx, trialTime)
+	defer cancel()
+	t := trials[h.Trial]
+	fd, flags, remove := -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, func() {}
+	if t.placement == rdma.Persistent {
+		// Without a disk, the registration fails and the client is told that.
+		if file, removeFile, err := scratch.File(dir, memorySize); err == nil {
+			fd, flags, remove = int(file.Fd()), unix.MAP_SHARED, sync.OnceFunc(removeFile)
+			defer remove()
+		}
+	}
+	memory, err := unix.Mmap(fd, 0, memorySize, unix.PROT_READ|unix.PROT_WRITE, flags)
+	if err != nil {
+		return err
+	}
+	defer unix.Munmap(memory) //nolint:errcheck // it is a whole mapping
+	*(*[memorySize]byte)(memory) = serverData()
+
+	pd, err := device.NewPD()
+	if err != nil {
+		return err
+	}
+	defer pd.Close()
+	region, errno, err := register(pd, memory, t)
+	if remove(); err != nil {
+		return err
+	}
+	defer region.Close()
+	remote := region.Remote()
+	conn, err := in.Accept(ctx, rdma.ConnOptions{PD: pd, PrivateData: encode(welcome{magic, errno, remote.Address, remote.Key})})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	err = answer(ctx, conn, region, memory)
+	if ctx.Err() == nil && err != nil {
+		// A disconnect could overtake the NAK, and hide the status from the client.
+		time.Sleep(lingerTime)
+	}
+	return err
+}
+
+// register falls back to less than the trial needs, so that the client can try all the same.
+func register(pd *rdma.PD, memory []byte, t trial) (region *rdma.Region, errno uint32, err error) {
+	base := rdma.LocalWrite
+	if t.op == opFlush {
+		base |= rdma.RemoteWrite
+	}
+	for _, access := range []rdma.Access{base | t.right, base, rdma.LocalWrite} {
+		if region, err = pd.Register(memory, access); err == nil {
+			break
+		} else if errno == 0 {
+			errno = uint32(errs.Errno(err))
+		}
+	}
+	return region, errno, err
+}
+
+func answer(ctx context.Context, conn *rdma.Conn, region *rdma.Region, memory []byte) error {
+	var r report
+	for {
+		message, err := conn.Receive(ctx, region.All())
+		if err != nil {
+			return err
+		}
+		if message.Length == 0 && !message.HasImmediate {
+			break
+		}
+		if r.Length, r.Immediate = uint32(message.Length), message.Immediate; message.HasImmediate {
+			r.HasImmediate = 1
+		}
+	}
+	copy(r.Memory[:], memory)
+	out, err := conn.Register(encode(&r), 0)
+	if err != nil {
+		return err
+	}
+	if err := conn.Do(ctx, rdma.Send(out.All())); err != nil {
+		return err
+	}
+	_ = conn.Wait(ctx) // the client disconnects once it has the report
+	return nil
+}

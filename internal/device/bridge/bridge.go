@@ -1,0 +1,20 @@
+// Package bridge lets this module's own packages reach what the public ones don't show. Packages
+// rdma and rdmatest set the functions.
+package bridge
+
+import (
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/fault/sim"
+	"github.com/softverbs/softverbs/internal/verbs"
+)
+
+var (
+	// Wrap gives an engine its public face, an *rdma.Device.
+	Wrap func(*engine.Device) any
+	// Engine returns the engine behind an *rdma.Device.
+	Engine func(any) *engine.Device
+	// Caps checks and converts an *rdma.Capabilities; a nil one is the default.
+	Caps func(any) (caps.Caps, error)
+	// Network returns the network of an *rdmatest.Fabric.
+	Network func(any) *sim.Network
+)

@@ -1,0 +1,115 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/softverbs/softverbs/internal/verbs"
+)
+
+// LoadProfile returns the built-in profile with this name, or else the one in this TOML file.
+// The empty name is the default profile.
+func LoadProfile(nameOrPath string) (caps.Caps, error) {
+	builtIn, unknown := caps.Lookup(cmp.Or(nameOrPath, "default"))
+	if unknown == nil {
+		return builtIn, nil
+	}
+	text, err := readFile(nameOrPath)
+	if errors.Is(err, fs.ErrNotExist) && !strings.ContainsAny(nameOrPath, "./") {
+		return caps.Caps{}, fmt.Errorf("%w, and no file has that name", unknown)
+	}
+	if err != nil {
+		return caps.Caps{}, fmt.Errorf("%w: name a built-in profile or a TOML file", err)
+	}
+	return parseProfile(nameOrPath, text)
+}
+
+func parseProfile(path string, text []byte) (caps.Caps, error) {
+	var values map[string]any
+	source, err := Decode(path, text, &values)
+	if err != nil {
+		return caps.Caps{}, err
+	}
+	if len(values) == 0 {
+		return caps.Caps{}, fmt.Errorf(`%s:1: the profile sets nothing; start it with a line such as base = "cx7"`, path)
+	}
+	profile := caps.Default()
+	if base, given := values["base"]; given {
+		if profile, err = caps.Lookup(fmt.Sprint(base)); err != nil {
+			return caps.Caps{}, source.Errorf("base", "base: %w", err)
+		}
+		delete(values, "base")
+	}
+	profile.Profile = filepath.Base(path)
+	byLine := func(a, b string) int { return cmp.Compare(source.Line(a), source.Line(b)) }
+	for _, key := range slices.SortedFunc(maps.Keys(values), byLine) {
+		if err := override(&profile, key, values[key]); err != nil {
+			return caps.Caps{}, source.Errorf(key, "%w", err)
+		}
+	}
+	if conflict, ok := errors.AsType[*caps.ConflictError](profile.Validate()); ok {
+		return caps.Caps{}, source.Errorf(slices.MaxFunc(conflict.Keys, byLine), "%w", conflict)
+	}
+	profile.ClearUnusedLimits()
+	return profile, nil
+}
+
+func override(profile *caps.Caps, key string, written any) error {
+	keys := []string{"base"}
+	for _, field := range caps.Fields() {
+		if keys = append(keys, field.Key); field.Key == key {
+			value, err := convert(field, written)
+			if err != nil {
+				return fmt.Errorf("%s: %w", key, err)
+			}
+			return field.Set(profile, value)
+		}
+	}
+	if meant := Closest(key, keys); meant != "" {
+		return fmt.Errorf("unknown key %q: did you mean %s?", key, meant)
+	}
+	return fmt.Errorf("unknown key %q; 'softverbs profiles' lists the keys", key)
+}
+
+// convert turns a TOML value into one of the field's type.
+func convert(field caps.Field, written any) (any, error) {
+	var expected string
+	switch field.Get(&caps.Caps{}).(type) {
+	case bool:
+		if value, ok := written.(bool); ok {
+			return value, nil
+		}
+		expected = "true or false, without quotes"
+	case int64:
+		if value, ok := written.(int64); ok {
+			return value, nil
+		}
+		if text, ok := written.(string); ok && field.Bytes {
+			return ParseSize(text)
+		}
+		expected = "a whole number, without quotes"
+	case caps.Access:
+		if names, ok := written.([]any); ok {
+			return parseAccess(names)
+		}
+		expected = `a list such as ["LocalWrite", "RemoteRead"]`
+	}
+	return nil, fmt.Errorf("expected %s", expected)
+}
+
+func parseAccess(names []any) (access caps.Access, err error) {
+	for _, name := range names {
+		flag, err := caps.ParseAccess(fmt.Sprint(name))
+		if err != nil {
+			return 0, err
+		}
+		access |= flag
+	}
+	return access, nil
+}

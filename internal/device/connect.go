@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/softverbs/softverbs/internal/cm"
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
+)
+
+// CMHandler is what the Owner of a cm.ID must be. A listener's gets the Request events. It runs
+// with the lock held, and may call the transport and the CM.
+type CMHandler interface{ HandleCM(cm.Event) }
+
+type cmHost struct {
+	link.Link
+	device *Device
+}
+
+func (h cmHost) Send(to netip.Addr, mad []byte) { h.device.NIC.SendManagement(to, mad) }
+
+func (h cmHost) Event(event cm.Event) {
+	if event.Kind == cm.Rejected || event.Kind == cm.Unreachable || event.Kind == cm.ConnectError {
+		h.device.Explain(fmt.Errorf("the connection with %v failed: %w", event.ID.Remote(), event.Err))
+	}
+	owner := event.ID.Owner
+	if event.Kind == cm.Request {
+		owner = event.Listener.Owner
+	}
+	if handler, ok := owner.(CMHandler); ok {
+		handler.HandleCM(event)
+	}
+}
+
+// madQueue holds CM messages until the packets that were sent before them have been handled. They
+// come by another path, and a disconnect that overtook the last ACK would fail a finished request.
+type madQueue struct {
+	waiting []receivedMAD
+	steps   int
+}
+
+type receivedMAD struct {
+	from netip.Addr
+	data []byte
+}
+
+const maxWaitingMADs = 4096
+
+func (d *Device) queueMAD(from netip.Addr, mad []byte) {
+	if len(d.mads.waiting) >= maxWaitingMADs {
+		d.Counters.Inc(stats.DroppedOverflow)
+		return
+	}
+	d.mads.waiting = append(d.mads.waiting, receivedMAD{from, slices.Clone(mad)})
+}
+
+func (d *Device) handleMADs(linkIsQuiet bool) (handled bool) {
+	q := &d.mads
+	if len(q.waiting) == 0 {
+		return false
+	}
+	if q.steps++; !linkIsQuiet && q.steps < maxCatchUpSteps {
+		return false
+	}
+	for _, mad := range q.waiting {
+		d.CM.Receive(d.now, mad.from, mad.data)
+	}
+	clear(q.waiting)
+	q.waiting, q.steps = q.waiting[:0], 0
+	d.lingering.Broadcast()
+	return true
+}
+
+// PathAttributes returns a QP's attributes for the connection that an ID describes, as Linux's CM
+// gives them. The caller picks the state and the mask.
+func (d *Device) PathAttributes(id *cm.ID) transport.Attributes {
+	path, most := id.Path(), uint8(d.Caps.MaxReadsAndAtomics)
+	a := transport.Attributes{
+		Port: 1, Access: caps.RemoteWrite, QKey: path.QKey, MTU: path.MTU, DestQP: path.RemoteQPN,
+		Dest:       transport.Address{GID: id.Remote().Addr().As16(), TrafficClass: path.TrafficClass, HopLimit: path.HopLimit},
+		ReceivePSN: path.ReceivePSN, SendPSN: path.SendPSN,
+		Timeout: path.AckTimeout, Retries: path.RetryCount, RNRRetries: path.RNRRetryCount,
+		InitiatorDepth: min(path.InitiatorDepth, most), ResponderResources: min(path.ResponderResources, most),
+	}
+	if a.ResponderResources > 0 {
+		a.Access |= caps.RemoteRead | caps.RemoteAtomic | caps.FlushGlobal | caps.FlushPersistent
+	}
+	return a
+}
+
+// Ready takes a QP from Reset or Init to ReadyToSend with these attributes.
+func Ready(qp *transport.QP, a transport.Attributes) error {
+	for a.State = transport.Init; a.State <= transport.ReadyToSend; a.State++ {
+		if qp.State() == transport.Init && a.State == transport.Init {
+			continue
+		}
+		mask := qp.RequiredFor(a.State)
+		if a.State == transport.ReadyToReceive && qp.Kind() != transport.UD {
+			mask |= transport.SetAccess
+		}
+		if err := qp.Modify(a, mask); err != nil {
+			return err
+		}
+	}
+	return nil
+}

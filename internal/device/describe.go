@@ -1,0 +1,35 @@
+package engine
+
+import (
+	"github.com/softverbs/softverbs/internal/device/monitor"
+	"github.com/softverbs/softverbs/internal/transport"
+)
+
+func (s *Shards) describe() monitor.Device {
+	s.Lock()
+	defer s.Unlock()
+	first := s.First()
+	info := first.Info()
+	described := monitor.Device{
+		Addr: info.Addr.String(), UDPPort: info.Port, Profile: first.Caps.Profile,
+		Keys: first.NIC.Keys.Keys(), QPs: []monitor.QP{}, Counters: s.Counters(),
+	}
+	for _, d := range s.all {
+		for _, qp := range d.NIC.QPs() {
+			described.QPs = append(described.QPs, describeQP(qp))
+		}
+	}
+	return described
+}
+
+func describeQP(qp *transport.QP) monitor.QP {
+	described := monitor.QP{Number: qp.Number(), Type: qp.Kind().String(), State: qp.State().String()}
+	described.Sends, described.Receives = qp.Outstanding()
+	if a := qp.Query(); !a.Dest.IP().IsUnspecified() {
+		described.Peer, described.PeerQP = a.Dest.IP().String(), a.DestQP
+	}
+	if cause := qp.Cause(); cause != nil {
+		described.Error = cause.Error()
+	}
+	return described
+}

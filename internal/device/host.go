@@ -1,0 +1,37 @@
+package engine
+
+import (
+	"net/netip"
+
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/transport"
+)
+
+// nicHost is the transport.Host of a device.
+type nicHost struct{ *Device }
+
+func (h nicHost) Event(event transport.Event) { h.Raise(event) }
+
+func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad) }
+
+func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
+	h.readied = true
+	h.syncs.Add(1)
+	store.Sync(memory, func(err error) {
+		h.Lock()
+		defer h.Unlock()
+		if h.syncs.Add(-1); !h.closed {
+			done(err)
+			h.awaitNextSync()
+		}
+	})
+}
+
+// awaitNextSync keeps the goroutine that has just synced polling for a moment. A log's next FLUSH
+// is about a round trip away, and then needs no thread woken for it.
+func (d *Device) awaitNextSync() {
+	for until := d.now + 2*d.driver.Spin(); d.syncs.Load() == 0 && d.now < until && !d.closed; d.Step() {
+		d.Unlock()
+		d.Lock()
+	}
+}

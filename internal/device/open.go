@@ -1,0 +1,133 @@
+package engine
+
+import (
+	cryptorand "crypto/rand"
+	"errors"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/link/shm"
+	"github.com/softverbs/softverbs/internal/link/udp"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/mr/pmem"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// Config describes a device on this host's network. Every zero field has a default.
+type Config struct {
+	Caps    *caps.Caps
+	Addr    netip.Addr
+	UDPPort uint16
+	// Link is "auto", "udp" or "shm".
+	Link string
+	// SocketBuffer and NoOffload are those of udp.Config.
+	SocketBuffer int
+	NoOffload    bool
+	// Explain is told the cause of each error completion and dropped packet, under the lock.
+	Explain     func(cause error)
+	Storage     mem.Storage
+	Instruments []Instrument
+	// Shards is for OpenShards: 1 by default. Each gets the Instruments.
+	Shards int
+}
+
+// Instrument changes a device's parts before they are assembled, to watch them or to inject faults.
+// attach, if not nil, is then given the device, with the lock held. A link that it wraps must close
+// the one beneath.
+type Instrument func(*Parts) (attach func(*Device), err error)
+
+// Loopback is the default address.
+var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Open starts a device with one shard.
+func Open(config Config) (*Device, error) {
+	config.Shards = 1
+	s, err := OpenShards(config)
+	if err != nil {
+		return nil, err
+	}
+	return s.First(), nil
+}
+
+func open(config Config, siblings []*Device) (*Device, error) {
+	parts := Parts{Caps: caps.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
+	if config.Caps != nil {
+		parts.Caps = *config.Caps
+	}
+	if err := parts.Caps.Validate(); err != nil {
+		return nil, err
+	}
+	if parts.Storage == nil {
+		parts.Storage = persist.Files{}
+	}
+	if len(siblings) > 0 {
+		parts.Sibling = siblings[0]
+	}
+	// Keys and first PSNs come from here, and must not be guessed.
+	var seed [32]byte
+	_, _ = cryptorand.Read(seed[:]) // it never fails
+	parts.Rand = rand.New(rand.NewChaCha8(seed))
+
+	var err error
+	if parts.Link, err = openLink(config, parts.Counters); err != nil {
+		return nil, err
+	}
+	attachments := make([]func(*Device), len(config.Instruments))
+	for i, instrument := range config.Instruments {
+		if attachments[i], err = instrument(&parts); err != nil {
+			return nil, errors.Join(err, parts.Link.Close())
+		}
+	}
+	t, err := newThread(parts.Link.Info().FD)
+	if err != nil {
+		return nil, errors.Join(err, parts.Link.Close())
+	}
+	parts.Driver = t
+	d := New(parts)
+	t.device = d
+	d.Lock()
+	defer d.Unlock()
+	for _, attach := range attachments {
+		if attach != nil {
+			attach(d)
+		}
+	}
+	go t.run()
+	return d, nil
+}
+
+// CheckLink refuses what is not a value of Config.Link.
+func CheckLink(name string) error {
+	if !slices.Contains([]string{"", "auto", "udp", "shm"}, name) {
+		return errs.Invalid("there is no link %q: use auto, udp or shm", name)
+	}
+	return nil
+}
+
+func openLink(config Config, counters *stats.Counters) (link.Link, error) {
+	if err := CheckLink(config.Link); err != nil {
+		return nil, err
+	}
+	addr := config.Addr.Unmap()
+	if !addr.IsValid() {
+		addr = Loopback
+	}
+	wire, err := udp.Open(udp.Config{
+		Addr: addr, Port: config.UDPPort, Counters: counters, SocketBuffer: config.SocketBuffer, NoOffload: config.NoOffload,
+	})
+	if err != nil || config.Link == "udp" {
+		return wire, err
+	}
+	shared, err := shm.Over(wire, config.Link == "shm", counters)
+	switch {
+	case err == nil:
+		return shared, nil
+	case config.Link == "shm":
+		return nil, errors.Join(err, wire.Close())
+	}
+	return wire, nil
+}

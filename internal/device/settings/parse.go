@@ -1,0 +1,121 @@
+package settings
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"strconv"
+
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/config"
+	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// parsed is what the settings mean.
+type parsed struct {
+	config              engine.Config
+	faults              instrument.Faults
+	checkFlush, explain bool
+	capture             string
+}
+
+func (d Device) parse() (p parsed, err error) {
+	for _, s := range d.Settings() {
+		if *s.Value == "" {
+			continue
+		}
+		if err := s.parse(&p, *s.Value); err != nil {
+			return parsed{}, errs.Invalid("%s: %v", s.source(), err)
+		}
+	}
+	// Faults count operations, and the check follows memory, under one lock.
+	if p.config.Shards > 1 && (d.Faults != "" || p.checkFlush) {
+		return parsed{}, errs.Invalid("--faults and --check-flush need a single shard: leave out --shards")
+	}
+	return p, nil
+}
+
+// Config checks the settings and translates them.
+func (d Device) Config() (engine.Config, error) {
+	p, err := d.parse()
+	c, report := p.config, instrument.NewReporter(os.Stderr).Report
+	if p.explain {
+		c.Explain = report
+	}
+	// The capture lies beneath the faults, and so shows what really left.
+	if d.Capture != "" {
+		c.Instruments = append(c.Instruments, instrument.Capture(p.capture, report))
+	}
+	if d.Faults != "" || p.checkFlush {
+		c.Instruments = append(c.Instruments, instrument.Inject(p.faults, p.checkFlush, report))
+	}
+	return c, err
+}
+
+// CutsPower says whether the faults include a power cut.
+func (d Device) CutsPower() bool {
+	faults, _ := instrument.ParseFaults(d.Faults) // Config reports the error
+	return faults.PowerCut > 0
+}
+
+func (p *parsed) profile(text string) error {
+	profile, err := config.LoadProfile(text)
+	p.config.Caps = &profile
+	return err
+}
+
+func (p *parsed) addr(text string) (err error) {
+	if p.config.Addr, err = netip.ParseAddr(text); err != nil {
+		return fmt.Errorf("%q is not an IP address: type one of this host's, such as 127.0.0.1 or ::1", text)
+	}
+	return nil
+}
+
+func (p *parsed) udpPort(text string) error {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return fmt.Errorf("%q is not a port: type a number from 1 to 65535", text)
+	}
+	p.config.UDPPort = uint16(port)
+	return nil
+}
+
+// link checks what the engine will, since run and env open no device.
+func (p *parsed) link(text string) error {
+	p.config.Link = text
+	return engine.CheckLink(text)
+}
+
+func (p *parsed) shards(text string) (err error) {
+	if p.config.Shards, err = strconv.Atoi(text); err != nil || p.config.Shards < 1 || p.config.Shards > engine.MaxShards {
+		return fmt.Errorf("%q is not a count of shards: type a number from 1 to %d", text, engine.MaxShards)
+	}
+	return nil
+}
+
+func (p *parsed) socketBuffer(text string) error {
+	size, err := config.ParseSize(text)
+	p.config.SocketBuffer = int(size)
+	return err
+}
+
+func (p *parsed) faultList(text string) (err error) {
+	p.faults, err = instrument.ParseFaults(text)
+	return err
+}
+
+func (p *parsed) checkFlushSwitch(text string) (err error) {
+	p.checkFlush, err = config.ParseSwitch(text)
+	return err
+}
+
+func (p *parsed) explainSwitch(text string) (err error) {
+	p.explain, err = config.ParseSwitch(text)
+	return err
+}
+
+func (p *parsed) captureFile(text string) error {
+	p.capture = text
+	return nil
+}

@@ -1,0 +1,111 @@
+// Package settings is how users describe a device: by the commands' flags, or by environment
+// variables, which also carry the description to child processes and to the C library.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/hostaddr"
+)
+
+// Device holds each setting as the user typed it; empty means the default.
+type Device struct {
+	Profile, Addr, UDPPort, Link, SocketBuffer   string
+	Faults, CheckFlush, Explain, Capture, Shards string
+}
+
+// Setting is one of a Device's fields.
+type Setting struct {
+	// Flag is the name on the command line. Usage puts the value's name in back quotes.
+	Flag, Usage string
+	Value       *string
+	// Switch says that the flag takes no value, and List that it adds up when it is repeated.
+	Switch, List bool
+	// Traffic says that the setting matters only once packets flow.
+	Traffic bool
+	// Programs says that only the C library takes the setting.
+	Programs bool
+
+	parse func(p *parsed, text string) error
+}
+
+// Variable returns the setting's environment variable.
+func (s Setting) Variable() string {
+	return prefix + strings.ToUpper(strings.ReplaceAll(s.Flag, "-", "_"))
+}
+
+// source names what the user typed to set the value.
+func (s Setting) source() string {
+	if os.Getenv(s.Variable()) == *s.Value {
+		return s.Variable()
+	}
+	return "--" + s.Flag
+}
+
+// Settings lists the fields.
+func (d *Device) Settings() []Setting {
+	return []Setting{{
+		Flag: "profile", Value: &d.Profile, parse: (*parsed).profile,
+		Usage: "device `PROFILE`: a name from 'softverbs profiles', or a TOML file",
+	}, {
+		Flag: "addr", Value: &d.Addr, parse: (*parsed).addr,
+		Usage: "the device's own `IP` address (default 127.0.0.1, or the one that reaches the peer)",
+	}, {
+		Flag: "udp-port", Value: &d.UDPPort, parse: (*parsed).udpPort,
+		Usage: "UDP `PORT` of RoCEv2, the same on every peer (default 4791)",
+	}, {
+		Flag: "link", Value: &d.Link, parse: (*parsed).link,
+		Usage: "`LINK` to peers: udp, shm, or auto for shm on this host and udp elsewhere (default auto)",
+	}, {
+		Flag: "socket-buffer", Value: &d.SocketBuffer, parse: (*parsed).socketBuffer, Traffic: true,
+		Usage: "limit the socket's buffers to `SIZE`, as net.core.rmem_max does",
+	}, {
+		Flag: "faults", Value: &d.Faults, parse: (*parsed).faultList, Traffic: true, List: true,
+		Usage: "inject `FAULTS`, such as loss=1%,reorder=1%,delay=2ms,seed=7 ('softverbs help faults' lists them)",
+	}, {
+		Flag: "check-flush", Value: &d.CheckFlush, parse: (*parsed).checkFlushSwitch, Traffic: true, Switch: true,
+		Usage: "report persistent memory that is unflushed at an ATOMIC WRITE or a disconnect",
+	}, {
+		Flag: "explain", Value: &d.Explain, parse: (*parsed).explainSwitch, Traffic: true, Switch: true,
+		Usage: "say why each request, call or packet fails, and the likely fix",
+	}, {
+		Flag: "capture", Value: &d.Capture, parse: (*parsed).captureFile, Traffic: true,
+		Usage: "record the device's packets in `FILE`, for Wireshark",
+	}, {
+		Flag: "shards", Value: &d.Shards, parse: (*parsed).shards, Traffic: true, Programs: true,
+		Usage: "spread each process's queues over `N` cores, for a program with threads (default 1)",
+	}}
+}
+
+// Open starts the device with one shard.
+func (d Device) Open() (*engine.Device, error) {
+	d.Shards = ""
+	shards, err := d.OpenShards()
+	if err != nil {
+		return nil, err
+	}
+	return shards.First(), nil
+}
+
+// OpenShards starts the device. On the way it points out mistyped variables, which would do nothing.
+func (d Device) OpenShards() (*engine.Shards, error) {
+	for _, slip := range mistyped(os.Environ()) {
+		fmt.Fprintln(os.Stderr, "softverbs:", slip)
+	}
+	c, err := d.Config()
+	if err != nil {
+		return nil, err
+	}
+	shards, err := engine.OpenShards(c)
+	if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		if usable := hostaddr.Usable(); len(usable) > 0 {
+			err = fmt.Errorf("%w: this host has %s", err, strings.Join(usable, ", "))
+		}
+	}
+	return shards, err
+}

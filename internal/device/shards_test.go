@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
+)
+
+type queue struct {
+	*transport.CQ
+	home Home
+}
+
+// sharded is a device with one protection domain.
+type sharded struct {
+	*Shards
+	domain *mem.Domain
+	spread Spread
+}
+
+func openSharded(t *testing.T, config Config) *sharded {
+	config.UDPPort = local.UDPPort(t)
+	s := &sharded{Shards: must.Get(OpenShards(config))}
+	t.Cleanup(func() { must.Do(s.Close()) })
+	s.Lock()
+	defer s.Unlock()
+	s.domain = must.Get(s.First().NIC.Keys.NewDomain())
+	return s
+}
+
+func (s *sharded) newQueue() *queue {
+	s.Lock()
+	defer s.Unlock()
+	return &queue{CQ: must.Get(s.First().NIC.CreateCQ(4))}
+}
+
+func (s *sharded) newQP(send, receive *queue, others ...*Spread) (qp *transport.QP, err error) {
+	s.Lock()
+	defer s.Unlock()
+	err = s.Place(append(others, &s.spread), []*Home{&send.home, &receive.home}, func(d *Device) error {
+		qp, err = d.NIC.CreateQP(transport.QPConfig{
+			Kind: transport.RC, Domain: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
+		})
+		return err
+	})
+	return qp, err
+}
+
+// connect joins QPs in pairs.
+func (s *sharded) connect(qps []*transport.QP, a transport.Attributes) {
+	s.Lock()
+	defer s.Unlock()
+	for i, qp := range qps {
+		a.Port, a.Access, a.MTU, a.Dest.GID, a.DestQP = 1, caps.RemoteWrite, 1024, Loopback.As16(), qps[i^1].Number()
+		must.Do(Ready(qp, a))
+	}
+}
+
+func (s *sharded) register(memory []byte) *mem.Key {
+	s.Lock()
+	defer s.Unlock()
+	address := dma.Address(memory)
+	return must.Get(s.domain.Register(mem.RegionSpec{
+		Address: address, Start: address, Length: uint64(len(memory)), Access: caps.LocalWrite | caps.RemoteWrite, Keep: memory,
+	}))
+}
+
+func (s *sharded) write(qp *transport.QP, q *queue, from, to []byte, key uint32) transport.Status {
+	d := s.LockHome(&q.home)
+	must.Do(qp.Post(&transport.WorkRequest{Op: transport.OpWrite, Address: dma.Address(to), Key: key},
+		[]transport.SGE{{Address: dma.Address(from), Length: uint32(len(from)), Key: key}}))
+	d.Unlock()
+	for s.BeginPoll(&q.home, q.CQ) == nil {
+		continue
+	}
+	defer d.UnlockQuietly()
+	return q.Pop().Status
+}
+
+func TestShardsWriteToEachOtherWhileKeysComeAndGo(t *testing.T) {
+	const threads, size, rounds = 4, 10_000, 100
+	for _, link := range []string{"udp", "shm"} {
+		s := openSharded(t, Config{Shards: threads, Link: link})
+		var (
+			queues [threads]*queue
+			qps    [threads]*transport.QP
+			slots  = map[uint32]bool{}
+			all    sync.WaitGroup
+		)
+		for i := range qps {
+			queues[i] = s.newQueue()
+			qps[i] = must.Get(s.newQP(queues[i], queues[i]))
+			slots[qps[i].Number()>>16] = true
+		}
+		if len(slots) != threads {
+			t.Fatalf("%d QPs are on %d shards", threads, len(slots))
+		}
+		s.connect(qps[:], transport.Attributes{Timeout: 17, Retries: 7})
+		for i, qp := range qps {
+			all.Go(func() {
+				for round := range rounds {
+					memory := append(bytes.Repeat([]byte{byte(round + 1)}, size), make([]byte, size)...)
+					from, to := memory[:size], memory[size:]
+					if status := s.write(qp, queues[i], from, to, s.register(memory).Value()); status != transport.Success || !bytes.Equal(from, to) {
+						t.Errorf("%s: write %d ended with %v, or left other data", link, round, status)
+						return
+					}
+				}
+			})
+		}
+		all.Wait()
+		if seen := s.describe(); len(seen.QPs) != threads || seen.Keys != threads*rounds || seen.Counters["bytes_sent"] < threads*rounds*size {
+			t.Errorf("%s: the shards don't show as one device: %+v", link, seen)
+		}
+	}
+}
+
+func TestAQPGoesWhereItsQueuesAre(t *testing.T) {
+	s := openSharded(t, Config{Shards: 2})
+	a, b, fresh := s.newQueue(), s.newQueue(), s.newQueue()
+	must.Get(s.newQP(a, a))
+	onB := must.Get(s.newQP(b, b))
+	if qp := must.Get(s.newQP(fresh, b)); qp.Number()>>16 != onB.Number()>>16 || s.Of(&fresh.home) != s.Of(&b.home) {
+		t.Error("a new queue did not follow the one in use")
+	}
+	_, err := s.newQP(a, b)
+	must.FailWith(t, "a QP across shards", err, syscall.EINVAL)
+	must.FailWith(t, "a window across shards", s.spread.Confine(), syscall.EOPNOTSUPP)
+}
+
+func TestADomainWithWindowsStaysOnOneShard(t *testing.T) {
+	s := openSharded(t, Config{Shards: 2})
+	ofSRQ := new(Spread)
+	must.Do(ofSRQ.Confine())
+	a, b := s.newQueue(), s.newQueue()
+	if must.Get(s.newQP(a, a, ofSRQ)).Number()>>16 != must.Get(s.newQP(b, b, ofSRQ)).Number()>>16 {
+		t.Error("its QPs are on two shards")
+	}
+}
+
+func TestShardsShareTheLimits(t *testing.T) {
+	limits := caps.Default()
+	limits.MaxQPs = 2
+	s := openSharded(t, Config{Shards: 3, Caps: &limits})
+	for i := range 3 {
+		q := s.newQueue()
+		if _, err := s.newQP(q, q); errors.Is(err, syscall.ENOMEM) != (i == 2) || (q.home.shard.Load() == nil) != (i == 2) {
+			t.Errorf("QP %d of 2: %v, or its queue has the wrong home", i+1, err)
+		}
+	}
+}
+
+func TestShardsShareAClock(t *testing.T) {
+	s := openSharded(t, Config{Shards: 3})
+	s.Lock()
+	defer s.Unlock()
+	if !slices.IsSortedFunc(s.all, func(a, b *Device) int { return cmp.Compare(a.Now(), b.Now()) }) {
+		t.Error("a shard that was locked later has an earlier time")
+	}
+}
+
+func TestAcksThatCameDuringAPauseBeatTheirTimers(t *testing.T) {
+	for _, link := range []string{"udp", "shm"} {
+		s := openSharded(t, Config{Shards: 2, Link: link})
+		q, peers, memory := s.newQueue(), s.newQueue(), make([]byte, 8)
+		key, qps := s.register(memory).Value(), []*transport.QP{}
+		for range 3 {
+			qps = append(qps, must.Get(s.newQP(q, q)), must.Get(s.newQP(peers, peers)))
+		}
+		s.connect(qps, transport.Attributes{Timeout: 14})
+		for _, pause := range []time.Duration{0, 200 * time.Millisecond} {
+			d := s.LockHome(&q.home)
+			d.Step()
+			for i := 0; i < len(qps); i += 2 {
+				must.Do(qps[i].Post(&transport.WorkRequest{Op: transport.OpWrite, Key: key}, nil))
+				d.transmit()
+				time.Sleep(pause / 2)
+			}
+			d.Unlock()
+			for done := 0; done < len(qps)/2; {
+				if s.BeginPoll(&q.home, q.CQ) == nil {
+					continue
+				}
+				if done++; q.Pop().Status != transport.Success {
+					t.Errorf("%s: after a pause of %v, a request failed", link, pause)
+				}
+				d.UnlockQuietly()
+			}
+		}
+	}
+}

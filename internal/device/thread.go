@@ -1,0 +1,216 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/sys/fds"
+)
+
+// thread is the real Driver: a background goroutine that makes progress when the application
+// doesn't, as one-sided operations need.
+//
+// While the application polls, the goroutine stands by and doesn't watch the link, since waking
+// for each packet would cost more than the packet. If the application then stops without saying
+// so, a packet waits until the next look. That counts as a miss, and for a while after a miss the
+// goroutine watches regardless.
+type thread struct {
+	device  *Device
+	kickFD  int
+	linkFD  int
+	spin    time.Duration
+	stopped chan struct{}
+	// A thread that stands by waits on these. A system call would lose it its P each time, and the
+	// runtime answers that by waking every 20 µs for a while, on the application's CPU.
+	nudge chan struct{}
+	look  *time.Timer
+	polls atomic.Uint64
+
+	// The rest is under the device's lock.
+	state      threadState
+	sleepUntil time.Duration
+	lastPoll   time.Duration
+	watchUntil time.Duration
+	penalty    time.Duration
+	spinner    spinner
+}
+
+type threadState uint8
+
+const (
+	running threadState = iota
+	standingBy
+	watching
+)
+
+const (
+	// pollGap is the longest pause after which the application still counts as polling.
+	pollGap = 50 * time.Microsecond
+	// lookInterval is how often a thread that stands by looks, and how late a timer may run.
+	lookInterval           = time.Millisecond
+	minPenalty, maxPenalty = 2 * time.Millisecond, 256 * time.Millisecond
+	// drowsyTime is how long after activity the thread wakes regularly, to spare posters a kick.
+	drowsyTime = 10 * time.Millisecond
+	spinTime   = 100 * time.Microsecond
+	// yieldAfter is how long an application polls in vain before it lets others have its CPU.
+	yieldAfter = 30 * time.Microsecond
+)
+
+// epoch is one for all devices, so that the shards of one agree on the time.
+var epoch = time.Now().Add(-time.Second)
+
+func newThread(linkFD int) (*thread, error) {
+	kickFD, err := fds.Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
+	if err != nil {
+		return nil, fmt.Errorf("create an eventfd: %w", err)
+	}
+	t := &thread{kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
+	t.nudge, t.look = make(chan struct{}, 1), time.NewTimer(lookInterval)
+	if runtime.NumCPU() > 1 && runtime.GOMAXPROCS(0) > 1 {
+		t.spin = spinTime
+	}
+	return t, nil
+}
+
+func (t *thread) Now() time.Duration  { return time.Since(epoch) }
+func (t *thread) Spin() time.Duration { return t.spin }
+
+func (t *thread) Polled(now time.Duration) {
+	t.lastPoll = now
+	t.polls.Add(1)
+}
+
+func (t *thread) Schedule() {
+	if t.state == watching && t.device.Deadline() < t.sleepUntil-lookInterval {
+		t.kick()
+	}
+}
+
+func (t *thread) HandOver(now time.Duration) {
+	t.lastPoll, t.watchUntil = 0, max(t.watchUntil, now+pollGap*2)
+	if t.state == standingBy {
+		t.kick()
+	}
+}
+
+func (t *thread) Idle(since time.Duration) {
+	if since > yieldAfter {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+}
+
+func (t *thread) Block(ctx context.Context, s *Sleeper) error {
+	select {
+	case <-s.Woken:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (t *thread) Stop() {
+	t.device.mu.Lock()
+	t.kick()
+	t.device.mu.Unlock()
+	<-t.stopped
+	fds.Close(t.kickFD)
+}
+
+func (t *thread) kick() {
+	if t.state == watching {
+		_, _ = unix.Write(t.kickFD, []byte{1, 7: 0}) // it can't fail: the count is read before it could fill
+	} else if len(t.nudge) == 0 {
+		t.nudge <- struct{}{}
+	}
+	t.state = running
+}
+
+func (t *thread) run() {
+	defer close(t.stopped)
+	d := t.device
+	for d.Lock(); !d.closed; d.Lock() {
+		d.readied = false
+		next := t.turn()
+		t.state = next
+		timeout, readied := t.sleepUntil-d.now, d.readied
+		d.mu.Unlock()
+		if readied {
+			runtime.Gosched() // it runs sooner on this thread than on one that must first be woken
+		}
+		switch next {
+		case watching:
+			t.watch(timeout)
+		case standingBy:
+			t.standBy()
+		}
+	}
+	d.mu.Unlock()
+}
+
+// turn does what is to be done now, and says what to do next.
+func (t *thread) turn() threadState {
+	d := t.device
+	wasStandingBy := t.state == standingBy
+	t.state = running
+	if d.now-t.lastPoll < pollGap && d.now >= t.watchUntil {
+		d.link.Unpark(true)
+		return standingBy
+	}
+	d.link.Unpark(false)
+	if d.Step() {
+		if wasStandingBy {
+			t.missed(d.now)
+		}
+		t.spinner.foundWork()
+		return running
+	}
+	next := d.Deadline()
+	// An application that has just polled is running, perhaps on this CPU, and so is a sync.
+	if next <= d.now || d.now-t.lastPoll > lookInterval && d.syncs.Load() == 0 && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
+		return running
+	}
+	if t.sleepUntil = next; d.now-max(d.lastWork, t.lastPoll) < drowsyTime {
+		t.sleepUntil = min(next, d.now+lookInterval)
+	}
+	return watching
+}
+
+func (t *thread) missed(now time.Duration) {
+	if now-t.watchUntil > 4*t.penalty {
+		t.penalty = 0
+	}
+	t.penalty = min(max(2*t.penalty, minPenalty), maxPenalty)
+	t.watchUntil = now + t.penalty
+}
+
+// standBy returns when the application has all but stopped polling. It goes by the count of polls,
+// since the last one is bound to look old to a thread that has just taken the poller's CPU.
+func (t *thread) standBy() {
+	for {
+		before := t.polls.Load()
+		t.look.Reset(lookInterval)
+		select {
+		case <-t.nudge:
+			return
+		case <-t.look.C:
+		}
+		if t.polls.Load()-before < uint64(lookInterval/pollGap) {
+			return
+		}
+	}
+}
+
+func (t *thread) watch(timeout time.Duration) {
+	watched := [2]unix.PollFd{{Fd: int32(t.kickFD), Events: unix.POLLIN}, {Fd: int32(t.linkFD), Events: unix.POLLIN}}
+	limit := unix.NsecToTimespec(int64(min(timeout, time.Hour)))
+	_, _ = unix.Ppoll(watched[:], &limit, nil) // an interrupted sleep is only an early look
+	if watched[0].Revents != 0 {
+		var count [8]byte
+		_, _ = unix.Read(t.kickFD, count[:])
+	}
+}

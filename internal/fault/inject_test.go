@@ -1,0 +1,186 @@
+package instrument
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
+)
+
+var ctx = context.Background()
+
+// loop is a device with two QPs that are connected to each other, and a file.
+type loop struct {
+	*rdma.Device
+	from, to *rdma.QP
+	cq       *rdma.CQ
+	memory   []byte
+	region   *rdma.Region
+	remote   rdma.Remote
+}
+
+func newLoop(t *testing.T, link string, memory []byte, instruments ...engine.Instrument) *loop {
+	l := &loop{memory: memory}
+	l.Device = bridge.Wrap(must.Get(engine.Open(engine.Config{UDPPort: local.UDPPort(t), Link: link, Instruments: instruments}))).(*rdma.Device)
+	t.Cleanup(func() { must.Do(l.Close()) })
+	pd := must.Get(l.NewPD())
+	l.cq = must.Get(l.NewCQ(64))
+	l.from, l.to = must.Get(pd.NewQP(rdma.QPOptions{SendCQ: l.cq, ReceiveCQ: l.cq})), must.Get(pd.NewQP(rdma.QPOptions{SendCQ: l.cq, ReceiveCQ: l.cq}))
+	must.Do(errors.Join(l.from.Connect(rdma.Path{Addr: l.Addr(), QP: l.to.Number()}), l.to.Connect(rdma.Path{Addr: l.Addr(), QP: l.from.Number()})))
+	l.region = must.Get(pd.Register(memory, rdma.LocalWrite|rdma.RemoteWrite|rdma.RemoteRead|rdma.FlushPersistent))
+	l.remote = l.region.Remote()
+	return l
+}
+
+func faulty(t *testing.T, link, spec string) *loop {
+	return newLoop(t, link, local.MapFile(t, 2<<20), Inject(must.Get(ParseFaults(spec)), false, func(error) {}))
+}
+
+func (l *loop) do(requests ...rdma.Request) error {
+	requests[len(requests)-1] = requests[len(requests)-1].Signaled(1)
+	must.Do(l.from.Post(requests...))
+	return must.Get(l.cq.Wait(ctx)).Err()
+}
+
+func TestEachPacketFaultShowsAndIsSurvived(t *testing.T) {
+	for spec, counter := range map[string]string{"loss=5%": "retransmits", "duplicate=5%": "duplicates", "reorder=5%": "out_of_sequence", "corrupt=5%": "dropped_icrc"} {
+		for _, link := range []string{"udp", "shm"} {
+			l := faulty(t, link, spec+",seed=1")
+			copy(l.memory, bytes.Repeat([]byte("0123456"), 1<<20/7))
+			must.Do(l.do(rdma.Write(l.region.Slice(0, 1<<20), l.remote.At(1<<20))))
+			if link == "shm" && counter == "dropped_icrc" {
+				continue
+			}
+			if !bytes.Equal(l.memory[:1<<20], l.memory[1<<20:]) || l.Counters()[counter] == 0 {
+				t.Errorf("%s on %s: wrong data, or no %s in %v", spec, link, counter, l.Counters())
+			}
+		}
+	}
+}
+
+func TestDelayAppliesEachWay(t *testing.T) {
+	l, start := faulty(t, "udp", "delay=20ms"), time.Now()
+	if err := l.do(rdma.WriteInline(nil, l.remote)); err != nil || time.Since(start) < 40*time.Millisecond {
+		t.Fatalf("a round trip took %v: %v", time.Since(start), err)
+	}
+}
+
+func TestFailuresComeAtTheirOperation(t *testing.T) {
+	// Each WRITE is two operations here: one started and one executed.
+	for spec, c := range map[string]struct {
+		third  error
+		events []rdma.EventType
+	}{
+		"qp-fail=5":                {rdma.Flushed, []rdma.EventType{rdma.EventQPFatal}},
+		"device-fail=5":            {rdma.Flushed, []rdma.EventType{rdma.EventDeviceFatal}},
+		"port-down=5,port-up=50ms": {nil, []rdma.EventType{rdma.EventPortError, rdma.EventPortActive}},
+	} {
+		l := faulty(t, "udp", spec)
+		write := rdma.WriteInline([]byte{1}, l.remote)
+		must.Do(errors.Join(l.do(write), l.do(write)))
+		if err := l.do(write); !errors.Is(err, c.third) {
+			t.Errorf("%s: the third WRITE gave %v", spec, err)
+		}
+		for _, want := range c.events {
+			if got := must.Get(l.NextEvent(ctx)).Type; got != want {
+				t.Errorf("%s: got event %v, want %v", spec, got, want)
+			}
+		}
+	}
+}
+
+func TestCheckFlushNamesWhatIsLeftUnflushed(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, second bool
+		want          string
+	}{
+		"both FLUSHes":    {true, true, ""},
+		"no first FLUSH":  {false, true, "left bytes 64 to 69 .* at an ATOMIC WRITE"},
+		"no second FLUSH": {true, false, "left bytes 0 to 8 .* at its disconnect"},
+	} {
+		var said []string
+		l := newLoop(t, "udp", local.MapFile(t, 4096), Inject(Faults{}, true, func(cause error) { said = append(said, cause.Error()) }))
+		must.Do(l.do(rdma.WriteInline([]byte("hello"), l.remote.At(64))))
+		if c.first {
+			must.Do(l.do(rdma.Flush(l.remote.Slice(64, 69), rdma.Persistent)))
+		}
+		must.Do(l.do(rdma.AtomicWrite(l.remote, 1)))
+		if c.second {
+			must.Do(l.do(rdma.FlushRegion(l.remote, rdma.Persistent)))
+		}
+		must.Do(errors.Join(l.to.Fail(), l.to.Close()))
+		if want := min(len(c.want), 1); len(said) != want || want > 0 && !regexp.MustCompile(c.want).MatchString(said[0]) {
+			t.Errorf("%s: it said %q", name, said)
+		}
+	}
+}
+
+func TestAPowerCutKeepsWhatWasFlushedAndTearsTheRest(t *testing.T) {
+	const pathVariable, seedVariable, size = "SOFTVERBS_TEST_FILE", "SOFTVERBS_TEST_SEED", 4096
+	if path := os.Getenv(pathVariable); path != "" {
+		spec := must.Get(ParseFaults("power-cut=5,seed=" + os.Getenv(seedVariable)))
+		l := newLoop(t, "udp", local.MapPath(t, path, size), Inject(spec, false, func(error) {}))
+		ones := must.Get(l.from.PD().Register(bytes.Repeat([]byte{1}, size), 0))
+		must.Do(l.do(rdma.Write(ones.All(), l.remote), rdma.Flush(l.remote.Slice(0, size/2), rdma.Persistent)))
+		must.Do(l.do(rdma.WriteInline(nil, l.remote)))
+		return
+	}
+	torn := false
+	for seed := 1; seed <= 3; seed++ {
+		path := filepath.Join(local.DurableDir(t), "file")
+		victim := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		victim.Env = append(os.Environ(), pathVariable+"="+path, seedVariable+"="+strconv.Itoa(seed))
+		if err := victim.Run(); err == nil || !strings.Contains(err.Error(), "killed") {
+			t.Fatalf("the process ended with %v", err)
+		}
+		left := must.Get(os.ReadFile(path))
+		kept := bytes.Count(left[size/2:], []byte{1})
+		if torn = torn || kept > 0 && kept < size/2; bytes.Count(left[:size/2], []byte{1}) != size/2 || kept%8 != 0 {
+			t.Fatalf("seed %d lost flushed bytes, or tore a word", seed)
+		}
+	}
+	if !torn {
+		t.Fatal("no cut lost part of the unflushed bytes")
+	}
+}
+
+func TestTsharkOpensACaptureOfEitherLink(t *testing.T) {
+	if _, err := exec.LookPath("tshark"); err != nil {
+		t.Skip("tshark is not installed")
+	}
+	path := filepath.Join(t.TempDir(), "both.pcap")
+	for _, link := range []string{"udp", "shm"} {
+		l := newLoop(t, link, local.MapFile(t, 1<<20), Capture(path, func(cause error) { t.Error(cause) }))
+		must.Do(l.do(rdma.Write(l.region.Slice(0, 5001), l.remote), rdma.Read(l.region.Slice(0, 3), l.remote)))
+		must.Do(l.Close())
+	}
+	output := must.Get(exec.Command("tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-T", "fields", "-e", "infiniband.bth.opcode",
+		"-Y", "!_ws.malformed && ip.checksum.status == 1").Output())
+	// Each packet shows as sent and as received. UDP cuts the WRITE in two; shared memory doesn't.
+	// Whether the WRITE gets an ACK of its own depends on how the packets are batched.
+	opcodes := strings.ReplaceAll(strings.Join(strings.Fields(string(output)), " "), " 17", "")
+	if opcodes != "6 8 12 6 8 12 16 16 10 12 10 12 16 16" {
+		t.Fatalf("tshark saw opcodes %s", opcodes)
+	}
+}
+
+func TestACaptureNeverDamagesAnotherFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "notes")
+	must.Do(os.WriteFile(path, []byte("mine"), 0o600))
+	if _, err := openCapture(path); err == nil || string(must.Get(os.ReadFile(path))) != "mine" {
+		t.Fatalf("got %v", err)
+	}
+}

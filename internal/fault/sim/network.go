@@ -1,0 +1,109 @@
+// Package sim is a simulated network of links, in virtual time and on one thread. Its packets are
+// sealed and checked as on the wire. It knows nothing of devices.
+package sim
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/softverbs/softverbs/internal/fault/netem"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// Clock is the simulator's time.
+type Clock interface {
+	Now() time.Duration
+	// At runs f at a time. Calls for one time run in the order in which they were made.
+	At(at time.Duration, f func())
+}
+
+// Network joins links, one at each address.
+type Network struct {
+	Faults faults.Rates
+	// Tap, if not nil, sees each packet as it is sent, and drops it by returning false.
+	Tap func(from, to netip.Addr, packet wire.Packet) bool
+
+	clock  Clock
+	rand   *rand.Rand
+	links  map[netip.Addr]*Link
+	groups map[netip.Addr][]*Link
+	cut    map[[2]netip.Addr]bool
+}
+
+const (
+	latency = 5 * time.Microsecond
+	// bytesPerNanosecond gives each link 16 Gb/s.
+	bytesPerNanosecond = 2
+)
+
+// NewNetwork returns an empty network.
+func NewNetwork(clock Clock, random *rand.Rand) *Network {
+	return &Network{
+		clock: clock, rand: random,
+		links: map[netip.Addr]*Link{}, groups: map[netip.Addr][]*Link{}, cut: map[[2]netip.Addr]bool{},
+	}
+}
+
+// Partition drops all packets between two addresses, until Heal.
+func (n *Network) Partition(a, b netip.Addr) {
+	n.cut[[2]netip.Addr{a, b}], n.cut[[2]netip.Addr{b, a}] = true, true
+}
+
+// Heal ends every partition.
+func (n *Network) Heal() { clear(n.cut) }
+
+// Inject sends a packet in a link's name, with a valid ICRC.
+func (n *Network) Inject(from, to netip.Addr, packet wire.Packet) {
+	d := datagram{from: from, to: to, data: make([]byte, len(packet)+wire.ICRCSize)}
+	if copy(d.data, packet) >= wire.BTHSize {
+		d.flow().Reseal(d.data, 0)
+	}
+	n.carry(d, to, n.clock.Now())
+}
+
+func (n *Network) send(d datagram, leaves time.Duration) {
+	if n.Tap != nil && !n.Tap(d.from, d.to, d.packet()) {
+		return
+	}
+	if !d.to.IsMulticast() {
+		n.carry(d, d.to, leaves)
+	}
+	for _, member := range n.groups[d.to] {
+		n.carry(d, member.config.Addr, leaves)
+	}
+}
+
+func (n *Network) carry(d datagram, receiver netip.Addr, leaves time.Duration) {
+	if n.cut[[2]netip.Addr{d.from, receiver}] {
+		return
+	}
+	fate := n.Faults.Draw(n.rand)
+	for i, delay := range fate.Delays[:fate.Copies] {
+		arrival := d
+		if i == 0 && fate.Corrupt {
+			arrival.data = slices.Clone(d.data)
+			arrival.data[n.rand.IntN(len(d.data))] ^= 1 << n.rand.IntN(8)
+		}
+		n.clock.At(leaves+latency+delay, func() {
+			if l := n.links[receiver]; l != nil {
+				l.arrive(arrival)
+			}
+		})
+	}
+}
+
+type datagram struct {
+	from, to               netip.Addr
+	trafficClass, hopLimit uint8
+	data                   []byte
+}
+
+func (d *datagram) packet() wire.Packet { return d.data[:len(d.data)-wire.ICRCSize] }
+
+func (d *datagram) flow() *wire.Flow {
+	flow := new(wire.Flow)
+	flow.Set(netip.AddrPortFrom(d.from, wire.UDPPort), netip.AddrPortFrom(d.to, wire.UDPPort))
+	return flow
+}

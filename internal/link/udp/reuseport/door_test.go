@@ -1,0 +1,83 @@
+package share
+
+import (
+	"errors"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/sys/fds"
+)
+
+func testEndpoint() Endpoint {
+	addr := netip.AddrFrom4([4]byte{127, 77, byte(rand.Uint32()), 1})
+	return Endpoint{AddrPort: netip.AddrPortFrom(addr, uint16(20000+rand.IntN(12000)))}
+}
+
+func expectRefusal(t *testing.T, endpoint Endpoint, cause string) {
+	t.Helper()
+	_, err := Join(endpoint)
+	if !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), endpoint.Addr().Next().String()) {
+		t.Errorf("got %v, want %q and the next address", err, cause)
+	}
+}
+
+func TestAnotherVersionIsRefused(t *testing.T) {
+	endpoint := testEndpoint()
+	door, vault, err := found(endpoint)
+	if err != nil {
+		t.Fatal(err)
+	}
+	fds.Close(vault)
+	defer fds.Watch(door, func() bool {
+		conn, _, err := unix.Accept4(door, socketFlags)
+		if err == nil {
+			_, _ = unix.Write(conn, []byte{version + 1, 'm', 'o', 'r', 'e'})
+			fds.Close(conn)
+		}
+		return err == nil
+	}).Close()
+	expectRefusal(t, endpoint, "version 2")
+}
+
+func TestAnotherUserIsRefused(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("being two users takes root")
+	}
+	endpoint := testEndpoint()
+	member, err := Join(endpoint)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer member.Leave()
+
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // the thread changes its user, and ends with the goroutine
+		const nobody, unchanged = 65534, ^uintptr(0)
+		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, nobody, unchanged); errno != 0 {
+			t.Log("there is no other user:", errno)
+			return
+		}
+		defer unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged) //nolint:errcheck // the real user is still root
+		expectRefusal(t, endpoint, "another user")
+
+		conn, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+		if err == nil {
+			defer fds.Close(conn)
+			err = unix.Connect(conn, endpoint.name(doorName))
+		}
+		if err != nil {
+			t.Error(err)
+		} else if n, _ := unix.Read(conn, make([]byte, 1)); n > 0 {
+			t.Error("the door greeted another user")
+		}
+	}()
+	<-done
+}

@@ -1,0 +1,88 @@
+package share
+
+import (
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// Endpoint is an address and port on this host.
+type Endpoint struct {
+	netip.AddrPort
+	// Interface is the index of the network interface, which link-local addresses need.
+	Interface int
+}
+
+// Sockaddr returns the endpoint as system calls take it.
+func (e Endpoint) Sockaddr() unix.Sockaddr {
+	if e.Addr().Is4() {
+		return &unix.SockaddrInet4{Addr: e.Addr().As4(), Port: int(e.Port())}
+	}
+	return &unix.SockaddrInet6{Addr: e.Addr().As16(), Port: int(e.Port()), ZoneId: uint32(e.Interface)}
+}
+
+// Socket opens a tracked, non-blocking UDP socket of the endpoint's family.
+func (e Endpoint) Socket() (int, error) {
+	family := unix.AF_INET6
+	if e.Addr().Is4() {
+		family = unix.AF_INET
+	}
+	return fds.Track(unix.Socket(family, unix.SOCK_DGRAM|socketFlags, 0))
+}
+
+// name returns an abstract name that belongs to the endpoint. The door's has no version or user
+// in it, so that those who can't share the endpoint meet there and can say why.
+func (e Endpoint) name(part any) *unix.SockaddrUnix {
+	return &unix.SockaddrUnix{Name: fmt.Sprintf("@softverbs/%v/%v", e.AddrPort, part)}
+}
+
+func (e Endpoint) inUse(why string) error {
+	other := "another address"
+	if e.Addr().Is4() && e.Addr().IsLoopback() {
+		next := e.Addr().As4()
+		next[3] = next[3]%254 + 1
+		other += ", such as " + netip.AddrFrom4(next).String() + ","
+	}
+	return errs.New(unix.EADDRINUSE, "UDP port %d on %v is %s: use %s or another --udp-port", e.Port(), e.Addr(), why, other)
+}
+
+// tryBind fails unless the endpoint is entirely free.
+func (e Endpoint) tryBind() error {
+	fd, err := e.Socket()
+	if err != nil {
+		return err
+	}
+	defer fds.Close(fd)
+	return unix.Bind(fd, e.Sockaddr())
+}
+
+// isLocal asks the routing table, since a bind succeeds anywhere under ip_nonlocal_bind. Only to
+// reach itself does a host choose the destination as its source. Nothing is sent.
+func (e Endpoint) isLocal() bool {
+	fd, err := e.Socket()
+	if err != nil {
+		return false
+	}
+	defer fds.Close(fd)
+	if unix.Connect(fd, e.Sockaddr()) != nil {
+		return false
+	}
+	source, err := LocalAddr(fd)
+	return err == nil && source.Addr() == e.Addr()
+}
+
+// LocalAddr returns what a UDP socket is bound to.
+func LocalAddr(fd int) (netip.AddrPort, error) {
+	name, err := unix.Getsockname(fd)
+	switch name := name.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port)), nil
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(name.Addr), uint16(name.Port)), nil
+	}
+	return netip.AddrPort{}, err
+}

@@ -1,0 +1,161 @@
+package share
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// The vault's queue holds one message for each item: the item's number, and its descriptor.
+// Items 1 to Slots are the slots' sockets. A socket's number is also its index in the group.
+const (
+	commonItem   = 0
+	registryItem = Slots + 1
+)
+
+var vaultName = fmt.Sprint("vault", version)
+
+// steering returns a packet's slot, or 0 if it has none. A packet too short to load from gets 0.
+var steering = []unix.SockFilter{
+	{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: SteeringByte},
+	{Code: unix.BPF_JMP | unix.BPF_JGT | unix.BPF_K, K: Slots, Jt: 1},
+	{Code: unix.BPF_RET | unix.BPF_A},
+	{Code: unix.BPF_RET | unix.BPF_K, K: commonItem},
+}
+
+// buildVault binds the endpoint's sockets, waiting a little for a dying group to let go of them.
+func buildVault(endpoint Endpoint) (int, error) {
+	for start := time.Now(); ; time.Sleep(2 * time.Millisecond) {
+		vault, err := tryBuildVault(endpoint)
+		switch {
+		case err == nil:
+			return vault, nil
+		case errors.Is(err, unix.ETOOMANYREFS):
+			return -1, errs.New(unix.EMFILE, "this user has too many descriptors in flight: each address in use takes %d, so raise ulimit -n", registryItem+1)
+		case !errors.Is(err, unix.EADDRINUSE):
+			return -1, fmt.Errorf("binding UDP port %d on %v: %w", endpoint.Port(), endpoint.Addr(), err)
+		case time.Since(start) > lingerTime:
+			return -1, endpoint.inUse("held by another program or by the rdma_rxe module, which takes it on every address")
+		}
+	}
+}
+
+func tryBuildVault(endpoint Endpoint) (int, error) {
+	// With SO_REUSEPORT alone, the sockets would join what is left of an earlier group.
+	if err := endpoint.tryBind(); err != nil {
+		return -1, err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|socketFlags, 0)
+	if err != nil {
+		return -1, err
+	}
+	vault, _ := fds.Track(pair[0], nil)
+	inlet, _ := fds.Track(pair[1], nil)
+	defer fds.Close(inlet)
+	err = unix.SetsockoptInt(inlet, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20)
+	for item := 0; item <= registryItem && err == nil; item++ {
+		err = park(inlet, endpoint, uint8(item))
+	}
+	if err == nil { // only a complete vault has a name
+		err = unix.Bind(vault, endpoint.name(vaultName))
+	}
+	if err != nil {
+		fds.Close(vault)
+		return -1, err
+	}
+	return vault, nil
+}
+
+// park makes an item and leaves it in the vault.
+func park(inlet int, endpoint Endpoint, item uint8) (err error) {
+	var fd int
+	if item == registryItem {
+		fd, err = newRegistry()
+	} else {
+		fd, err = newGroupSocket(endpoint, item)
+	}
+	defer fds.Close(fd)
+	if err != nil {
+		return err
+	}
+	return unix.Sendmsg(inlet, []byte{item}, unix.UnixRights(fd), nil, 0)
+}
+
+// newRegistry returns the descriptor even with an error, as newGroupSocket does.
+func newRegistry() (int, error) {
+	fd, err := fds.Track(unix.MemfdCreate("softverbs-services", unix.MFD_CLOEXEC))
+	if err != nil {
+		return fd, err
+	}
+	var secret [SecretSize]byte
+	_, _ = rand.Read(secret[:]) // never fails
+	_, err = unix.Write(fd, secret[:])
+	return fd, err
+}
+
+func newGroupSocket(endpoint Endpoint, item uint8) (int, error) {
+	fd, err := endpoint.Socket()
+	if err != nil {
+		return fd, err
+	}
+	if err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1), shrink(fd)); err != nil {
+		return fd, err
+	}
+	if err := unix.Bind(fd, endpoint.Sockaddr()); err != nil || item != commonItem {
+		return fd, err
+	}
+	program := unix.SockFprog{Len: uint16(len(steering)), Filter: &steering[0]}
+	return fd, unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &program)
+}
+
+// shrink keeps a socket that nobody reads from hoarding packets.
+func shrink(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0) }
+
+// peek opens an item and leaves it in the vault. All members share the vault's offset, so another
+// may move it between the two calls; the item's number shows that.
+func peek(vault int, item uint8) (int, error) {
+	const attempts = 10000
+	for range attempts {
+		if err := unix.SetsockoptInt(vault, unix.SOL_SOCKET, unix.SO_PEEK_OFF, int(item)); err != nil {
+			return -1, fmt.Errorf("seeking among the shared sockets: %w", err)
+		}
+		var number [1]byte
+		_, rights, err := receiveRights(vault, number[:], unix.MSG_PEEK)
+		if err == nil && number[0] == item && len(rights) == 1 {
+			return rights[0], nil
+		}
+		fds.Close(rights...)
+		if err != nil && !errors.Is(err, unix.EAGAIN) {
+			return -1, fmt.Errorf("opening a shared socket: %w", err)
+		}
+		runtime.Gosched()
+	}
+	return -1, errs.New(unix.EIO, "shared socket %d is missing", item)
+}
+
+// receiveRights reads a message with up to two descriptors, which it tracks.
+func receiveRights(fd int, data []byte, flags int) (n int, rights []int, err error) {
+	control := make([]byte, unix.CmsgSpace(2*4))
+	n, controlSize, flags, _, err := unix.Recvmsg(fd, data, control, flags|unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
+	if err != nil {
+		return 0, nil, err
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) > 0 {
+		rights, _ = unix.ParseUnixRights(&messages[0]) // the callers count them
+	}
+	for _, right := range rights {
+		_, _ = fds.Track(right, nil)
+	}
+	if flags&unix.MSG_CTRUNC != 0 {
+		fds.Close(rights...)
+		return 0, nil, unix.EMFILE
+	}
+	return n, rights, nil
+}

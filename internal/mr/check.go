@@ -1,0 +1,85 @@
+package mem
+
+import (
+	"fmt"
+
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
+)
+
+// Local checks an access through an lkey. Reading needs no right.
+func (d *Domain) Local(lkey uint32, address, length uint64, need caps.Access) (View, error) {
+	key, err := d.granting(lkey, need)
+	if err != nil {
+		return View{}, err
+	}
+	if key.kind.isWindow() {
+		return View{}, fmt.Errorf("key %#x is a window's, which is no lkey", lkey)
+	}
+	return key.view(address, length)
+}
+
+// Plain is the usual case of Local and Remote in one step: it returns the memory if a region that is
+// not persistent grants the access. Otherwise it returns nil, and they decide.
+func (d *Domain) Plain(value uint32, address, length uint64, need caps.Access) []byte {
+	k := d.table.keys.find(value)
+	if k == nil || k.domain != d || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil {
+		return nil
+	}
+	offset := address - k.start
+	if address < k.start || offset > k.length || length > k.length-offset {
+		return nil
+	}
+	return dma.At(k.host+offset, length)
+}
+
+// Remote checks an access through an rkey by the peer of QP qp.
+func (d *Domain) Remote(rkey, qp uint32, address, length uint64, need caps.Access) (View, error) {
+	key, err := d.RemoteKey(rkey, qp, need)
+	if err != nil {
+		return View{}, err
+	}
+	return key.view(address, length)
+}
+
+// RemoteKey is Remote without a range.
+func (d *Domain) RemoteKey(rkey, qp uint32, need caps.Access) (*Key, error) {
+	key, err := d.granting(rkey, need)
+	if err == nil && key.kind == Window2 && key.qp != qp {
+		return nil, key.otherQPError()
+	}
+	return key, err
+}
+
+func (d *Domain) granting(value uint32, need caps.Access) (*Key, error) {
+	key, err := d.Find(value)
+	switch {
+	case err != nil:
+		return nil, err
+	case !key.valid:
+		return nil, fmt.Errorf("key %#x grants nothing now: it was invalidated, or is not yet bound or registered", value)
+	case key.value != value:
+		return nil, key.staleError(value)
+	case need&^key.access != 0:
+		return nil, fmt.Errorf("key %#x lacks %v: add that right where the memory is registered", value, need&^key.access)
+	}
+	return key, nil
+}
+
+// All returns a view of the whole key.
+func (k *Key) All() View { return View{k, 0, k.length} }
+
+func (k *Key) view(address, length uint64) (View, error) {
+	offset := address - k.start
+	switch {
+	case address < k.start:
+		return View{}, fmt.Errorf("address %#x is %d bytes before the start of key %#x", address, k.start-address, k.value)
+	case offset > k.length:
+		return View{}, fmt.Errorf("address %#x is %d bytes past the end of key %#x, which covers %d bytes at %#x",
+			address, offset-k.length, k.value, k.length, k.start)
+	case length > k.length-offset:
+		return View{}, fmt.Errorf("%d bytes at %#x overrun key %#x by %d bytes: it covers %d bytes at %#x",
+			length, address, k.value, length-(k.length-offset), k.length, k.start)
+	}
+	return View{k, offset, length}, nil
+}

@@ -1,0 +1,43 @@
+package mem
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/test/must"
+)
+
+func TestPlainGrantsExactlyWhatLocalAndRemoteGrantOfARegion(t *testing.T) {
+	random, limits, memory := rand.New(rand.NewPCG(1, 1)), caps.Default(), make([]byte, 64)
+	table := NewTable(&limits, random, nil)
+	domains := []*Domain{must.Get(table.NewDomain()), must.Get(table.NewDomain())}
+	rights := []caps.Access{0, caps.LocalWrite, caps.RemoteRead, caps.LocalWrite | caps.RemoteWrite}
+	granted := 0
+	for range 20_000 {
+		start := pick[uint64](random, 0, 4096, 1<<64-65)
+		key := must.Get(pick(random, domains...).Register(RegionSpec{Address: dma.Address(memory), Start: start, Length: 64, Access: pick(random, rights...)}))
+		if random.IntN(8) == 0 {
+			must.Do(key.Free())
+		}
+		d, value, need := pick(random, domains...), key.Value()^pick[uint32](random, 0, 0, 0, 1, 1<<31), pick(random, rights...)
+		address, length := start+pick[uint64](random, 0, 1, 63, 64, 65, 1<<64-1), pick[uint64](random, 1, 63, 64, 65, 1<<64-1)
+		plain := d.Plain(value, address, length, need)
+		view, localErr := d.Local(value, address, length, need)
+		_, remoteErr := d.Remote(value, 1, address, length, need)
+		if (plain == nil) != (localErr != nil) || (plain == nil) != (remoteErr != nil) {
+			t.Fatalf("%d bytes at %#x: Plain gives %d, Local %v and Remote %v", length, address, len(plain), localErr, remoteErr)
+		}
+		if plain != nil {
+			if granted++; dma.Address(plain) != dma.Address(view.Bytes()) || uint64(len(plain)) != length {
+				t.Fatalf("%d bytes at %#x: Plain gives other memory", length, address)
+			}
+		}
+	}
+	if granted < 100 {
+		t.Fatalf("only %d accesses were granted", granted)
+	}
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }

@@ -1,0 +1,159 @@
+package mem
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/mr/t10dif"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// Ordering is a request for a fast-registration key's relaxed ordering.
+type Ordering uint8
+
+// The requests. OrderingUnchanged gives a new key the default: relaxed, where the device has that.
+const (
+	OrderingUnchanged Ordering = iota
+	OrderingRelaxed
+	OrderingStrict
+)
+
+func (o Ordering) apply(relaxed bool, c *caps.Caps) bool {
+	if o != OrderingUnchanged {
+		relaxed = o == OrderingRelaxed
+	}
+	return relaxed && (c.RelaxedWrite || c.RelaxedRead)
+}
+
+// layout is the memory that a key will get at its next registration.
+type layout struct {
+	start, length uint64
+	pages         pageList
+	signature     *dif.Mapping
+}
+
+// NewFastKey allocates a Fast or Signature key that can map up to maxPages pages.
+func (d *Domain) NewFastKey(kind Kind, maxPages int, ordering Ordering) (*Key, error) {
+	c := d.table.caps
+	switch {
+	case kind != Fast && kind != Signature, ordering > OrderingStrict:
+		return nil, errs.Invalid("unknown kind of key or ordering")
+	case !c.FastRegistration:
+		return nil, c.Missing(syscall.EOPNOTSUPP, "fast registration")
+	case kind == Signature && !c.Signatures:
+		return nil, c.Missing(syscall.EOPNOTSUPP, "signature keys (T10-DIF)")
+	case maxPages < 1 || maxPages > c.MaxFastPages:
+		return nil, errs.Invalid("a key maps 1 to %d pages with profile %s, not %d", c.MaxFastPages, c.Profile, maxPages)
+	}
+	key := &Key{kind: kind, maxPages: maxPages, relaxed: ordering.apply(true, c)}
+	return key, d.add(key)
+}
+
+// Map sets the memory for a Fast key's next registration: buffers, end to end, from address start.
+func (k *Key) Map(start uint64, buffers [][]byte) error {
+	pages, err := k.pageList(Fast, buffers)
+	if err != nil {
+		return err
+	}
+	return k.stage(layout{start: start, length: uint64(pages.Len()), pages: pages})
+}
+
+// MapSignature is Map for a Signature key. Requests address the data as it is on the wire.
+func (k *Key) MapSignature(start uint64, config dif.Config, data, tags [][]byte) error {
+	dataPages, err := k.pageList(Signature, data)
+	if err != nil {
+		return err
+	}
+	var tagPages dif.Memory
+	if len(tags) > 0 {
+		if tagPages, err = k.pageList(Signature, tags); err != nil {
+			return err
+		}
+	}
+	signature, err := dif.NewMapping(config, dataPages, tagPages)
+	if err != nil {
+		return err
+	}
+	return k.stage(layout{start: start, length: uint64(signature.Len()), signature: signature})
+}
+
+func (k *Key) pageList(kind Kind, buffers [][]byte) (pageList, error) {
+	if k.freed || k.kind != kind {
+		return nil, errs.Invalid("key %#x is closed, or of the wrong kind: only a signature key takes a signature, and it needs one", k.value)
+	}
+	list, pages := newPageList(buffers)
+	if pages == 0 || pages > k.maxPages {
+		return nil, errs.Invalid("the buffers touch %d pages of %d bytes, but key %#x maps 1 to %d", pages, pageSize, k.value, k.maxPages)
+	}
+	return list, nil
+}
+
+func (k *Key) stage(next layout) error {
+	if next.start+next.length-1 < next.start {
+		return errs.Invalid("%d bytes at %#x wrap around the end of the address space", next.length, next.start)
+	}
+	k.staged = &next
+	return nil
+}
+
+// TakeSignatureError returns the first bad block since the last call or registration, or nil.
+func (k *Key) TakeSignatureError() *dif.Error {
+	if k.signature == nil {
+		return nil
+	}
+	return k.signature.TakeError()
+}
+
+// Registration is what a fast-registration request asks for.
+type Registration struct {
+	// Key is the key's next value: its own index, with any tag.
+	Key      uint32
+	Access   caps.Access
+	Ordering Ordering
+}
+
+const fastAccess = caps.LocalWrite | caps.RemoteWrite | caps.RemoteRead | caps.RemoteAtomic | caps.FlushGlobal
+
+// CheckRegistration finds what is wrong with a request when it is posted.
+func (d *Domain) CheckRegistration(r Registration) error {
+	c := d.table.caps
+	key, err := d.Find(r.Key)
+	switch {
+	case err != nil:
+		return errs.Invalid("%v", err)
+	case key.staged == nil:
+		return errs.Invalid("key %#x has no page list: map one first", r.Key)
+	case r.Ordering > OrderingStrict:
+		return errs.Invalid("unknown ordering %d", r.Ordering)
+	case r.Ordering.apply(key.relaxed, c) != key.relaxed && !c.CanChangeRelaxed():
+		return c.Missing(syscall.EINVAL, "changing relaxed ordering by fast registration")
+	}
+	if _, err := c.CheckRegion(r.Access, false); err != nil {
+		return err
+	}
+	if extra := r.Access &^ fastAccess; extra != 0 {
+		return errs.Invalid("a fast registration can't grant %v", extra)
+	}
+	return nil
+}
+
+// Activate executes a fast-registration request.
+func (d *Domain) Activate(r Registration) error {
+	if err := d.CheckRegistration(r); err != nil {
+		return err
+	}
+	key, _ := d.Find(r.Key)
+	if key.valid {
+		return fmt.Errorf("key %#x is still registered: invalidate it first", key.value)
+	}
+	key.value, key.valid, key.access = r.Key, true, r.Access
+	key.relaxed = r.Ordering.apply(key.relaxed, d.table.caps)
+	key.start, key.length = key.staged.start, key.staged.length
+	key.pages, key.signature = key.staged.pages, key.staged.signature
+	_ = key.TakeSignatureError() // that of the last use
+	return nil
+}
+
+// StagedRange returns the addresses that the next registration will have.
+func (k *Key) StagedRange() (start, length uint64) { return k.staged.start, k.staged.length }

@@ -1,0 +1,133 @@
+package mem
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/mr/t10dif"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// Kind says how a key gets its memory.
+type Kind uint8
+
+// The kinds of key.
+const (
+	Region    Kind = iota // registered by a call
+	Window1               // bound to part of a region, for the whole domain
+	Window2               // the same for one QP, and can be invalidated
+	Fast                  // registered by a work request, over a page list
+	Signature             // a Fast key that handles T10-DIF tags
+)
+
+func (k Kind) isWindow() bool { return k == Window1 || k == Window2 }
+
+// Key grants access to memory.
+type Key struct {
+	kind    Kind
+	domain  *Domain
+	number  uint32 // the top 24 bits of value, which never change
+	value   uint32
+	valid   bool
+	freed   bool
+	relaxed bool
+	access  caps.Access
+	// start and length are the addresses that requests use.
+	start, length uint64
+
+	// The memory is contiguous at host, or else a page list, perhaps behind a signature.
+	host      uint64
+	pages     pageList
+	signature *dif.Mapping
+	store     Store
+	keep      any // what the garbage collector must leave alone
+
+	dmaStyle bool
+	device   *DeviceMemory
+	windows  int  // bound to this region
+	pins     int  // see Pin
+	parent   *Key // of a bound window
+	qp       uint32
+
+	maxPages int
+	staged   *layout
+}
+
+// Value returns the key as requests present it, both as lkey and as rkey.
+func (k *Key) Value() uint32 { return k.value }
+
+// Kind returns what sort of key it is.
+func (k *Key) Kind() Kind { return k.kind }
+
+// Access returns the rights that the key grants.
+func (k *Key) Access() caps.Access { return k.access }
+
+// Range returns the addresses that requests may use.
+func (k *Key) Range() (start, length uint64) { return k.start, k.length }
+
+// Valid says whether the key grants anything now.
+func (k *Key) Valid() bool { return k.valid }
+
+// Relaxed says whether writes to the key's memory may land out of order.
+func (k *Key) Relaxed() bool { return k.relaxed }
+
+// Free destroys the key. No request touches its memory afterwards.
+func (k *Key) Free() error {
+	if k.freed {
+		return nil
+	}
+	if k.pins > 0 {
+		return errPinned
+	}
+	if k.windows > 0 {
+		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)
+	}
+	k.revoke()
+	k.freed = true
+	t := k.domain.table
+	count, _, _ := t.population(k.kind)
+	*count--
+	t.keys.remove(k)
+	k.domain.Release(UserKey)
+	return nil
+}
+
+func (k *Key) revoke() {
+	if k.parent != nil {
+		k.parent.windows--
+	} else if k.store != nil {
+		k.store.Close()
+	}
+	if k.device != nil {
+		k.device.regions--
+	}
+	k.valid, k.parent, k.store, k.device, k.pages, k.keep = false, nil, nil, nil, nil, nil
+}
+
+// Invalidate ends a type 2 window's binding or a fast registration, for a request on QP qp.
+func (d *Domain) Invalidate(value, qp uint32) error {
+	key, err := d.Find(value)
+	switch {
+	case err != nil:
+		return err
+	case key.kind == Region || key.kind == Window1:
+		return fmt.Errorf("key %#x can't be invalidated: only type 2 windows and fast-registration keys can", value)
+	case !key.valid:
+		return nil
+	case key.value != value:
+		return key.staleError(value)
+	case key.kind == Window2 && key.qp != qp:
+		return key.otherQPError()
+	}
+	key.revoke()
+	return nil
+}
+
+func (k *Key) staleError(value uint32) error {
+	return fmt.Errorf("key %#x is stale: its low byte is not that of the current registration", value)
+}
+
+func (k *Key) otherQPError() error {
+	return fmt.Errorf("window %#x is bound to another QP, %#x", k.value, k.qp)
+}

@@ -1,0 +1,24 @@
+package mem
+
+import (
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// Pin returns writable memory of a region for the device to keep. Until unpin is called, the region
+// can't be freed or registered again.
+func (d *Domain) Pin(lkey uint32, address, length uint64) (memory []byte, unpin func(), err error) {
+	view, err := d.Local(lkey, address, length, caps.LocalWrite)
+	if err != nil {
+		return nil, nil, errs.Invalid("%v", err)
+	}
+	if view.key.kind != Region {
+		return nil, nil, errs.Invalid("key %#x is not an ordinary region's", lkey)
+	}
+	view.key.pins++
+	return view.Bytes(), func() { view.key.pins-- }, nil
+}
+
+var errPinned = errs.New(syscall.EBUSY, "the region holds an NVMe-oF staging buffer or a controller's queues")

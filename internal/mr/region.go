@@ -1,0 +1,175 @@
+package mem
+
+import (
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// Storage makes memory persistent.
+type Storage interface {
+	// Open returns the storage under memory, or says why there is none.
+	Open(memory []byte) (Store, error)
+}
+
+// Store is the storage under one persistent region.
+type Store interface {
+	// Sync starts to write part of the region to storage. It calls done later, on any goroutine,
+	// but never from within Sync.
+	Sync(memory []byte, done func(error))
+	Close()
+}
+
+// WholeAddressSpace, as the length of an on-demand region at address 0, makes it implicit.
+const WholeAddressSpace = ^uint64(0)
+
+// No process maps its first page or anything past 2^56, and Go can't recover from a fault in the
+// former.
+const (
+	lowestAddress  = 4096
+	highestAddress = 1 << 56
+)
+
+// RegionSpec describes a region to register.
+type RegionSpec struct {
+	// Address and Length give the memory. In Device, Address is an offset.
+	Address, Length uint64
+	// Start is the address by which requests name the first byte, unless Access has ZeroBased.
+	Start  uint64
+	Access caps.Access
+	// Keep is held for as long as the region exists.
+	Keep any
+	// DMAStyle asks for all of the process's memory, as a kernel user's DMA region is.
+	DMAStyle bool
+	Device   *DeviceMemory
+}
+
+// Register makes a region.
+func (d *Domain) Register(spec RegionSpec) (*Key, error) {
+	key, err := d.table.newRegion(spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.add(key); err != nil {
+		key.revoke()
+		return nil, err
+	}
+	return key, nil
+}
+
+// Spec returns the registration that would give this region again.
+func (k *Key) Spec() RegionSpec {
+	if k.access&caps.OnDemand != 0 && k.length == highestAddress-lowestAddress {
+		return RegionSpec{Length: WholeAddressSpace, Access: k.access}
+	}
+	return RegionSpec{Address: k.host, Length: k.length, Start: k.start, Access: k.access, Keep: k.keep}
+}
+
+// Reregister changes a region's domain, memory or rights and keeps its key. On an error the
+// region stays as it was.
+func (k *Key) Reregister(domain *Domain, spec RegionSpec) error {
+	t := k.domain.table
+	switch {
+	case !t.caps.Reregister:
+		return t.caps.Missing(syscall.EOPNOTSUPP, "re-registration")
+	case k.freed || k.kind != Region || k.dmaStyle || k.device != nil:
+		return errs.Invalid("only an open region of ordinary memory can be re-registered")
+	case domain.table != t:
+		return errs.Invalid("the protection domain belongs to another device")
+	case k.pins > 0:
+		return errPinned
+	case k.windows > 0:
+		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)
+	}
+	next, err := t.newRegion(spec)
+	if err != nil {
+		return err
+	}
+	if err := domain.Hold(UserKey); err != nil {
+		next.revoke()
+		return err
+	}
+	k.revoke()
+	k.domain.Release(UserKey)
+	next.domain, next.number, next.value = domain, k.number, k.value
+	*k = *next
+	return nil
+}
+
+func (t *Table) newRegion(spec RegionSpec) (*Key, error) {
+	access, err := t.caps.CheckRegion(spec.Access, spec.DMAStyle)
+	if err != nil {
+		return nil, err
+	}
+	key := &Key{
+		kind: Region, valid: true, access: access, relaxed: access&caps.RelaxedOrdering != 0,
+		start: spec.Start, length: spec.Length, host: spec.Address, keep: spec.Keep, dmaStyle: spec.DMAStyle,
+	}
+	if access&caps.ZeroBased != 0 {
+		key.start = 0
+	}
+	implicit := access&caps.OnDemand != 0 && spec.Address == 0 && spec.Length == WholeAddressSpace
+	switch {
+	case implicit && !t.caps.ImplicitOnDemand:
+		return nil, t.caps.Missing(syscall.EOPNOTSUPP, "implicit on-demand paging")
+	case implicit || spec.DMAStyle:
+		err = key.coverEverything(spec)
+	case spec.Device != nil:
+		err = spec.Device.cover(t, key, spec)
+	default:
+		err = t.coverMemory(key, spec)
+	}
+	return key, err
+}
+
+func (k *Key) coverEverything(spec RegionSpec) error {
+	if k.access&(caps.ZeroBased|caps.FlushPersistent) != 0 || spec.Start != 0 {
+		return errs.Invalid("a region over all memory can't be persistent, zero-based or at a chosen address")
+	}
+	k.host, k.start, k.length = lowestAddress, lowestAddress, highestAddress-lowestAddress
+	return nil
+}
+
+func (t *Table) coverMemory(key *Key, spec RegionSpec) (err error) {
+	switch {
+	case spec.Length == 0:
+		return errs.Invalid("a region can't be empty")
+	case spec.Address+spec.Length < spec.Address || key.start+spec.Length-1 < key.start:
+		return errs.Invalid("a region of %d bytes wraps around the end of the address space", spec.Length)
+	case spec.Address < lowestAddress || spec.Address+spec.Length > highestAddress:
+		return errs.New(syscall.EFAULT, "no memory can be mapped at %#x", spec.Address)
+	}
+	memory := dma.At(spec.Address, spec.Length)
+	if key.access&caps.OnDemand == 0 {
+		if err := checkMapped(memory, key.access&(caps.LocalWrite|caps.WindowBind) != 0); err != nil {
+			return err
+		}
+	}
+	if key.access&caps.FlushPersistent != 0 {
+		key.store, err = t.storage.Open(memory)
+	}
+	return err
+}
+
+// Prefetch faults in part of an on-demand region.
+func (d *Domain) Prefetch(lkey uint32, address, length uint64, write bool) error {
+	if !d.table.caps.OnDemand {
+		return d.table.caps.Missing(syscall.EOPNOTSUPP, "on-demand paging")
+	}
+	key, err := d.Find(lkey)
+	switch {
+	case err != nil || key.value != lkey:
+		return errs.New(syscall.ENOENT, "the protection domain has no key %#x", lkey)
+	case key.access&caps.OnDemand == 0:
+		return errs.Invalid("key %#x is not an on-demand region", lkey)
+	case write && key.access&caps.LocalWrite == 0:
+		return errs.New(syscall.EPERM, "key %#x lacks LocalWrite", lkey)
+	}
+	view, err := key.view(address, length)
+	if err != nil {
+		return errs.New(syscall.EFAULT, "%v", err)
+	}
+	return populate(view.Bytes(), write)
+}

@@ -1,0 +1,125 @@
+// Package mem owns a device's keys: regions, windows, and the keys that work requests register.
+// It decides whether an access is allowed and finds the bytes. It knows nothing of packets.
+package mem
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// Table holds the keys of one device. A key's value is a random 24-bit index and an 8-bit tag,
+// which changes when the key is bound or registered again.
+type Table struct {
+	caps         *caps.Caps
+	rand         *rand.Rand
+	storage      Storage
+	keys         index
+	domains      int
+	regions      int
+	windows      int
+	deviceMemory int
+}
+
+// NewTable returns an empty table.
+func NewTable(c *caps.Caps, random *rand.Rand, storage Storage) *Table {
+	t := &Table{caps: c, rand: random, storage: storage}
+	t.keys.init()
+	return t
+}
+
+// Domain is a protection domain: a key works only through a queue of its own domain.
+type Domain struct {
+	table *Table
+	users [userKinds]int
+	freed bool
+}
+
+// User is a kind of object that keeps a Domain from being freed.
+type User int
+
+// The kinds of user.
+const (
+	UserKey User = iota
+	UserQP
+	UserSRQ
+	UserAddress
+	userKinds
+)
+
+var userNames = [userKinds]string{"regions, windows or keys", "QPs", "SRQs", "address handles"}
+
+// NewDomain allocates a protection domain.
+func (t *Table) NewDomain() (*Domain, error) {
+	if t.domains >= t.caps.MaxPDs {
+		return nil, t.caps.Exhausted("protection domains", t.caps.MaxPDs)
+	}
+	t.domains++
+	return &Domain{table: t}, nil
+}
+
+// Hold counts one more user.
+func (d *Domain) Hold(user User) error {
+	if d.freed {
+		return errs.Invalid("the protection domain is closed")
+	}
+	d.users[user]++
+	return nil
+}
+
+// Release undoes Hold.
+func (d *Domain) Release(user User) { d.users[user]-- }
+
+// Free releases the domain, unless it is in use.
+func (d *Domain) Free() error {
+	for user, count := range d.users {
+		if count > 0 {
+			return errs.New(syscall.EBUSY, "the protection domain still has %s (%d open)", userNames[user], count)
+		}
+	}
+	if !d.freed {
+		d.freed = true
+		d.table.domains--
+	}
+	return nil
+}
+
+// Keys returns how many regions, windows and other keys exist.
+func (t *Table) Keys() int { return t.keys.count }
+
+func (t *Table) population(kind Kind) (count *int, limit int, name string) {
+	if kind.isWindow() {
+		return &t.windows, t.caps.MaxWindows, "memory windows"
+	}
+	return &t.regions, t.caps.MaxRegions, "memory regions"
+}
+
+func (d *Domain) add(key *Key) error {
+	t := d.table
+	count, limit, name := t.population(key.kind)
+	if *count >= limit {
+		return t.caps.Exhausted(name, limit)
+	}
+	if err := d.Hold(UserKey); err != nil {
+		return err
+	}
+	*count++
+	key.domain = d
+	t.keys.add(key, t.rand)
+	return nil
+}
+
+// Find returns the domain's key with value's index, whatever its tag and state.
+func (d *Domain) Find(value uint32) (*Key, error) {
+	key := d.table.keys.find(value)
+	switch {
+	case key == nil:
+		return nil, fmt.Errorf("key %#x does not exist: it was never registered here, or has been deregistered", value)
+	case key.domain != d:
+		return nil, fmt.Errorf("key %#x belongs to another protection domain than the queue", value)
+	}
+	return key, nil
+}

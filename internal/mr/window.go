@@ -1,0 +1,79 @@
+package mem
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// NewWindow allocates a memory window, Window1 or Window2, which grants nothing until bound.
+func (d *Domain) NewWindow(kind Kind) (*Key, error) {
+	switch c := d.table.caps; {
+	case !kind.isWindow():
+		return nil, errs.Invalid("a memory window has type 1 or 2")
+	case kind == Window1 && !c.Windows1, kind == Window2 && !c.Windows2:
+		return nil, c.Missing(syscall.EOPNOTSUPP, fmt.Sprintf("type %d memory windows", kind))
+	}
+	key := &Key{kind: kind}
+	return key, d.add(key)
+}
+
+// Binding is what a bind request asks for.
+type Binding struct {
+	// Key is the window's next value: its own index, with any tag.
+	Key             uint32
+	RegionKey       uint32
+	Address, Length uint64
+	Access          caps.Access
+}
+
+// Bind executes a bind request that was posted on QP qp.
+func (d *Domain) Bind(b Binding, qp uint32) error {
+	window, err := d.Find(b.Key)
+	switch {
+	case err != nil:
+		return err
+	case !window.kind.isWindow():
+		return fmt.Errorf("key %#x is not a memory window", b.Key)
+	case window.kind == Window2 && window.valid:
+		return fmt.Errorf("type 2 window %#x is still bound: invalidate it first", window.value)
+	case window.kind == Window2 && b.Length == 0:
+		return errors.New("a type 2 window can't be bound to nothing: invalidate it instead")
+	case window.kind == Window1 && b.Access&caps.ZeroBased != 0:
+		return errors.New("a type 1 window can't be zero-based")
+	case b.Length == 0:
+		window.revoke()
+		window.value = b.Key
+		return nil
+	}
+	view, err := d.Local(b.RegionKey, b.Address, b.Length, regionRightsFor(b.Access))
+	if err != nil {
+		return err
+	}
+	region := view.key
+	if region.kind != Region || region.access&caps.ZeroBased != 0 {
+		return errors.New("a window binds only to an ordinary region that is not zero-based")
+	}
+	window.revoke()
+	region.windows++
+	window.value, window.valid, window.qp, window.parent = b.Key, true, qp, region
+	window.access, window.relaxed, window.store = b.Access&caps.Remote, region.relaxed, region.store
+	window.host, window.start, window.length = region.host+view.offset, b.Address, b.Length
+	if b.Access&caps.ZeroBased != 0 {
+		window.start = 0
+	}
+	return nil
+}
+
+// regionRightsFor returns what a region needs in order to lend these rights to a window. The flush
+// rights describe the memory, so a window can't add them.
+func regionRightsFor(window caps.Access) caps.Access {
+	need := caps.WindowBind | window&(caps.FlushGlobal|caps.FlushPersistent)
+	if window&(caps.RemoteWrite|caps.RemoteAtomic) != 0 {
+		need |= caps.LocalWrite
+	}
+	return need
+}

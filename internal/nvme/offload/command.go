@@ -1,0 +1,189 @@
+package offload
+
+import (
+	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/mr/t10dif"
+	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/transport"
+)
+
+// command is a host's command, from its capsule to the ACK of its response.
+type command struct {
+	nvme.Command
+	index     uint64 // in Subsystem.commands, and the ID of its work requests
+	queue     *queue // nil while spare
+	stage     stage
+	inCapsule int
+	slot      int // offset in the staging buffer, or noSlot
+	backID    uint32
+	next      *command
+}
+
+type stage uint8
+
+const (
+	arrived    stage = iota
+	fetching         // an RDMA READ is bringing its data
+	fetched          // on its way through the drive
+	responding       // its data and response are on the send queue
+)
+
+const noSlot = -1
+
+// fifo is a list of commands. A command is in at most one.
+type fifo struct{ first, last *command }
+
+func (f *fifo) push(c *command) {
+	if f.first == nil {
+		f.first = c
+	} else {
+		f.last.next = c
+	}
+	f.last = c
+}
+
+func (f *fifo) pop() *command {
+	c := f.first
+	f.first, c.next = c.next, nil
+	return c
+}
+
+func (s *Subsystem) newCommand(q *queue) *command {
+	if s.spare.first == nil {
+		s.commands = append(s.commands, &command{index: uint64(len(s.commands))})
+		s.spare.push(s.commands[len(s.commands)-1])
+	}
+	c := s.spare.pop()
+	c.queue, c.stage, c.slot = q, arrived, noSlot
+	q.commands++
+	return c
+}
+
+func (s *Subsystem) release(c *command) {
+	s.freeSlot(c.slot)
+	c.queue.commands--
+	c.queue = nil
+	s.spare.push(c)
+}
+
+func (s *Subsystem) takeSlot(c *command) {
+	last := len(s.freeSlots) - 1
+	c.slot, s.freeSlots = s.freeSlots[last], s.freeSlots[:last]
+}
+
+func (s *Subsystem) freeSlot(slot int) {
+	if slot == noSlot {
+		return
+	}
+	if s.freeSlots = append(s.freeSlots, slot); s.starved.first != nil {
+		s.schedule()
+	}
+}
+
+// dataOffset returns where in the staging buffer a checked command's data is.
+func (s *Subsystem) dataOffset(c *command) int {
+	if c.Data.Keyed() {
+		return c.slot
+	}
+	return c.slot + s.config.DataOffset + int(c.Data.Address)
+}
+
+func (s *Subsystem) advance(c *command) {
+	if c.stage == fetched || c.queue.stopped {
+		s.submit(c)
+		return
+	}
+	switch status := s.check(c); {
+	case status != nvme.Success:
+		s.respond(c, status|nvme.DoNotRetry)
+	case c.Opcode == nvme.OpFlush || !c.Data.Keyed():
+		s.submit(c)
+	case c.slot == noSlot && (len(s.freeSlots) == 0 || s.starved.first != nil):
+		s.starved.push(c)
+	default:
+		s.fetch(c)
+	}
+}
+
+// check refuses what the device can see to be wrong. The range and the rest are the drive's.
+func (s *Subsystem) check(c *command) nvme.Status {
+	if status := c.CheckData(c.inCapsule, s.config.MaxTransfer); status != nvme.Success {
+		return status
+	}
+	mapped := s.namespaces[c.NSID]
+	if mapped.controller == nil {
+		return nvme.InvalidNamespace
+	}
+	io, length := c.IO(), int(c.Data.Length())
+	if c.Opcode == nvme.OpFlush {
+		io.Blocks = 0
+	}
+	// With PRACT, the tags may stay in the drive.
+	blocks, size := int(io.Blocks), mapped.extendedBlockSize
+	if length != blocks*size && (io.Control&nvme.PRACT == 0 || length != blocks*(size-dif.TagSize)) {
+		return nvme.InvalidSGLLength
+	}
+	return nvme.Success
+}
+
+// fetch gives a command a slot, and brings a Write's data into it.
+func (s *Subsystem) fetch(c *command) {
+	if c.queue.stopped {
+		s.release(c)
+		return
+	}
+	if c.slot == noSlot {
+		s.takeSlot(c)
+	}
+	if c.Opcode == nvme.OpWrite {
+		c.stage = fetching
+		s.move(c, transport.OpRead, transport.Signaled)
+	} else {
+		s.submit(c)
+	}
+}
+
+func (s *Subsystem) move(c *command, op transport.Op, flags transport.Flags) {
+	staging := s.config.Staging
+	c.queue.qp.PostForAgent(
+		&transport.WorkRequest{ID: c.index, Op: op, Flags: flags, Address: c.Data.Address, Key: c.Data.Key()},
+		transport.SGE{Address: staging.Address + uint64(c.slot), Length: c.Data.Length(), Key: staging.Key}, nil)
+}
+
+func (s *Subsystem) submit(c *command) {
+	// The namespace may have gone while the data came.
+	if mapped := s.namespaces[c.NSID]; mapped.controller == nil || c.queue.stopped {
+		s.respond(c, nvme.InvalidNamespace|nvme.DoNotRetry)
+	} else {
+		c.stage, c.backID = fetched, mapped.backID
+		mapped.controller.backlog.push(c)
+	}
+}
+
+var counters = [...]stats.Counter{nvme.OpFlush: stats.OffloadedFlushes, nvme.OpWrite: stats.OffloadedWrites, nvme.OpRead: stats.OffloadedReads}
+
+// respond sends a Read's data and the response, if the host is still there.
+func (s *Subsystem) respond(c *command, status nvme.Status) {
+	q := c.queue
+	if q.stopped {
+		s.release(c)
+		return
+	}
+	if status == nvme.Success {
+		s.nic.Counters.Inc(counters[c.Opcode])
+	}
+	if status == nvme.Success && c.Opcode == nvme.OpRead {
+		s.move(c, transport.OpWrite, 0)
+	} else {
+		s.freeSlot(c.slot)
+		c.slot = noSlot
+	}
+	request := transport.WorkRequest{ID: c.index, Op: transport.OpSend, Flags: transport.Signaled}
+	if c.Data.Type == nvme.SGLKeyedInvalidate && q.invalidates {
+		request.Op, request.Immediate = transport.OpSendInvalidate, c.Data.Key()
+	}
+	response := nvme.Completion{SQHead: q.currentHead(), SQID: q.id, ID: c.ID}
+	response.SetStatus(status)
+	c.stage = responding
+	q.qp.PostForAgent(&request, transport.SGE{}, nvme.Bytes(&response))
+}

@@ -1,0 +1,117 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"net/netip"
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+func routeAddress(route *C.struct_ibv_global_route) transport.Address {
+	return transport.Address{GID: route.dgid, TrafficClass: uint8(route.traffic_class), HopLimit: uint8(route.hop_limit)}
+}
+
+func addressAttributes(a transport.Address) C.struct_ibv_ah_attr {
+	return C.struct_ibv_ah_attr{
+		is_global: 1, port_num: 1,
+		grh: C.struct_ibv_global_route{dgid: a.GID, traffic_class: C.uint8_t(a.TrafficClass), hop_limit: C.uint8_t(a.HopLimit)},
+	}
+}
+
+func destination(attr *C.struct_ibv_ah_attr) (to transport.Address, err error) {
+	if attr == nil || attr.is_global == 0 {
+		return to, errs.Invalid("RoCE needs the peer's GID, with is_global set: give the program a GID index, such as 0")
+	}
+	if err := checkPort(uint32(attr.port_num)); err != nil {
+		return to, err
+	}
+	return routeAddress(&attr.grh), checkGIDIndex(uint32(attr.grh.sgid_index))
+}
+
+type addressHandle struct{ object }
+
+func (h *addressHandle) release() error {
+	device.NIC.ReleaseAddress(h.pd.keys)
+	return nil
+}
+
+//export sv_ibv_create_ah
+func sv_ibv_create_ah(result **C.struct_ibv_ah, pd *C.struct_ibv_pd, attr *C.struct_ibv_ah_attr) C.int {
+	return with(pd, func(d *domain) error {
+		to, err := destination(attr)
+		if err != nil {
+			return err
+		}
+		if err := device.NIC.HoldAddress(d.keys, to); err != nil {
+			return err
+		}
+		c := register[C.struct_sv_ah](&addressHandle{d.child()})
+		c.ah, c.route = C.struct_ibv_ah{context: pd.context, pd: pd, handle: newHandle()}, attr.grh
+		*result = &c.ah
+		return nil
+	})
+}
+
+//export sv_ibv_destroy_ah
+func sv_ibv_destroy_ah(c *C.struct_ibv_ah) C.int { return with(c, destroy[*addressHandle]) }
+
+//export sv_ibv_init_ah_from_wc
+func sv_ibv_init_ah_from_wc(_ *C.struct_ibv_context, port C.uint8_t, wc *C.struct_ibv_wc, grh unsafe.Pointer, attr *C.struct_ibv_ah_attr) C.int {
+	return locked(func() error {
+		if wc == nil || attr == nil || grh == nil || wc.wc_flags&C.IBV_WC_GRH == 0 {
+			return errs.Invalid("the sender's address needs a datagram's completion and its GRH")
+		}
+		header, sender := (*[wire.GRHSize]byte)(grh), transport.Address{HopLimit: 255}
+		if own.Is4() {
+			ip := header[wire.GRHSize/2:]
+			sender.GID, sender.TrafficClass = netip.AddrFrom4([4]byte(ip[12:])).As16(), ip[1]
+		} else {
+			sender.GID, sender.TrafficClass = [16]byte(header[8:]), header[0]<<4|header[1]>>4
+		}
+		*attr = addressAttributes(sender)
+		return checkPort(uint32(port))
+	})
+}
+
+func (q *queuePair) attach(group netip.Addr) error {
+	if err := q.qp.Attach(group); err != nil {
+		return err
+	}
+	q.groups[group] = true
+	return nil
+}
+
+func (q *queuePair) detach(group netip.Addr) error {
+	delete(q.groups, group)
+	return q.qp.Detach(group)
+}
+
+func (q *queuePair) leaveGroups() {
+	for group := range q.groups {
+		_ = q.detach(group) // it is attached
+	}
+}
+
+func withGroup(c *C.struct_ibv_qp, gid *C.union_ibv_gid, change func(*queuePair, netip.Addr) error) C.int {
+	return with(c, func(q *queuePair) error {
+		if gid == nil {
+			return errNull
+		}
+		return change(q, netip.AddrFrom16(*gid).Unmap())
+	})
+}
+
+//export sv_ibv_attach_mcast
+func sv_ibv_attach_mcast(c *C.struct_ibv_qp, gid *C.union_ibv_gid, _ C.uint16_t) C.int {
+	return withGroup(c, gid, (*queuePair).attach)
+}
+
+//export sv_ibv_detach_mcast
+func sv_ibv_detach_mcast(c *C.struct_ibv_qp, gid *C.union_ibv_gid, _ C.uint16_t) C.int {
+	return withGroup(c, gid, (*queuePair).detach)
+}

@@ -1,0 +1,112 @@
+package main
+
+// #include "boundary.h"
+import "C"
+import (
+	"cmp"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+type completionChannel struct {
+	object
+	events eventQueue[*completionQueue]
+	// armedOn is the shard of the queue that was armed last, and scattered says that it has changed.
+	armedOn   atomic.Pointer[engine.Device]
+	scattered atomic.Bool
+	// habit is above 0 while the program's events come as it waits in ibv_get_cq_event. It may also
+	// wait on the descriptor, so events that were there already wear the habit off.
+	habit int
+}
+
+const fullHabit = 4
+
+func (ch *completionChannel) c() *C.struct_ibv_comp_channel {
+	return (*C.struct_ibv_comp_channel)(ch.memory)
+}
+
+func (ch *completionChannel) release() error {
+	if users := ch.c().refcnt; users > 0 {
+		return errs.New(syscall.EBUSY, "the channel is still used by completion queues (%d open)", users)
+	}
+	ch.events.Close()
+	return nil
+}
+
+//export sv_ibv_create_comp_channel
+func sv_ibv_create_comp_channel(result **C.struct_ibv_comp_channel, c *C.struct_ibv_context) C.int {
+	return withContext(c, func(*verbsContext) error {
+		ch := new(completionChannel)
+		if err := ch.events.Open(); err != nil {
+			return err
+		}
+		*result = register[C.struct_ibv_comp_channel](ch)
+		**result = C.struct_ibv_comp_channel{context: c, fd: C.int(ch.events.FD())}
+		return nil
+	})
+}
+
+//export sv_ibv_destroy_comp_channel
+func sv_ibv_destroy_comp_channel(c *C.struct_ibv_comp_channel) C.int {
+	return with(c, destroy[*completionChannel])
+}
+
+//export sv_arm_cq
+func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
+	q := (*completionQueue)(c.link.self)
+	shard := shards.LockHome(&q.home)
+	defer shard.Unlock()
+	ch := q.channel
+	if ch != nil {
+		if last := ch.armedOn.Swap(shard); last != nil && last != shard {
+			ch.scattered.Store(true)
+		}
+	}
+	if ch != nil && ch.habit > 0 && !ch.scattered.Load() {
+		q.cq.Arm(solicitedOnly != 0) // its wait will make the progress, or else hand over
+	} else {
+		shard.Arm(q.cq, solicitedOnly != 0)
+	}
+	return 0
+}
+
+// sv_take_cq_event makes progress for a moment before its caller sleeps. An event that comes by
+// then needs no thread woken, where it would need two.
+//
+//export sv_take_cq_event
+func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.int {
+	var awaited *completionChannel
+	outcome := withChannel(c, func(ch *completionChannel) error {
+		ch.habit = max(ch.habit-1, 0)
+		err := ch.take(result)
+		if err != nil && ch.events.Blocks() {
+			awaited = ch
+		}
+		return err
+	})
+	if awaited == nil {
+		return outcome
+	}
+	shard := cmp.Or(awaited.armedOn.Load(), device)
+	shard.Expect(awaited.events.hasEvents)
+	return withChannel(c, func(ch *completionChannel) error {
+		err := ch.take(result)
+		if ch.habit = fullHabit; err != nil {
+			ch.habit = 0
+			shard.HandOver()
+		}
+		return err
+	})
+}
+
+func (ch *completionChannel) take(result **C.struct_ibv_cq) error {
+	q, err := ch.events.pop()
+	if err == nil {
+		q.notified++
+		*result = q.c()
+	}
+	return err
+}

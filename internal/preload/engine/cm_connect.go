@@ -1,0 +1,233 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"time"
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/cm"
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire/mad"
+)
+
+func (e *endpoint) isDatagram() bool { return e.c.id.qp_type == C.IBV_QPT_UD }
+
+// attributesFor returns what takes the ID's QP to a state.
+func (e *endpoint) attributesFor(state transport.State) (transport.Attributes, transport.Mask, error) {
+	const t = transport.SetState
+	a := device.PathAttributes(e.id)
+	a.State, a.Timeout = state, cmp.Or(e.ackTimeout, a.Timeout)
+	reliable := e.c.id.qp_type == C.IBV_QPT_RC
+	switch {
+	case e.c.id.verbs == nil:
+		return a, 0, errs.Invalid("the ID is on no device yet: resolve or bind it first")
+	case state == transport.Init && e.isDatagram():
+		a.QKey = cmp.Or(a.QKey, cm.DefaultQKey)
+		return a, t | transport.SetPKeyIndex | transport.SetPort | transport.SetQKey, nil
+	case state == transport.Init:
+		if !e.negotiated {
+			a.Access = 0
+		}
+		return a, t | transport.SetPKeyIndex | transport.SetPort | transport.SetAccess, nil
+	case state == transport.ReadyToReceive && e.isDatagram():
+		return a, t, nil
+	case state == transport.ReadyToReceive && e.negotiated:
+		return a, t | transport.SetDest | transport.SetMTU | transport.SetDestQP | transport.SetReceivePSN |
+			when(reliable, transport.SetResponderResources|transport.SetRNRTimer), nil
+	case state == transport.ReadyToSend && (e.negotiated || e.isDatagram()):
+		return a, t | transport.SetSendPSN |
+			when(reliable, transport.SetTimeout|transport.SetRetries|transport.SetRNRRetries|transport.SetInitiatorDepth), nil
+	}
+	return a, 0, errs.Invalid("the ID has no attributes for %v yet", state)
+}
+
+//export sv_rdma_init_qp_attr
+func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, mask *C.int) C.int {
+	return with(c, func(e *endpoint) error {
+		if attr == nil || mask == nil {
+			return errNull
+		}
+		a, needed, err := e.attributesFor(transport.State(attr.qp_state))
+		if err == nil {
+			*attr, *mask = qpAttributes(a), C.int(needed)
+		}
+		return err
+	})
+}
+
+// ready takes the QP from INIT to RTS.
+func (e *endpoint) ready(q *queuePair, responderResources, initiatorDepth uint8) error {
+	for state := transport.Init; state <= transport.ReadyToSend; state++ {
+		a, mask, err := e.attributesFor(state)
+		if err != nil {
+			return err
+		}
+		a.ResponderResources, a.InitiatorDepth = responderResources, initiatorDepth
+		attr := qpAttributes(a)
+		if err := q.modify(&attr, mask); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q *queuePair) fail() {
+	_ = q.modify(&C.struct_ibv_qp_attr{qp_state: C.int(transport.Error)}, transport.SetState) // a QP in RESET stays there
+}
+
+// readParams fills in what the program leaves out from the defaults.
+func (e *endpoint) readParams(c *C.struct_rdma_conn_param, responderResources, initiatorDepth uint8) (cm.Params, error) {
+	const mostRetries = 7
+	most := uint8(device.Caps.MaxReadsAndAtomics)
+	p := cm.Params{
+		ResponderResources: min(responderResources, most), InitiatorDepth: min(initiatorDepth, most),
+		RetryCount: mostRetries, RNRRetryCount: mostRetries,
+		Type: cm.Type(e.c.id.qp_type - C.IBV_QPT_RC), TrafficClass: e.trafficClass, AckTimeout: e.ackTimeout,
+	}
+	if c != nil {
+		p.QPN, p.SRQ, p.FlowControl = uint32(c.qp_num), c.srq != 0, c.flow_control != 0
+		p.RetryCount, p.RNRRetryCount = uint8(c.retry_count), uint8(c.rnr_retry_count)
+		p.PrivateData = privateData(c.private_data, c.private_data_len)
+		if c.responder_resources != C.RDMA_MAX_RESP_RES {
+			p.ResponderResources = uint8(c.responder_resources)
+		}
+		if c.initiator_depth != C.RDMA_MAX_RESP_RES {
+			p.InitiatorDepth = uint8(c.initiator_depth)
+		}
+	}
+	if q := e.queuePair(); q != nil {
+		p.QPN, p.SRQ = q.qp.Number(), e.c.id.qp.srq != nil
+	}
+	return p, errors.Join(
+		device.Caps.CheckSize("responder_resources", int(p.ResponderResources), int(most)),
+		device.Caps.CheckSize("initiator_depth", int(p.InitiatorDepth), int(most)))
+}
+
+func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
+	if data == nil {
+		return nil
+	}
+	return C.GoBytes(data, C.int(length))
+}
+
+//export sv_connect_id
+func sv_connect_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
+	return with(c, func(e *endpoint) (err error) {
+		if c.route.num_paths == 0 {
+			return errs.Invalid("resolve the address and the route before connecting")
+		}
+		if e.params, err = e.readParams(param, C.RDMA_MAX_RESP_RES, C.RDMA_MAX_RESP_RES); err != nil {
+			return err
+		}
+		return e.id.Connect(device.Now(), e.dest, e.params)
+	})
+}
+
+// askAgain repeats a request that found no listener, at the fallback address too, for a moment. A
+// card takes milliseconds to make a QP, and programs such as perftest count on that time for their
+// server to start listening.
+func (e *endpoint) askAgain() bool {
+	const mostRepeats, firstDelay = 8, time.Millisecond
+	if e.repeats == mostRepeats {
+		return false
+	}
+	id, _ := device.CM.NewID(e.id.Space()) // the space is that of an ID
+	closeConnection(e.id)
+	if e.adopt(id); e.fallback.IsValid() {
+		e.dest, e.fallback = netip.AddrPortFrom(e.fallback, e.dest.Port()), e.dest.Addr()
+	}
+	time.AfterFunc(firstDelay<<e.repeats, func() {
+		device.Lock()
+		defer device.Unlock()
+		_ = id.Connect(device.Now(), e.dest, e.params) // it fails only if the ID has been destroyed
+	})
+	e.repeats++
+	return true
+}
+
+func (e *endpoint) completeConnect(q *queuePair) error {
+	a := device.PathAttributes(e.id)
+	err := e.ready(q, a.ResponderResources, a.InitiatorDepth)
+	if err == nil {
+		err = e.id.Establish(device.Now())
+	}
+	if err != nil {
+		q.fail()
+	}
+	return err
+}
+
+//export sv_rdma_establish
+func sv_rdma_establish(c *C.struct_rdma_cm_id) C.int {
+	return with(c, func(e *endpoint) error {
+		if c.qp != nil {
+			return errs.Invalid("an ID that has a QP is established when its event is taken")
+		}
+		return e.id.Establish(device.Now())
+	})
+}
+
+//export sv_accept_id
+func sv_accept_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
+	return with(c, func(e *endpoint) error {
+		if !e.passive {
+			return e.id.Establish(device.Now())
+		}
+		asked, q := e.id.Path(), e.queuePair()
+		p, err := e.readParams(param, asked.ResponderResources, asked.InitiatorDepth)
+		connects := q != nil && !e.isDatagram()
+		if err == nil && connects {
+			err = e.ready(q, p.ResponderResources, p.InitiatorDepth)
+		}
+		if err != nil {
+			return err
+		}
+		if err = e.id.Accept(device.Now(), p); err != nil && connects {
+			q.fail()
+		}
+		will.Update(e.id)
+		return err
+	})
+}
+
+func reject(c *C.struct_rdma_cm_id, reason mad.Reason, data unsafe.Pointer, length C.uint8_t) C.int {
+	return with(c, func(e *endpoint) error { return e.id.RejectWith(device.Now(), reason, privateData(data, length)) })
+}
+
+//export sv_rdma_reject
+func sv_rdma_reject(c *C.struct_rdma_cm_id, data unsafe.Pointer, length C.uint8_t) C.int {
+	return reject(c, mad.ReasonConsumer, data, length)
+}
+
+//export sv_rdma_reject_ece
+func sv_rdma_reject_ece(c *C.struct_rdma_cm_id, data unsafe.Pointer, length C.uint8_t) C.int {
+	const vendorOptionUnsupported mad.Reason = 35
+	return reject(c, vendorOptionUnsupported, data, length)
+}
+
+//export sv_rdma_notify
+func sv_rdma_notify(c *C.struct_rdma_cm_id, event C.int) C.int {
+	return with(c, func(e *endpoint) error {
+		if event != C.IBV_EVENT_COMM_EST || !e.negotiated {
+			return errs.Invalid("only a connection takes a notice, and only of IBV_EVENT_COMM_EST")
+		}
+		e.id.Notify(device.Now())
+		return nil
+	})
+}
+
+//export sv_disconnect_id
+func sv_disconnect_id(c *C.struct_rdma_cm_id) C.int {
+	return with(c, func(e *endpoint) error {
+		if q := e.queuePair(); q != nil {
+			q.fail()
+		}
+		return e.id.Disconnect(device.Now())
+	})
+}

@@ -1,0 +1,145 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"syscall"
+	"time"
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+type completionQueue struct {
+	eventSource
+	cq       *transport.CQ
+	home     engine.Home
+	channel  *completionChannel
+	notified uint32
+}
+
+func (q *completionQueue) c() *C.struct_ibv_cq { return (*C.struct_ibv_cq)(q.memory) }
+
+func (q *completionQueue) release() error {
+	if err := q.cq.Destroy(); err != nil {
+		return err
+	}
+	if q.channel != nil {
+		q.channel.events.remove(func(event *completionQueue) bool { return event == q })
+		q.channel.c().refcnt--
+		q.channel = nil
+	}
+	err := q.endEvents(&q.c().async_events_completed)
+	if int32(q.notified-word(&q.c().comp_events_completed).Load()) > 0 {
+		return errUnacknowledged
+	}
+	return err
+}
+
+func checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) error {
+	const timestamps = C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
+	switch {
+	case attr.comp_mask&^(C.IBV_CQ_INIT_ATTR_MASK_FLAGS|C.IBV_CQ_INIT_ATTR_MASK_PD) != 0:
+		return errs.Invalid("unknown completion queue attributes %#x", attr.comp_mask)
+	case attr.comp_vector >= C.SV_COMP_VECTORS:
+		return errs.Invalid("there is no completion vector %d", int32(attr.comp_vector))
+	case attr.comp_mask&C.IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 && attr.flags&^C.IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0:
+		return unsupported("completion queues that ignore overruns")
+	case attr.wc_flags&^(C.IBV_WC_STANDARD_FLAGS|timestamps) != 0:
+		return unsupported("VLANs, flow tags or tag matching")
+	case attr.wc_flags&timestamps != 0 && !device.Caps.Timestamps:
+		return device.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
+	}
+	return nil
+}
+
+//export sv_create_cq
+func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.struct_ibv_cq_init_attr_ex) C.int {
+	return withContext(c, func(context *verbsContext) (err error) {
+		if err := checkCQAttributes(attr); err != nil {
+			return err
+		}
+		q := &completionQueue{eventSource: eventSource{object: object{context: context}}}
+		if q.channel, err = findOptional[*completionChannel](attr.channel); err != nil {
+			return err
+		}
+		if attr.comp_mask&C.IBV_CQ_INIT_ATTR_MASK_PD != 0 {
+			if q.pd, err = find[*domain](attr.parent_domain); err != nil || q.pd.pd == nil {
+				return errs.Invalid("the completion queue's domain must be a parent domain")
+			}
+		}
+		if q.cq, err = device.NIC.CreateCQ(int(attr.cqe)); err != nil {
+			return err
+		}
+		if q.cq.Owner = q; q.channel != nil {
+			attr.channel.refcnt++
+			q.cq.OnNotify = func() { q.channel.events.push(q) }
+		}
+		cq := register[C.struct_sv_cq](q)
+		cq.ex.sv_base = C.struct_ibv_cq{context: c, channel: attr.channel, cq_context: attr.cq_context, handle: newHandle(), cqe: C.int(q.cq.Depth())}
+		cq.epoch = C.uint64_t(time.Now().Add(-device.Now()).UnixNano())
+		q.connect(&cq.link, unsafe.Pointer(q))
+		*result = cq
+		return nil
+	})
+}
+
+//export sv_ibv_resize_cq
+func sv_ibv_resize_cq(c *C.struct_ibv_cq, depth C.int) C.int {
+	return with(c, func(q *completionQueue) error {
+		err := q.cq.Resize(int(depth))
+		c.cqe = C.int(q.cq.Depth())
+		return err
+	})
+}
+
+//export sv_destroy_cq
+func sv_destroy_cq(c *C.struct_ibv_cq) C.int { return with(c, destroy[*completionQueue]) }
+
+// packetType is what a ConnectX puts in a RoCE datagram's service level. UCX reads the GRH by it.
+func packetType() C.uint8_t {
+	const ipv6, ipv4 = 1, 2
+	if own.Is4() {
+		return ipv4
+	}
+	return ipv6
+}
+
+// sv_poll_cq takes up to *count completions, and says how many it took. times may be null.
+//
+//export sv_poll_cq
+func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, times *C.uint64_t) (result C.int) {
+	q := (*completionQueue)(c.link.self)
+	cq, shard := q.cq, shards.BeginPoll(&q.home, q.cq)
+	if shard == nil {
+		*count = 0
+		return 0
+	}
+	if cq.Len() == 0 {
+		result = errno(cq.Err())
+	}
+	*count = min(*count, C.int(cq.Len()))
+	list := unsafe.Slice(completions, *count)
+	for i := range list {
+		done := cq.Pop()
+		if done.Flags&transport.WithImmediate != 0 {
+			done.Immediate = swap32(done.Immediate)
+		}
+		list[i] = C.struct_ibv_wc{
+			wr_id: C.uint64_t(done.ID), status: C.uint32_t(done.Status), opcode: C.uint32_t(done.Kind),
+			byte_len: C.uint32_t(done.Length), imm_data: C.uint32_t(done.Immediate),
+			qp_num: C.uint32_t(done.QP), src_qp: C.uint32_t(done.SourceQP), wc_flags: C.uint32_t(done.Flags),
+		}
+		if done.Flags&transport.WithGRH != 0 {
+			list[i].sl = packetType()
+		}
+		if times != nil {
+			unsafe.Slice(times, len(list))[i] = C.uint64_t(done.Time)
+		}
+	}
+	shard.UnlockQuietly()
+	return result
+}

@@ -1,0 +1,187 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"encoding/binary"
+	"hash/fnv"
+	"math"
+	"math/bits"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/preload/sysfs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+const (
+	// vendorID is locally administered, so it is no real vendor's.
+	vendorID = 0x027376
+	firmware = "1.0.0"
+	// The first gidCount entries all hold the device's address, because programs assume index 0, or
+	// Soft-RoCE's 1, or a ConnectX's 3.
+	gidCount, gidTableSize = 4, 8
+	// The port reports four lanes of 25 Gb/s.
+	width4X, speedEDR   = 2, 32
+	linkUp, grhRequired = 5, 1
+)
+
+// nodeGUID is the same for every process at an address.
+func nodeGUID() uint64 {
+	hash := fnv.New64a()
+	hash.Write(own.AsSlice())
+	return vendorID<<40 | hash.Sum64()>>24
+}
+
+// swap32 converts between the host's byte order and the network's.
+func swap32(value uint32) uint32 {
+	var bytes [4]byte
+	binary.BigEndian.PutUint32(bytes[:], value)
+	return binary.NativeEndian.Uint32(bytes[:])
+}
+
+func mtuCode(bytes int) C.int { return C.int(max(bits.Len(uint(bytes))-8, 0)) }
+
+func checkPort(port uint32) error {
+	if port != 1 {
+		return errs.Invalid("the device has port 1 only, not port %d", port)
+	}
+	return nil
+}
+
+//export sv_query_device
+func sv_query_device(attr *C.struct_ibv_device_attr_ex) C.int {
+	c := device.Caps
+	*attr = C.struct_ibv_device_attr_ex{orig_attr: deviceAttributes(), max_dm_size: C.uint64_t(c.DeviceMemory), phys_port_cnt_ex: 1}
+	attr.device_cap_flags_ex = C.uint64_t(attr.orig_attr.device_cap_flags)
+	if c.Timestamps {
+		attr.completion_timestamp_mask, attr.hca_core_clock = math.MaxUint64, C.uint64_t(time.Millisecond) // in kHz
+	}
+	if c.OnDemand {
+		messages := C.IBV_ODP_SUPPORT_SEND | C.IBV_ODP_SUPPORT_RECV | when[C.uint32_t](c.SRQ, C.IBV_ODP_SUPPORT_SRQ_RECV)
+		attr.odp_caps.general_caps = C.IBV_ODP_SUPPORT | when[C.uint64_t](c.ImplicitOnDemand, C.IBV_ODP_SUPPORT_IMPLICIT)
+		attr.odp_caps.per_transport_caps = C.struct_sv_odp_transports{
+			rc: messages | C.IBV_ODP_SUPPORT_WRITE | C.IBV_ODP_SUPPORT_READ |
+				when[C.uint32_t](c.Atomics, C.IBV_ODP_SUPPORT_ATOMIC) |
+				when[C.uint32_t](c.FlushGlobal || c.FlushPersistent, C.IBV_ODP_SUPPORT_FLUSH) |
+				when[C.uint32_t](c.AtomicWrite, C.IBV_ODP_SUPPORT_ATOMIC_WRITE),
+			uc: when(c.UC, messages|C.IBV_ODP_SUPPORT_WRITE),
+			ud: when(c.UD, messages),
+		}
+	}
+	return 0
+}
+
+func deviceAttributes() C.struct_ibv_device_attr {
+	const ackDelay = 15
+	c := device.Caps
+	a := C.struct_ibv_device_attr{
+		max_mr_size: math.MaxUint64, page_size_cap: 0xfffff000, vendor_id: vendorID, vendor_part_id: 1,
+		max_qp: C.int(c.MaxQPs), max_qp_wr: C.int(c.MaxQueueDepth), max_sge: C.int(c.MaxSGEs), max_sge_rd: C.int(c.MaxSGEs),
+		max_cq: C.int(c.MaxCQs), max_cqe: C.int(c.MaxCQDepth), max_mr: C.int(c.MaxRegions), max_pd: C.int(c.MaxPDs),
+		max_qp_rd_atom: C.int(c.MaxReadsAndAtomics), max_qp_init_rd_atom: C.int(c.MaxReadsAndAtomics),
+		max_res_rd_atom: C.int(c.MaxReadsAndAtomics * c.MaxQPs), atomic_cap: when[C.int](c.Atomics, C.IBV_ATOMIC_HCA),
+		max_mw: when(c.Windows1 || c.Windows2, C.int(c.MaxWindows)), max_ah: when(c.UD, C.int(c.MaxAHs)),
+		max_pkeys: 1, local_ca_ack_delay: ackDelay, phys_port_cnt: 1,
+		device_cap_flags: C.IBV_DEVICE_SYS_IMAGE_GUID | C.IBV_DEVICE_RC_RNR_NAK_GEN | C.IBV_DEVICE_CURR_QP_STATE_MOD |
+			when[C.uint](c.ResizeSRQ, C.IBV_DEVICE_SRQ_RESIZE) | when[C.uint](c.Windows1, C.IBV_DEVICE_MEM_WINDOW) |
+			when[C.uint](c.Windows2, C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) | when[C.uint](c.FastRegistration, C.IBV_DEVICE_MEM_MGT_EXTENSIONS),
+	}
+	if c.SRQ {
+		a.max_srq, a.max_srq_wr, a.max_srq_sge = C.int(c.MaxSRQs), a.max_qp_wr, a.max_sge
+	}
+	if c.Multicast {
+		a.max_mcast_grp, a.max_mcast_qp_attach = C.int(c.MaxMulticastGroups), C.int(c.MaxMulticastQPs)
+		a.max_total_mcast_qp_attach = a.max_mcast_grp * a.max_mcast_qp_attach
+	}
+	copy(as[[64]byte](&a.fw_ver)[:], firmware)
+	binary.BigEndian.PutUint64(as[[8]byte](&a.node_guid)[:], nodeGUID())
+	a.sys_image_guid = a.node_guid
+	return a
+}
+
+//export sv_query_port
+func sv_query_port(port C.uint32_t, attr *C.struct_ibv_port_attr) C.int {
+	return locked(func() error {
+		*attr = C.struct_ibv_port_attr{
+			state: C.IBV_PORT_ACTIVE, phys_state: linkUp, link_layer: C.IBV_LINK_LAYER_ETHERNET,
+			max_mtu: mtuCode(device.Caps.MaxMTU), active_mtu: mtuCode(device.NIC.MTU()),
+			gid_tbl_len: gidTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(device.Caps.MaxMessage),
+			port_cap_flags: C.IBV_PORT_CM_SUP | C.IBV_PORT_IP_BASED_GIDS,
+			active_width:   width4X, active_speed: speedEDR, active_speed_ex: speedEDR, flags: grhRequired,
+		}
+		if device.PortDown {
+			const portDown, linkDisabled = 1, 3
+			attr.state, attr.phys_state = portDown, linkDisabled
+		}
+		return checkPort(uint32(port))
+	})
+}
+
+func checkGIDIndex(index uint32) error {
+	switch {
+	case index >= gidTableSize:
+		return errs.Invalid("GID index %d lies outside the table of %d", index, gidTableSize)
+	case index >= gidCount:
+		return errs.New(syscall.ENODATA, "GID index %d is empty: use 0", index)
+	}
+	return nil
+}
+
+//export sv_query_gid
+func sv_query_gid(port, index C.uint32_t, entry *C.struct_ibv_gid_entry) C.int {
+	return locked(func() error {
+		if err := checkPort(uint32(port)); err != nil {
+			return err
+		}
+		if err := checkGIDIndex(uint32(index)); err != nil {
+			return err
+		}
+		*entry = C.struct_ibv_gid_entry{gid: own.As16(), gid_index: index, port_num: port, gid_type: C.IBV_GID_TYPE_ROCE_V2}
+		if netdev, err := net.InterfaceByName(device.Info().Interface); err == nil {
+			entry.ndev_ifindex = C.uint32_t(netdev.Index)
+		}
+		return nil
+	})
+}
+
+//export sv_query_rt_values
+func sv_query_rt_values(_ *C.struct_ibv_context, values *C.struct_ibv_values_ex) C.int {
+	return locked(func() error {
+		switch {
+		case !device.Caps.Timestamps:
+			return device.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
+		case values.comp_mask&^C.IBV_VALUES_MASK_RAW_CLOCK != 0:
+			return errs.Invalid("unknown values %#x", values.comp_mask)
+		}
+		// As on a card, the nanoseconds field holds the whole count of ticks.
+		values.raw_clock = C.struct_timespec{tv_nsec: C.long(device.Now())}
+		return nil
+	})
+}
+
+var presentFiles = sync.OnceValues(func() (string, error) {
+	return sysfs.Present(sysfs.Device{
+		Name: C.SV_DEVICE_NAME, Firmware: firmware, Vendor: vendorID, GUID: nodeGUID(),
+		Addr: own, Interface: device.Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
+	})
+})
+
+//export sv_present_files
+func sv_present_files(root *C.char, size C.size_t) C.int {
+	return locked(func() error {
+		path, err := presentFiles()
+		if err != nil {
+			return warnOnce(err)
+		}
+		if len(path) >= int(size) {
+			return syscall.ENAMETOOLONG
+		}
+		copy(unsafe.Slice(as[byte](root), size), path+"\x00")
+		return nil
+	})
+}

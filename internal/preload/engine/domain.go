@@ -1,0 +1,127 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"syscall"
+
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+// domain is a protection domain, or a parent domain, whose object.pd is the one that it stands for.
+type domain struct {
+	object
+	keys    *mem.Domain
+	spread  *engine.Spread
+	thread  *threadDomain
+	parents int
+}
+
+func (d *domain) c() *C.struct_ibv_pd { return (*C.struct_ibv_pd)(d.memory) }
+
+// child starts an object in the domain.
+func (d *domain) child() object { return object{context: d.context, pd: d} }
+
+func (d *domain) release() error {
+	if d.pd == nil {
+		if d.parents > 0 {
+			return errs.New(syscall.EBUSY, "the protection domain still has parent domains (%d open)", d.parents)
+		}
+		return d.keys.Free()
+	}
+	for _, r := range objects {
+		if r.base().pd == d {
+			return errs.New(syscall.EBUSY, "the parent domain is still in use")
+		}
+	}
+	if d.pd.parents--; d.thread != nil {
+		d.thread.parents--
+	}
+	return nil
+}
+
+func newDomain(context *verbsContext) (*domain, error) {
+	keys, err := device.NIC.Keys.NewDomain()
+	if err != nil {
+		return nil, err
+	}
+	d := &domain{object: object{context: context}, keys: keys, spread: new(engine.Spread)}
+	register[C.struct_sv_pd](d).pd = C.struct_ibv_pd{context: context.c, handle: newHandle()}
+	return d, nil
+}
+
+//export sv_ibv_alloc_pd
+func sv_ibv_alloc_pd(result **C.struct_ibv_pd, c *C.struct_ibv_context) C.int {
+	return withContext(c, func(context *verbsContext) error {
+		d, err := newDomain(context)
+		if err == nil {
+			*result = d.c()
+		}
+		return err
+	})
+}
+
+//export sv_ibv_dealloc_pd
+func sv_ibv_dealloc_pd(c *C.struct_ibv_pd) C.int { return with(c, destroy[*domain]) }
+
+//export sv_alloc_parent_domain
+func sv_alloc_parent_domain(result **C.struct_ibv_pd, _ *C.struct_ibv_context, attr *C.struct_ibv_parent_domain_init_attr) C.int {
+	return with(attr.pd, func(inner *domain) error {
+		thread, err := findOptional[*threadDomain](attr.td)
+		allocators := attr.comp_mask&C.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS != 0
+		switch {
+		case err != nil:
+			return err
+		case attr.comp_mask&^(C.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS|C.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) != 0:
+			return errs.Invalid("unknown parent domain attributes %#x", attr.comp_mask)
+		case inner.pd != nil:
+			return errs.Invalid("a parent domain can't stand for another")
+		case allocators && (attr.alloc == nil || attr.free == nil):
+			return errNull
+		}
+		d := &domain{object: inner.child(), keys: inner.keys, spread: inner.spread, thread: thread}
+		c := register[C.struct_sv_pd](d)
+		if c.pd = *inner.c(); allocators {
+			c.parent.alloc, c.parent.free = attr.alloc, attr.free
+		}
+		if attr.comp_mask&C.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT != 0 {
+			c.parent.pd_context = attr.pd_context
+		}
+		if inner.parents++; thread != nil {
+			thread.parents++
+		}
+		*result = d.c()
+		return nil
+	})
+}
+
+// threadDomain is the program's promise that one thread uses its objects. Nothing depends on it.
+type threadDomain struct {
+	object
+	parents int
+}
+
+func (t *threadDomain) release() error {
+	if t.parents > 0 {
+		return errs.New(syscall.EBUSY, "the thread domain still has parent domains (%d open)", t.parents)
+	}
+	return nil
+}
+
+//export sv_alloc_td
+func sv_alloc_td(result **C.struct_ibv_td, c *C.struct_ibv_context, attr *C.struct_ibv_td_init_attr) C.int {
+	return withContext(c, func(context *verbsContext) error {
+		if attr == nil || attr.comp_mask != 0 {
+			return errs.Invalid("a thread domain needs attributes, with a mask of 0")
+		}
+		*result = register[C.struct_ibv_td](&threadDomain{object: object{context: context}})
+		(*result).context = c
+		return nil
+	})
+}
+
+//export sv_dealloc_td
+func sv_dealloc_td(c *C.struct_ibv_td) C.int { return with(c, destroy[*threadDomain]) }

@@ -1,0 +1,104 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+//export sv_post_send
+func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ibv_send_wr) (result C.int) {
+	q := (*queuePair)(c.link.self)
+	q.shard.Lock()
+	for ; wr != nil; wr = wr.next {
+		// An ibv_send_wr has no fields for the later opcodes.
+		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV, true); err != nil {
+			*bad, result = wr, errno(err)
+			break
+		}
+	}
+	q.shard.Unlock()
+	return result
+}
+
+// sv_post_built posts all that the ibv_wr calls have built, or none of it.
+//
+//export sv_post_built
+func sv_post_built(c *C.struct_sv_qp) (result C.int) {
+	q, requests := (*queuePair)(c.link.self), unsafe.Slice(c.builder.requests, c.builder.count)
+	q.shard.Lock()
+	for i := range requests {
+		if err := q.post(&requests[i], C.IBV_WR_ATOMIC_WRITE, len(requests) == 1); err != nil {
+			q.qp.Unpost(i)
+			result = errno(err)
+			break
+		}
+	}
+	q.shard.Unlock()
+	return result
+}
+
+var errScatterList = errs.Invalid("the scatter list is null, or its length negative")
+
+func scatterList(list *C.struct_ibv_sge, count C.int) ([]transport.SGE, error) {
+	if count < 0 || count > 0 && list == nil {
+		return nil, errScatterList
+	}
+	return unsafe.Slice(as[transport.SGE](list), count), nil
+}
+
+func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final bool) error {
+	const knownFlags = transport.Fence | transport.Signaled | transport.Solicited | transport.Inline
+	sges, err := scatterList(wr.sg_list, wr.num_sge)
+	if err != nil {
+		return err
+	}
+	if wr.opcode > lastOpcode {
+		return errs.Invalid("ibv_post_send has no opcode %d", wr.opcode)
+	}
+	r := transport.WorkRequest{ID: uint64(wr.wr_id), Op: transport.Op(wr.opcode), Flags: transport.Flags(wr.send_flags) & knownFlags}
+	switch r.Op {
+	case transport.OpWrite, transport.OpWriteImmediate, transport.OpRead:
+		to := as[C.struct_sv_wr_rdma](&wr.wr)
+		r.Address, r.Key, r.Immediate = uint64(to.remote_addr), uint32(to.rkey), swap32(uint32(wr.imm_data))
+	case transport.OpSend, transport.OpSendImmediate:
+		r.Immediate = swap32(uint32(wr.imm_data))
+		if q.qp.Kind() == transport.UD {
+			to := as[C.struct_sv_wr_ud](&wr.wr)
+			if to.ah == nil {
+				return errs.Invalid("a datagram needs an address handle")
+			}
+			r.Dest, r.DestQP, r.QKey = routeAddress(&as[C.struct_sv_ah](to.ah).route), uint32(to.remote_qpn), uint32(to.remote_qkey)
+		}
+	case transport.OpCompareSwap, transport.OpFetchAdd:
+		to := as[C.struct_sv_wr_atomic](&wr.wr)
+		r.Address, r.Key, r.Operand = uint64(to.remote_addr), uint32(to.rkey), uint64(to.compare_add)
+		if r.Op == transport.OpCompareSwap {
+			r.Compare, r.Operand = r.Operand, uint64(to.swap)
+		}
+	case transport.OpFlush:
+		to := as[C.struct_sv_wr_flush](&wr.wr)
+		r.Address, r.Key, r.Length = uint64(to.remote_addr), uint32(to.rkey), uint64(to.length)
+		r.Placement, r.Selectivity = wire.Placement(to.placement), wire.Selectivity(to.selectivity)
+	case transport.OpAtomicWrite:
+		to := as[C.struct_sv_wr_atomic_write](&wr.wr)
+		r.Address, r.Key, r.Operand = uint64(to.remote_addr), uint32(to.rkey), uint64(to.value)
+	case transport.OpBind:
+		bind := &wr.bind_mw
+		if bind.mw == nil || bind.mw._type != C.IBV_MW_TYPE_2 {
+			return errs.Invalid("a work request binds a type 2 window: use ibv_bind_mw for type 1")
+		}
+		describeBind(&r, retag(bind.mw.rkey, bind.rkey), &bind.bind_info)
+	default:
+		r.Immediate = uint32(wr.imm_data) // the key to invalidate
+	}
+	if final {
+		return q.qp.PostFinal(&r, sges)
+	}
+	return q.qp.Post(&r, sges)
+}

@@ -1,0 +1,216 @@
+package main
+
+// #include "boundary.h"
+import "C"
+
+import (
+	"errors"
+	"math"
+	"net/netip"
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
+)
+
+type queuePair struct {
+	eventSource
+	c         *C.struct_sv_qp
+	qp        *transport.QP
+	shard     *engine.Device
+	signalAll C.int
+	// address is as the program gave it, with the fields that RoCE ignores.
+	address C.struct_ibv_ah_attr
+	groups  map[netip.Addr]bool
+	// receive holds the scatter list of the receive that was taken last.
+	receive []transport.SGE
+}
+
+func (q *queuePair) release() error {
+	if err := q.qp.Destroy(); err != nil {
+		return err
+	}
+	q.qp.DropCompletions()
+	return q.endEvents(&q.c.ex.qp_base.events_completed)
+}
+
+// sendOps gives the operation of each bit of send_ops_flags. Bit 10 is TSO.
+var sendOps = map[int]transport.Op{
+	0: transport.OpWrite, 1: transport.OpWriteImmediate, 2: transport.OpSend, 3: transport.OpSendImmediate,
+	4: transport.OpRead, 5: transport.OpCompareSwap, 6: transport.OpFetchAdd, 7: transport.OpInvalidate,
+	8: transport.OpBind, 9: transport.OpSendInvalidate, 11: transport.OpFlush, 12: transport.OpAtomicWrite,
+}
+
+// requestedOps returns a bit for each opcode that the program may build.
+func requestedOps(kind transport.QPKind, flags C.uint64_t) (opcodes C.uint64_t, err error) {
+	for flag := range 64 {
+		if flags&(1<<flag) == 0 {
+			continue
+		}
+		op, known := sendOps[flag]
+		if !known {
+			return 0, unsupported("such send operation")
+		}
+		if err := device.NIC.CheckOp(kind, op); err != nil {
+			return 0, errors.Join(unsupported("such QP"), err)
+		}
+		opcodes |= 1 << op
+	}
+	return opcodes, nil
+}
+
+func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.QPConfig, err error) {
+	switch {
+	case attr.comp_mask&^(C.IBV_QP_INIT_ATTR_PD|C.IBV_QP_INIT_ATTR_CREATE_FLAGS|C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0:
+		return config, unsupported("XRC, TSO or receive-side scaling")
+	case attr.comp_mask&C.IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && attr.create_flags != 0:
+		return config, unsupported("flags for creating a QP")
+	case attr.qp_type < C.IBV_QPT_RC:
+		return config, errs.Invalid("there is no QP type %d", attr.qp_type)
+	case attr.qp_type > C.IBV_QPT_UD:
+		return config, unsupported("raw packet, XRC or driver QPs")
+	}
+	send, sendErr := find[*completionQueue](attr.send_cq)
+	receive, receiveErr := find[*completionQueue](attr.recv_cq)
+	shared, sharedErr := findOptional[*sharedQueue](attr.srq)
+	if err := errors.Join(sendErr, receiveErr, sharedErr); err != nil {
+		return config, err
+	}
+	config = transport.QPConfig{
+		Kind: transport.QPKind(attr.qp_type), Domain: d.keys, SendCQ: send.cq, ReceiveCQ: receive.cq, SignalAll: attr.sq_sig_all != 0,
+		QPSizes: transport.QPSizes{
+			SendDepth: int(attr.cap.max_send_wr), ReceiveDepth: int(attr.cap.max_recv_wr),
+			SendSGEs: int(attr.cap.max_send_sge), ReceiveSGEs: int(attr.cap.max_recv_sge), Inline: int(attr.cap.max_inline_data),
+		},
+	}
+	if shared != nil {
+		config.SRQ = shared.srq
+	}
+	return config, nil
+}
+
+// createQP makes a QP on the shard that suits its queues. An SRQ brings the keys of its own domain.
+func createQP(d *domain, config transport.QPConfig) (qp *transport.QP, shard *engine.Device, err error) {
+	domains := []*engine.Spread{d.spread}
+	homes := []*engine.Home{&config.SendCQ.Owner.(*completionQueue).home, &config.ReceiveCQ.Owner.(*completionQueue).home}
+	if config.SRQ != nil {
+		shared := config.SRQ.Owner.(*sharedQueue)
+		domains, homes = append(domains, shared.pd.spread), append(homes, &shared.home)
+	}
+	err = shards.Place(domains, homes, func(chosen *engine.Device) (err error) {
+		shard = chosen
+		qp, err = shard.NIC.CreateQP(config)
+		return err
+	})
+	return qp, shard, err
+}
+
+//export sv_create_qp
+func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C.int {
+	return locked(func() error {
+		d, err := find[*domain](attr.pd)
+		if err != nil {
+			return err
+		}
+		config, err := qpConfig(d, attr)
+		var operations C.uint64_t
+		if err == nil && attr.comp_mask&C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
+			operations, err = requestedOps(config.Kind, attr.send_ops_flags)
+		}
+		if err != nil {
+			return err
+		}
+		qp, shard, err := createQP(d, config)
+		if err != nil {
+			return err
+		}
+		q := &queuePair{eventSource: eventSource{object: d.child()}, qp: qp, shard: shard, signalAll: attr.sq_sig_all, groups: map[netip.Addr]bool{}}
+		q.c, qp.Owner = register[C.struct_sv_qp](q), q
+		q.c.ex.qp_base = C.struct_ibv_qp{
+			context: d.context.c, qp_context: attr.qp_context, pd: attr.pd, send_cq: attr.send_cq, recv_cq: attr.recv_cq,
+			srq: attr.srq, handle: newHandle(), qp_num: C.uint32_t(qp.Number()), qp_type: attr.qp_type,
+		}
+		sizes := qp.Sizes()
+		q.c.cap = C.struct_ibv_qp_cap{
+			max_send_wr: C.uint32_t(sizes.SendDepth), max_recv_wr: C.uint32_t(sizes.ReceiveDepth),
+			max_send_sge: C.uint32_t(sizes.SendSGEs), max_recv_sge: C.uint32_t(sizes.ReceiveSGEs), max_inline_data: C.uint32_t(sizes.Inline),
+		}
+		attr.cap, q.c.builder.operations = q.c.cap, operations
+		if config.SRQ == nil {
+			qp.NextReceive, qp.OnError = q.nextReceive, q.failed
+		}
+		q.connect(&q.c.link, unsafe.Pointer(q))
+		*result = q.c
+		return nil
+	})
+}
+
+//export sv_destroy_qp
+func sv_destroy_qp(c *C.struct_ibv_qp) C.int { return with(c, destroy[*queuePair]) }
+
+//export sv_ibv_modify_qp
+func sv_ibv_modify_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int) C.int {
+	return with(c, func(q *queuePair) error {
+		if attr == nil {
+			return errNull
+		}
+		return q.modify(attr, transport.Mask(mask))
+	})
+}
+
+func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask transport.Mask) (err error) {
+	a := transport.Attributes{
+		State: transport.State(min(C.uint(attr.qp_state), math.MaxUint8)), NotifyDrained: attr.en_sqd_async_notify != 0,
+		Access: caps.Access(attr.qp_access_flags), QKey: uint32(attr.qkey), DestQP: uint32(attr.dest_qp_num),
+		MTU: 128 << min(C.uint(attr.path_mtu), 16), ReceivePSN: uint32(attr.rq_psn), SendPSN: uint32(attr.sq_psn),
+		Timeout: uint8(attr.timeout), RNRTimer: uint8(attr.min_rnr_timer), Retries: uint8(attr.retry_cnt), RNRRetries: uint8(attr.rnr_retry),
+		InitiatorDepth: uint8(attr.max_rd_atomic), ResponderResources: uint8(attr.max_dest_rd_atomic),
+		Port: uint8(attr.port_num), PKeyIndex: uint16(attr.pkey_index),
+	}
+	if mask&transport.SetDest != 0 {
+		if a.Dest, err = destination(&attr.ah_attr); err != nil {
+			return err
+		}
+	}
+	if err := q.qp.Modify(a, mask); err != nil {
+		return err
+	}
+	if mask&transport.SetDest != 0 {
+		q.address = attr.ah_attr
+	}
+	if q.qp.State() == transport.Reset {
+		q.qp.DropCompletions()
+	}
+	q.c.ex.qp_base.state = C.int(q.qp.State())
+	q.updateReceiveMode()
+	return nil
+}
+
+func qpAttributes(a transport.Attributes) C.struct_ibv_qp_attr {
+	return C.struct_ibv_qp_attr{
+		qp_state: C.int(a.State), cur_qp_state: C.int(a.State), sq_draining: bit(a.StillDraining), en_sqd_async_notify: bit(a.NotifyDrained),
+		qp_access_flags: C.uint32_t(a.Access), qkey: C.uint32_t(a.QKey), dest_qp_num: C.uint32_t(a.DestQP), ah_attr: addressAttributes(a.Dest),
+		path_mtu: mtuCode(a.MTU), rq_psn: C.uint32_t(a.ReceivePSN), sq_psn: C.uint32_t(a.SendPSN),
+		timeout: C.uint8_t(a.Timeout), min_rnr_timer: C.uint8_t(a.RNRTimer), retry_cnt: C.uint8_t(a.Retries), rnr_retry: C.uint8_t(a.RNRRetries),
+		max_rd_atomic: C.uint8_t(a.InitiatorDepth), max_dest_rd_atomic: C.uint8_t(a.ResponderResources),
+		port_num: C.uint8_t(a.Port), pkey_index: C.uint16_t(a.PKeyIndex),
+	}
+}
+
+//export sv_ibv_query_qp
+func sv_ibv_query_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, _ C.int, made *C.struct_ibv_qp_init_attr) C.int {
+	return with(c, func(q *queuePair) error {
+		if attr == nil || made == nil {
+			return errNull
+		}
+		*attr = qpAttributes(q.qp.Query())
+		attr.cap, attr.ah_attr, c.state = q.c.cap, q.address, attr.qp_state
+		*made = C.struct_ibv_qp_init_attr{
+			qp_context: c.qp_context, send_cq: c.send_cq, recv_cq: c.recv_cq, srq: c.srq,
+			cap: q.c.cap, qp_type: c.qp_type, sq_sig_all: q.signalAll,
+		}
+		return nil
+	})
+}

@@ -1,0 +1,186 @@
+package rsocket
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"net/netip"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/cm"
+	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/wire/mad"
+	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
+)
+
+var address = netip.AddrPortFrom(engine.Loopback, 7471)
+
+// rig is a device whose lock the test holds, except in until.
+type rig struct {
+	*Host
+	t *testing.T
+}
+
+func newRig(t *testing.T) rig {
+	t.Helper()
+	device := must.Get(engine.Open(engine.Config{UDPPort: local.UDPPort(t), Link: "udp"}))
+	device.Lock()
+	t.Cleanup(func() {
+		device.Unlock()
+		must.Do(device.Close())
+	})
+	return rig{&Host{Device: device, Track: func(*cm.ID) {}, Close: func(id *cm.ID) { id.Close(device.Now()) }}, t}
+}
+
+func (r rig) until(what string, holds func() bool) {
+	r.t.Helper()
+	for start := time.Now(); !holds(); {
+		if time.Since(start) > 10*time.Second {
+			r.t.Fatal("timed out waiting for", what)
+		}
+		r.Device.Unlock()
+		time.Sleep(100 * time.Microsecond)
+		r.Device.Lock()
+	}
+}
+
+func (r rig) await(s *Socket, events int16) {
+	r.t.Helper()
+	r.until("a socket's events", func() bool { return s.Events()&events != 0 })
+}
+
+func (r rig) socket() *Socket {
+	s := New(r.Host)
+	s.SendBuffer, s.ReceiveBuffer, s.SendDepth, s.ReceiveDepth, s.Mappings = minBuffer, minBuffer, minDepth, minDepth, 1
+	r.t.Cleanup(s.Close)
+	return s
+}
+
+func (r rig) pair() (client, server *Socket) {
+	r.t.Helper()
+	client, listener := r.socket(), r.socket()
+	must.Do(errors.Join(listener.Bind(address), listener.Listen(0), client.Connect(address)))
+	r.await(client, unix.POLLOUT)
+	must.Do(client.TakeError())
+	server = must.Get(listener.Accept())
+	r.t.Cleanup(server.Close)
+	return client, server
+}
+
+func TestAStreamWrapsItsBuffersAndEndsCleanly(t *testing.T) {
+	r := newRig(t)
+	client, server := r.pair()
+	want, part := make([]byte, 20*minBuffer+1), make([]byte, 1500)
+	must.Get(rand.NewChaCha8([32]byte{}).Read(want))
+	var got []byte
+	rest := want
+	r.until("the stream", func() bool {
+		n, _ := client.Send(rest[:min(len(rest), 999)])
+		rest = rest[n:]
+		n, _ = server.Receive(part, false)
+		got = append(got, part[:n]...)
+		return len(got) >= len(want)
+	})
+	if !bytes.Equal(got, want) {
+		t.Error("the data changed")
+	}
+	must.Do(client.Shutdown(false, true))
+	r.await(server, unix.POLLIN)
+	if n, err := server.Receive(part, false); n != 0 || err != nil {
+		t.Errorf("at the end: %d bytes, %v", n, err)
+	}
+}
+
+func TestWriteAtReachesOnlyMappedMemory(t *testing.T) {
+	r := newRig(t)
+	client, server := r.pair()
+	memory := make([]byte, 8)
+	must.Do(server.Map(memory, 100))
+	must.FailWith(t, "a second mapping", server.Map(memory, 200), syscall.ENOMEM)
+	r.await(server, Drained)
+	n, err := client.WriteAt([]byte("abcdef"), 104)
+	must.FailWith(t, "writing past the mapping", err, syscall.EINVAL)
+	r.await(client, Drained)
+	if n != 4 || string(memory) != "\x00\x00\x00\x00abcd" {
+		t.Errorf("wrote %d bytes, leaving %q", n, memory)
+	}
+}
+
+func TestAFailureIsNeverTakenForTheEndOfTheStream(t *testing.T) {
+	for cause, fail := range map[syscall.Errno]func(client, server *Socket){
+		syscall.EPROTO: func(client, _ *Socket) {
+			client.stream.controls = append(client.stream.controls, control{kind: kindData, value: minBuffer})
+			client.stream.sendControls()
+		},
+		syscall.ETIMEDOUT: func(_, server *Socket) {
+			server.HandleCM(cm.Event{Kind: cm.Disconnected, ID: server.id, Err: cm.ErrPeerSilent})
+		},
+	} {
+		t.Run(cause.Error(), func(t *testing.T) {
+			r := newRig(t)
+			client, server := r.pair()
+			must.Get(client.Send([]byte("part")))
+			r.await(server, unix.POLLIN)
+			fail(client, server)
+			r.await(server, unix.POLLERR)
+			p := make([]byte, 10)
+			if n := must.Get(server.Receive(p, false)); string(p[:n]) != "part" {
+				t.Errorf("received %q", p[:n])
+			}
+			// rrecv tries to fill its buffer, and drops the error that stops it.
+			for range 2 {
+				_, err := server.Receive(p, false)
+				must.FailWith(t, "receiving after the failure", err, cause)
+			}
+		})
+	}
+}
+
+func TestConnectingAgainTellsTheOutcome(t *testing.T) {
+	r := newRig(t)
+	refused := r.socket()
+	must.Do(refused.Connect(address))
+	must.FailWith(t, "during the handshake", refused.Connect(address), syscall.EALREADY)
+	r.await(refused, unix.POLLOUT)
+	must.FailWith(t, "after a refusal", refused.Connect(address), syscall.ECONNREFUSED)
+	must.FailWith(t, "once the refusal is told", refused.Connect(address), syscall.ECONNABORTED)
+
+	client, server := r.pair()
+	server.Close()
+	r.await(client, unix.POLLHUP)
+	must.FailWith(t, "after a connection that has ended", client.Connect(address), syscall.EISCONN)
+}
+
+type handler func(cm.Event)
+
+func (h handler) HandleCM(event cm.Event) { h(event) }
+
+func TestAPeerThatIsNoRsocketIsRejected(t *testing.T) {
+	r := newRig(t)
+	var outcome cm.EventKind
+	listener := must.Get(r.Device.CM.NewID(mad.SpaceTCP))
+	listener.Owner = handler(func(request cm.Event) {
+		request.ID.Owner = handler(func(event cm.Event) { outcome = event.Kind })
+		must.Do(request.ID.Accept(r.Device.Now(), cm.Params{QPN: 2}))
+	})
+	client := r.socket()
+	must.Do(errors.Join(listener.Bind(address.Port()), listener.Listen(0), client.Connect(address)))
+	r.until("the peer's outcome", func() bool { return outcome != 0 })
+	must.FailWith(t, "connecting", client.TakeError(), syscall.EPROTO)
+	if outcome != cm.Rejected {
+		t.Errorf("the peer's outcome is %v", outcome)
+	}
+}
+
+func TestTheBacklogIsBounded(t *testing.T) {
+	listener := newRig(t).socket()
+	if must.Do(listener.Listen(math.MaxInt32)); listener.backlog != 4096 {
+		t.Errorf("peers can make the listener keep %d connections", listener.backlog)
+	}
+}

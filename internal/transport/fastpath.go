@@ -1,0 +1,106 @@
+package transport
+
+import (
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
+)
+
+// A small message spends more time passing through the layers than being moved. So the usual case,
+// a plain SEND or WRITE of one packet that nothing holds up, takes one step at each end. Every
+// other case, and every error, is left to the general code, which starts afresh.
+
+// PostFinal is Post for a request that Unpost will not take back, and that may so leave at once.
+func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
+	if len(sges) == 1 && (request.Op == OpSend || request.Op == OpWrite) && qp.isClearToSend() && qp.sendExpress(request, sges[0]) {
+		return nil
+	}
+	return qp.Post(request, sges)
+}
+
+// isClearToSend says that the send queue has room, and that all in it has been sent and needs only an ACK.
+func (qp *QP) isClearToSend() bool {
+	r, q := &qp.req, &qp.sq
+	return qp.state == ReadyToSend && qp.kind == RC && !qp.queued && qp.agent == nil && qp.nic.OnOperation == nil &&
+		q.next == q.tail && int(q.tail-q.head) < qp.sizes.SendDepth &&
+		r.awaiting == 0 && !r.paused && !r.probing && r.next-r.unacked < maxUnacked
+}
+
+// sendExpress sends first and keeps the books afterwards, while the packet travels.
+func (qp *QP) sendExpress(request *WorkRequest, sge SGE) (sent bool) {
+	n, r, q := qp.nic, &qp.req, &qp.sq
+	length, lossless := int64(sge.Length), n.Network.Segment(&qp.route) > 0
+	if length == 0 || length > min(qp.mtu, n.Caps.MaxMessage) || !lossless && (n.starved.length > 0 || n.window.room() == 0) {
+		return false
+	}
+	var payload []byte
+	if request.Flags&Inline == 0 {
+		payload = qp.domain.Plain(sge.Key, sge.Address, uint64(length), 0)
+	} else if kept := q.inlineRoom(q.tail); length <= int64(len(kept)) && gatherInline(kept, []SGE{sge}) == nil {
+		payload = kept[:length]
+	}
+	if payload == nil {
+		return false
+	}
+	bth := wire.BTHFields{
+		Opcode: wire.WriteOnly, AckRequest: !lossless || qp.signals(request),
+		Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: uint32(r.next),
+	}
+	if request.Op == OpSend {
+		bth.Opcode, bth.Solicited = wire.SendOnly, request.Flags&Solicited != 0
+	}
+	header := bth.Append(n.header[:0])
+	if request.Op == OpWrite {
+		header = wire.AppendRETH(header, request.Address, request.Key, sge.Length)
+	}
+	n.gather.Parts = append(n.gather.Parts[:0], payload)
+	if n.Network.Send(&qp.route, header, n.gather.Parts) != nil {
+		return false
+	}
+
+	entry := q.at(q.tail)
+	*entry = sendEntry{WorkRequest: *request, length: length, sges: 1, first: r.next, end: r.next + 1, costBefore: r.assignedCost}
+	q.sgesAt(q.tail)[0] = sge
+	q.tail++
+	q.next, q.started = q.tail, q.tail
+	r.assigned, r.assignedCost = entry.end, qp.costAt(entry, entry.end)
+	qp.sent(&turn{windowed: !lossless}, entry, 1)
+	if n.sentExpress = true; r.deadline == 0 {
+		r.lossless = lossless
+		qp.startTimer()
+	}
+	return true
+}
+
+// executeExpress is receiveRequest for the usual case.
+func (qp *QP) executeExpress(p *link.Packet, opcode wire.Opcode) (executed bool) {
+	r, n, bth := &qp.resp, qp.nic, p.Data.BTH()
+	if bth.PSN() != r.expected || r.message.traits != 0 || !r.heard || r.suspended() || qp.agent != nil || n.Relax {
+		return false
+	}
+	data := p.Payload()
+	length := uint64(len(data))
+	if length == 0 || int64(length) > qp.mtu {
+		return false
+	}
+	var memory []byte
+	if opcode == wire.SendOnly {
+		if qp.takeReceive() && length <= r.receive.length {
+			memory = plainPart(qp.rq.domain, r.receive.sges, 0, length, caps.LocalWrite)
+		}
+	} else if reth := p.Data.RETH(); qp.attributes.Access&caps.RemoteWrite != 0 && uint64(reth.Length()) == length && int64(length) <= n.Caps.MaxMessage {
+		memory = qp.domain.Plain(reth.RKey(), reth.Address(), length, caps.RemoteWrite)
+	}
+	if memory == nil || dma.Place(memory, data) != nil {
+		return false
+	}
+	r.refused = false
+	qp.executed(1, true)
+	qp.oweAck()
+	if opcode == wire.SendOnly {
+		qp.noteAwaitedAck(p)
+		qp.completeReceive(Completion{Kind: CompletedReceive, Length: uint32(length), SourceQP: qp.route.QPN}, bth.Solicited())
+	}
+	return true
+}
