@@ -67,7 +67,7 @@ type DriveQueues struct {
 // drive has fetched. Serve fails with EINVAL for a bad size or alignment, and with EBUSY if a drive
 // has the queues already.
 func (d *Drive) Serve(queues DriveQueues) (stop func(), err error) {
-	queue, err := d.inner.CreateQueue(1, ring.Memory(queues))
+	queue, err := d.inner.CreateQueue(1, qpair.Memory(queues))
 	if err != nil {
 		return nil, err
 	}

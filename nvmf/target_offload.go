@@ -36,7 +36,7 @@ type offload struct {
 }
 
 func (o *offload) open(t *Target) (err error) {
-	o.memory, err = unix.Mmap(-1, 0, stagingSize+receivesSize+ring.Size(driveEntries),
+	o.memory, err = unix.Mmap(-1, 0, stagingSize+receivesSize+qpair.Size(driveEntries),
 		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		return fmt.Errorf("map the staging buffer: %w", err)
@@ -60,7 +60,7 @@ func (o *offload) open(t *Target) (err error) {
 
 // attach gives the device a fresh queue pair of the drive's, and all the namespaces.
 func (o *offload) attach() (err error) {
-	m := ring.Carve(o.memory[stagingSize+receivesSize:], driveEntries)
+	m := qpair.Carve(o.memory[stagingSize+receivesSize:], driveEntries)
 	if o.stopDrive, err = o.drive.Serve(DriveQueues(m)); err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ func resolve(ctx context.Context, address string, own netip.Addr) (netip.AddrPor
 // LocalAddr returns the address of this host from which "host:port" is reached: the one to open a
 // device on. For one of this host's own addresses it is that address. Nothing is sent.
 func LocalAddr(ctx context.Context, address string) (netip.Addr, error) {
-	peer, err := resolve(ctx, address, engine.Loopback)
+	peer, err := resolve(ctx, address, device.Loopback)
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -72,7 +72,7 @@ var shared struct {
 func sharedDevice(addr netip.Addr) (*Device, error) {
 	shared.Lock()
 	defer shared.Unlock()
-	if d := shared.devices[addr]; d != nil && !get(d, d.engine.Closed) {
+	if d := shared.devices[addr]; d != nil && !get(d, d.shard.Closed) {
 		return d, nil
 	}
 	d, err := Open(Options{Addr: addr})
@@ -88,7 +88,7 @@ func sharedDevice(addr netip.Addr) (*Device, error) {
 
 // Dial connects to "host:port", with the default options, on a device that the process shares.
 func Dial(ctx context.Context, address string) (*Conn, error) {
-	peer, err := resolve(ctx, address, engine.Loopback)
+	peer, err := resolve(ctx, address, device.Loopback)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func Dial(ctx context.Context, address string) (*Conn, error) {
 // Listen takes connections at "host:port", on a device that the process shares. A device has one
 // address, so an empty or wildcard host means 127.0.0.1. Port 0 picks a free one.
 func Listen(address string) (*Listener, error) {
-	local, err := resolve(context.Background(), address, engine.Loopback)
+	local, err := resolve(context.Background(), address, device.Loopback)
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ const (
 	RelaxedOrdering Access = 1 << 20
 )
 
-func (a Access) String() string { return caps.Access(a).String() }
+func (a Access) String() string { return verbs.Access(a).String() }
 
 // Capabilities is what a device can do. It governs what is registered, posted and answered on the
 // wire. Start from a [Profile] to make one, since later versions may add fields.
@@ -69,18 +69,18 @@ type Capabilities struct {
 // Profile returns the capabilities of a built-in profile. "default" has everything; the others,
 // which [Profiles] lists, stand for lesser devices.
 func Profile(name string) (Capabilities, error) {
-	c, err := caps.Lookup(name)
+	c, err := verbs.Lookup(name)
 	return convert[Capabilities](c), err
 }
 
 // Profiles returns the names of the built-in profiles.
-func Profiles() []string { return caps.Names() }
+func Profiles() []string { return verbs.Names() }
 
-func (c *Capabilities) internal() (caps.Caps, error) {
+func (c *Capabilities) internal() (verbs.Caps, error) {
 	if c == nil {
-		return caps.Default(), nil
+		return verbs.Default(), nil
 	}
-	converted := convert[caps.Caps](*c)
+	converted := convert[verbs.Caps](*c)
 	return converted, converted.Validate()
 }
 

@@ -89,7 +89,7 @@ func (c Completion) Err() error {
 }
 
 // Clock returns the device's time, which counts from an arbitrary start.
-func (d *Device) Clock() time.Duration { return get(d, d.engine.Now) }
+func (d *Device) Clock() time.Duration { return get(d, d.shard.Now) }
 
 func (d *Device) completion(c *transport.Completion) Completion {
 	out := Completion{ID: c.ID, Status: Status(c.Status), Op: Op(c.Kind), Length: int(c.Length), QP: c.QP, SourceQP: c.SourceQP}
@@ -99,7 +99,7 @@ func (d *Device) completion(c *transport.Completion) Completion {
 	case c.Flags&transport.WithInvalidate != 0:
 		out.Invalidated = c.Immediate
 	}
-	if d.engine.Caps.Timestamps {
+	if d.shard.Caps.Timestamps {
 		out.Time = c.Time
 	}
 	return out

@@ -44,7 +44,7 @@ type Conn struct {
 	tracked     uint64
 	established bool
 	cause       error // why the connection has ended
-	changed     engine.Signal
+	changed     device.Signal
 	regions     map[*Region]struct{}
 	sends       sendProgress
 	receives    uint64
@@ -107,7 +107,7 @@ func (c *Conn) freeQueues(pd *PD, cqs ...*CQ) (err error) {
 }
 
 func (c *Conn) params(o ConnOptions) cm.Params {
-	resources := o.resources(c.device.engine.Caps)
+	resources := o.resources(c.device.shard.Caps)
 	return cm.Params{
 		QPN: c.qp.Number(), PrivateData: o.PrivateData, ResponderResources: resources, InitiatorDepth: resources,
 		RetryCount: retryCount(o.Retries), RNRRetryCount: retryCount(o.RNRRetries), AckTimeout: o.ackTimeoutCode(),
@@ -117,10 +117,10 @@ func (c *Conn) params(o ConnOptions) cm.Params {
 
 // ready moves the QP to ReadyToSend, on the path that the two sides have agreed.
 func (c *Conn) ready() error {
-	a := c.device.engine.PathAttributes(c.id)
+	a := c.device.shard.PathAttributes(c.id)
 	a.RNRTimer = rnrTimer
 	c.local, c.remote = c.id.Local(), c.id.Remote()
-	return engine.Ready(c.qp.qp, a)
+	return device.Ready(c.qp.qp, a)
 }
 
 // connEvents keeps HandleCM out of Conn's public methods.
@@ -132,7 +132,7 @@ func (c connEvents) HandleCM(event cm.Event) {
 		c.private = event.PrivateData
 		err := c.ready()
 		if err == nil {
-			err = c.id.Establish(c.device.engine.Now())
+			err = c.id.Establish(c.device.shard.Now())
 		}
 		if c.established = err == nil; err != nil {
 			c.end(err)
@@ -164,7 +164,7 @@ func (c *Conn) awaitEstablished(ctx context.Context, err error) error {
 func (c *Conn) qpFailed() {
 	c.cause = cmp.Or(c.cause, c.qp.qp.Cause(), errs.New(syscall.ECONNABORTED, "the connection's QP was stopped"))
 	if c.ownsQP {
-		c.device.engine.Defer(func() { c.end(c.cause) })
+		c.device.shard.Defer(func() { c.end(c.cause) })
 	}
 	c.changed.Broadcast()
 }
@@ -175,7 +175,7 @@ func (c *Conn) end(cause error) {
 	if c.qp != nil {
 		c.qp.qp.Fail(cause)
 	}
-	c.id.Close(c.device.engine.Now())
+	c.id.Close(c.device.shard.Now())
 	c.changed.Broadcast()
 }
 
@@ -207,8 +207,8 @@ func (c *Conn) Register(memory []byte, access Access) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.device.engine.Lock()
-	defer c.device.engine.Unlock()
+	c.device.shard.Lock()
+	defer c.device.shard.Unlock()
 	if c.regions == nil {
 		c.regions = map[*Region]struct{}{}
 	}

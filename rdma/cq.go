@@ -13,7 +13,7 @@ import (
 type CQ struct {
 	device  *Device
 	cq      *transport.CQ
-	changed engine.Signal
+	changed device.Signal
 	channel *Channel
 }
 
@@ -23,7 +23,7 @@ func (d *Device) NewCQ(depth int) (*CQ, error) {
 }
 
 func (d *Device) newCQ(depth int) (*CQ, error) {
-	inner, err := d.engine.NIC.CreateCQ(depth)
+	inner, err := d.shard.NIC.CreateCQ(depth)
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (d *Device) newCQ(depth int) (*CQ, error) {
 
 // Poll makes a step of progress and takes the completions that are ready, without waiting.
 func (cq *CQ) Poll(into []Completion) (int, error) {
-	e := cq.device.engine
+	e := cq.device.shard
 	if !e.BeginPoll(cq.cq) {
 		return 0, nil
 	}
@@ -49,8 +49,8 @@ func (cq *CQ) drain(into []Completion) (n int, err error) {
 	switch {
 	case cq.cq.Len()+n > 0:
 		return n, nil
-	case cq.device.engine.Closed():
-		return 0, engine.ErrClosed
+	case cq.device.shard.Closed():
+		return 0, device.ErrClosed
 	}
 	return 0, cq.cq.Err()
 }
@@ -64,7 +64,7 @@ func (cq *CQ) Wait(ctx context.Context) (Completion, error) {
 
 // WaitBatch is Wait for all the completions that are ready, once one is.
 func (cq *CQ) WaitBatch(ctx context.Context, into []Completion) (int, error) {
-	e := cq.device.engine
+	e := cq.device.shard
 	e.Lock()
 	defer e.Unlock()
 	for w := e.Waiter(ctx, &cq.changed); cq.cq.Len() == 0 && cq.cq.Err() == nil; {
@@ -98,7 +98,7 @@ func (cq *CQ) free() error {
 type Channel struct {
 	device  *Device
 	ready   []*CQ
-	arrived engine.Signal
+	arrived device.Signal
 }
 
 // NewChannel makes a completion channel.
@@ -113,7 +113,7 @@ func (cq *CQ) Notify(ch *Channel, solicitedOnly bool) error {
 	}
 	return cq.device.do(func() error {
 		cq.channel = ch
-		cq.device.engine.Arm(cq.cq, solicitedOnly)
+		cq.device.shard.Arm(cq.cq, solicitedOnly)
 		return cq.cq.Err()
 	})
 }

@@ -70,7 +70,7 @@ func (qp *QP) Announce(port uint16) (io.Closer, error) {
 }
 
 func (a *announcement) HandleCM(event cm.Event) {
-	now := a.qp.pd.device.engine.Now()
+	now := a.qp.pd.device.shard.Now()
 	// If this fails, Close refuses the lookup.
 	_ = event.ID.Accept(now, cm.Params{QPN: a.qp.Number(), QKey: a.qp.qp.Query().QKey})
 	event.ID.Close(now)
@@ -82,14 +82,14 @@ func (a *announcement) Close() error {
 
 func (a *announcement) end(error) {
 	d := a.qp.pd.device
-	a.id.Close(d.engine.Now())
+	a.id.Close(d.shard.Now())
 	delete(d.open, a.tracked)
 }
 
 // lookup waits for the answer to a Lookup.
 type lookup struct {
 	answer  cm.Event
-	arrived engine.Signal
+	arrived device.Signal
 }
 
 func (l *lookup) HandleCM(event cm.Event) {
@@ -104,14 +104,14 @@ func (d *Device) Lookup(ctx context.Context, address string) (found Destination,
 		return found, err
 	}
 	err = d.do(func() error {
-		id, err := d.engine.CM.NewID(mad.SpaceUDP)
+		id, err := d.shard.CM.NewID(mad.SpaceUDP)
 		if err != nil {
 			return err
 		}
-		defer func() { id.Close(d.engine.Now()) }()
+		defer func() { id.Close(d.shard.Now()) }()
 		l := new(lookup)
 		id.Owner = l
-		if err := id.Connect(d.engine.Now(), peer, cm.Params{}); err != nil {
+		if err := id.Connect(d.shard.Now(), peer, cm.Params{}); err != nil {
 			return err
 		}
 		if err := d.await(ctx, &l.arrived, func() bool { return l.answer.Kind != 0 }); err != nil {

@@ -39,12 +39,12 @@ type Options struct {
 // Device is an RDMA device with one port and one address. Its work runs on one core at a time, so
 // open one for each core that should move data.
 type Device struct {
-	engine *engine.Device
-	addr   netip.Addr
+	shard *device.Shard
+	addr  netip.Addr
 
 	// Under the engine's lock:
 	events  []Event
-	arrived engine.Signal
+	arrived device.Signal
 	// open holds what Close must end, by when it was made.
 	open     map[uint64]ender
 	lastOpen uint64
@@ -54,9 +54,9 @@ type Device struct {
 type ender interface{ end(cause error) }
 
 func init() {
-	bridge.Wrap = func(e *engine.Device) any { return newDevice(e) }
-	bridge.Engine = func(d any) *engine.Device { return d.(*Device).engine }
-	bridge.Caps = func(c any) (caps.Caps, error) { return c.(*Capabilities).internal() }
+	bridge.Wrap = func(e *device.Shard) any { return newDevice(e) }
+	bridge.Shard = func(d any) *device.Shard { return d.(*Device).shard }
+	bridge.Caps = func(c any) (verbs.Caps, error) { return c.(*Capabilities).internal() }
 }
 
 // Open starts a device.
@@ -65,7 +65,7 @@ func Open(options Options) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	e, err := engine.Open(engine.Config{
+	e, err := device.OpenShard(device.Config{
 		Caps: &c, Addr: options.Addr, UDPPort: options.UDPPort, Link: string(options.Link),
 		SocketBuffer: options.SocketBuffer, Explain: options.Explain,
 	})
@@ -75,28 +75,28 @@ func Open(options Options) (*Device, error) {
 	return newDevice(e), nil
 }
 
-func newDevice(e *engine.Device) *Device {
+func newDevice(e *device.Shard) *Device {
 	e.Lock()
 	defer e.Unlock()
-	d := &Device{engine: e, addr: e.Info().Addr, open: map[uint64]ender{}}
+	d := &Device{shard: e, addr: e.Info().Addr, open: map[uint64]ender{}}
 	e.OnEvent = d.queueEvent
 	return d
 }
 
 // do runs f with the device locked, unless it is closed.
 func (d *Device) do(f func() error) error {
-	d.engine.Lock()
-	defer d.engine.Unlock()
-	if d.engine.Closed() {
-		return engine.ErrClosed
+	d.shard.Lock()
+	defer d.shard.Unlock()
+	if d.shard.Closed() {
+		return device.ErrClosed
 	}
 	return f()
 }
 
 // get runs f with the device locked, for results that outlive it.
 func get[T any](d *Device, f func() T) T {
-	d.engine.Lock()
-	defer d.engine.Unlock()
+	d.shard.Lock()
+	defer d.shard.Unlock()
 	return f()
 }
 
@@ -113,13 +113,13 @@ func (d *Device) track(object ender) uint64 {
 func (d *Device) Addr() netip.Addr { return d.addr }
 
 // MTU returns the largest path MTU that fits the network interface: 256 to 4096.
-func (d *Device) MTU() int { return get(d, d.engine.NIC.MTU) }
+func (d *Device) MTU() int { return get(d, d.shard.NIC.MTU) }
 
 // Capabilities returns what the device can do.
-func (d *Device) Capabilities() Capabilities { return convert[Capabilities](*d.engine.Caps) }
+func (d *Device) Capabilities() Capabilities { return convert[Capabilities](*d.shard.Caps) }
 
 // Counters returns the device's counts of packets, losses and errors, by name.
-func (d *Device) Counters() map[string]uint64 { return d.engine.Counters.Snapshot() }
+func (d *Device) Counters() map[string]uint64 { return d.shard.Counters.Snapshot() }
 
 // Close disconnects the device's connections, ends every call that waits on it, and stops it. It
 // touches no memory afterwards.
@@ -127,17 +127,17 @@ func (d *Device) Close() error {
 	_ = d.do(func() error {
 		for _, id := range slices.Sorted(maps.Keys(d.open)) {
 			if object := d.open[id]; object != nil {
-				object.end(engine.ErrClosed)
+				object.end(device.ErrClosed)
 			}
 		}
 		return nil
 	})
-	return d.engine.Close()
+	return d.shard.Close()
 }
 
 // await blocks, with the lock held, until ready. It is for things that take more than a round trip.
-func (d *Device) await(ctx context.Context, signal *engine.Signal, ready func() bool) error {
-	for w := d.engine.SlowWaiter(ctx, signal); !ready(); {
+func (d *Device) await(ctx context.Context, signal *device.Signal, ready func() bool) error {
+	for w := d.shard.SlowWaiter(ctx, signal); !ready(); {
 		if err := w.Wait(); err != nil {
 			return err
 		}

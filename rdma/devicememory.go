@@ -9,20 +9,20 @@ import (
 // multiples of 4 bytes.
 type DeviceMemory struct {
 	device *Device
-	memory *mem.DeviceMemory
+	memory *mr.DeviceMemory
 }
 
 // NewDeviceMemory allocates device memory.
 func (d *Device) NewDeviceMemory(length int) (*DeviceMemory, error) {
 	return create(d, func() (*DeviceMemory, error) {
-		memory, err := d.engine.NIC.Keys.NewDeviceMemory(uint64(length))
+		memory, err := d.shard.NIC.Keys.NewDeviceMemory(uint64(length))
 		return &DeviceMemory{d, memory}, err
 	})
 }
 
 // RegisterDeviceMemory makes a region of part of m. It is always ZeroBased.
 func (pd *PD) RegisterDeviceMemory(m *DeviceMemory, offset, length int, access Access) (*Region, error) {
-	return pd.register(mem.RegionSpec{Device: m.memory, Address: uint64(offset), Length: uint64(length), Access: caps.Access(access | ZeroBased)})
+	return pd.register(mr.RegionSpec{Device: m.memory, Address: uint64(offset), Length: uint64(length), Access: verbs.Access(access | ZeroBased)})
 }
 
 // ReadAt implements io.ReaderAt.

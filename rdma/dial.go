@@ -27,7 +27,7 @@ func (d *Device) Dial(ctx context.Context, address string, options ConnOptions) 
 		return nil, err
 	}
 	c, err := create(d, func() (*Conn, error) {
-		id, err := d.engine.CM.NewID(mad.SpaceTCP)
+		id, err := d.shard.CM.NewID(mad.SpaceTCP)
 		if err != nil {
 			return nil, err
 		}
@@ -35,7 +35,7 @@ func (d *Device) Dial(ctx context.Context, address string, options ConnOptions) 
 		if err != nil {
 			return nil, err
 		}
-		return c, c.awaitEstablished(ctx, id.Connect(d.engine.Now(), peer, c.params(options)))
+		return c, c.awaitEstablished(ctx, id.Connect(d.shard.Now(), peer, c.params(options)))
 	})
 	if err != nil {
 		return nil, fmt.Errorf("connect to %v: %w", peer, err)

@@ -39,7 +39,7 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 	if err := ctx.Err(); err != nil {
 		return context.Cause(ctx)
 	}
-	e := c.device.engine
+	e := c.device.shard
 	e.Lock()
 	defer e.Unlock()
 	var (
@@ -120,7 +120,7 @@ func (c *Conn) Receive(ctx context.Context, into ...Buffer) (Completion, error) 
 	if !c.ownsQP {
 		return Completion{}, errNotOwnQP
 	}
-	e, cq := c.device.engine, c.qp.receiveCQ
+	e, cq := c.device.shard, c.qp.receiveCQ
 	e.Lock()
 	defer e.Unlock()
 	if c.cause != nil {

@@ -34,12 +34,12 @@ type FastKey struct {
 
 // NewFastKey allocates a key, which grants nothing until it is registered.
 func (pd *PD) NewFastKey(o FastKeyOptions) (*FastKey, error) {
-	kind := mem.Fast
+	kind := mr.Fast
 	if o.Signature {
-		kind = mem.Signature
+		kind = mr.Signature
 	}
 	return create(pd.device, func() (*FastKey, error) {
-		key, err := pd.domain.NewFastKey(kind, o.MaxPages, mem.Ordering(o.Ordering))
+		key, err := pd.domain.NewFastKey(kind, o.MaxPages, mr.Ordering(o.Ordering))
 		if err != nil {
 			return nil, err
 		}
@@ -71,7 +71,7 @@ func (k *FastKey) Register(access Access, ordering Ordering) (Request, Buffer, R
 	local := get(k.key.pd.device, func() Buffer { return k.mapped })
 	local.Key = k.key.next()
 	return Request{work: transport.WorkRequest{
-		Op: transport.OpRegister, NewKey: local.Key, Access: caps.Access(access), Ordering: mem.Ordering(ordering),
+		Op: transport.OpRegister, NewKey: local.Key, Access: verbs.Access(access), Ordering: mr.Ordering(ordering),
 	}}, local, remoteOf(local, access)
 }
 

@@ -23,7 +23,7 @@ type Listener struct {
 	tracked uint64
 	waiting []*Incoming
 	cause   error
-	arrived engine.Signal
+	arrived device.Signal
 }
 
 // Listen takes connections on a port of the connection manager's, which is no TCP or UDP port.
@@ -39,8 +39,8 @@ func (d *Device) Listen(port uint16) (*Listener, error) {
 	})
 }
 
-func (d *Device) listen(space mad.PortSpace, port uint16, owner engine.CMHandler) (*cm.ID, error) {
-	id, err := d.engine.CM.NewID(space)
+func (d *Device) listen(space mad.PortSpace, port uint16, owner device.CMHandler) (*cm.ID, error) {
+	id, err := d.shard.CM.NewID(space)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (d *Device) listen(space mad.PortSpace, port uint16, owner engine.CMHandler
 		err = id.Listen(0)
 	}
 	if err != nil {
-		id.Close(d.engine.Now())
+		id.Close(d.shard.Now())
 		return nil, fmt.Errorf("listen on %v: %w", netip.AddrPortFrom(d.addr, port), err)
 	}
 	return id, nil
@@ -109,7 +109,7 @@ func (l *Listener) end(cause error) {
 	if l.cause != nil {
 		return
 	}
-	now, waiting := l.device.engine.Now(), l.waiting
+	now, waiting := l.device.shard.Now(), l.waiting
 	l.cause, l.waiting = cause, nil
 	l.id.Close(now)
 	for _, in := range waiting {
@@ -143,7 +143,7 @@ func (in incomingEvents) HandleCM(event cm.Event) {
 	}
 	l := in.listener
 	in.cause = fmt.Errorf("%w: %w", errPeerGaveUp, event.Err)
-	in.id.Close(l.device.engine.Now())
+	in.id.Close(l.device.shard.Now())
 	l.waiting = slices.DeleteFunc(l.waiting, func(other *Incoming) bool { return other == in.Incoming })
 }
 
@@ -167,18 +167,18 @@ func (in *Incoming) Accept(ctx context.Context, options ConnOptions) (*Conn, err
 			return nil, err
 		}
 		c.private = in.private
-		c.qp.qp.OnFirstRequest = func() { d.engine.Defer(func() { c.id.Notify(d.engine.Now()) }) }
+		c.qp.qp.OnFirstRequest = func() { d.shard.Defer(func() { c.id.Notify(d.shard.Now()) }) }
 		params, offered := c.params(options), in.id.Path()
 		params.InitiatorDepth = min(params.InitiatorDepth, offered.InitiatorDepth)
 		if options.AckTimeout == 0 {
 			params.AckTimeout = 0
 		}
 		// The lock is held throughout, so the QP is ready before the peer can act on the reply.
-		if err = in.id.Accept(d.engine.Now(), params); err == nil {
+		if err = in.id.Accept(d.shard.Now(), params); err == nil {
 			err = c.ready()
 		}
 		ours := err != nil
-		if err = c.awaitEstablished(ctx, err); err != nil && !ours && ctx.Err() == nil && !d.engine.Closed() {
+		if err = c.awaitEstablished(ctx, err); err != nil && !ours && ctx.Err() == nil && !d.shard.Closed() {
 			err = fmt.Errorf("%w: %w", errPeerGaveUp, err)
 		}
 		return c, err
@@ -187,7 +187,7 @@ func (in *Incoming) Accept(ctx context.Context, options ConnOptions) (*Conn, err
 
 // Reject refuses the connection, with up to 148 bytes for the peer's [RejectedError].
 func (in *Incoming) Reject(privateData []byte) error {
-	e := in.listener.device.engine
+	e := in.listener.device.shard
 	return in.listener.device.do(func() error {
 		if in.cause != nil {
 			return in.cause

@@ -35,7 +35,7 @@ type OffloadCapabilities struct {
 
 // OffloadCapabilities returns what the device can offload.
 func (d *Device) OffloadCapabilities() OffloadCapabilities {
-	return convert[OffloadCapabilities](offload.Query(d.engine.Caps))
+	return convert[OffloadCapabilities](offload.Query(d.shard.Caps))
 }
 
 // OffloadOptions describes the SRQ of one NVMe subsystem. Sizes are in bytes.
@@ -67,7 +67,7 @@ func (pd *PD) NewOffloadSRQ(o OffloadOptions) (*SRQ, error) {
 		if err != nil {
 			return nil, err
 		}
-		inner, err := offload.CreateSRQ(pd.device.engine, pd.device.engine.NIC, pd.domain, offload.Config{
+		inner, err := offload.CreateSRQ(pd.device.shard, pd.device.shard.NIC, pd.domain, offload.Config{
 			ReceiveDepth: o.ReceiveDepth, SGEs: o.SGEs, Ops: offload.Ops(o.Ops), MaxNamespaces: o.MaxNamespaces,
 			CapsuleSize: o.CapsuleSize, DataOffset: o.DataOffset, MaxTransfer: o.MaxTransfer, QueueEntries: o.QueueEntries, Staging: staging[0],
 		})

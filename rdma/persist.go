@@ -12,7 +12,7 @@ var ErrNotDurable = errors.New("not durable")
 // CanPersist returns nil if [Conn.Persist] can work on this memory, and otherwise an error that
 // matches ErrNotDurable and says which side lacks what.
 func (c *Conn) CanPersist(memory Remote) error {
-	switch own := c.device.engine.Caps; {
+	switch own := c.device.shard.Caps; {
 	case !own.FlushPersistent:
 		return fmt.Errorf("%w: this side's device (profile %s) can't send a persistent FLUSH", ErrNotDurable, own.Profile)
 	case memory.Access&FlushPersistent != 0:

@@ -72,7 +72,7 @@ func (pd *PD) newQP(o QPOptions) (*QP, error) {
 	if o.SendCQ == nil || o.ReceiveCQ == nil {
 		return nil, errs.Invalid("a QP needs a SendCQ and a ReceiveCQ, which may be the same")
 	}
-	nic := pd.device.engine.NIC
+	nic := pd.device.shard.NIC
 	config := transport.QPConfig{
 		Kind: o.Transport.kind(), Domain: pd.domain, SendCQ: o.SendCQ.cq, ReceiveCQ: o.ReceiveCQ.cq, SignalAll: o.SignalAll,
 		QPSizes: transport.QPSizes{
@@ -100,11 +100,11 @@ func (qp *QP) PD() *PD { return qp.pd }
 
 // Post queues requests and starts them, on the caller's thread. It takes all or none.
 func (qp *QP) Post(requests ...Request) error {
-	e := qp.pd.device.engine
+	e := qp.pd.device.shard
 	e.Lock()
 	defer e.Unlock()
 	if e.Closed() {
-		return engine.ErrClosed
+		return device.ErrClosed
 	}
 	for i := range requests {
 		if err := qp.post(&requests[i], &requests[i].work, len(requests) == 1); err != nil {
@@ -150,11 +150,11 @@ func appendSGEs(sges []transport.SGE, buffers ...Buffer) ([]transport.SGE, error
 
 // PostReceive queues buffers for one message. Its completion has this ID.
 func (qp *QP) PostReceive(id uint64, buffers ...Buffer) error {
-	e := qp.pd.device.engine
+	e := qp.pd.device.shard
 	e.LockQuietly()
 	defer e.UnlockQuietly()
 	if e.Closed() {
-		return engine.ErrClosed
+		return device.ErrClosed
 	}
 	return qp.postReceive(id, buffers)
 }

@@ -79,7 +79,7 @@ func (t Tuning) ackTimeoutCode() (code uint8) {
 
 func retryCount(count int) uint8 { return uint8(max(cmp.Or(count, maxRetries), 0)) }
 
-func (t Tuning) resources(c *caps.Caps) uint8 {
+func (t Tuning) resources(c *verbs.Caps) uint8 {
 	return uint8(min(cmp.Or(t.MaxReadsAndAtomics, defaultResources), c.MaxReadsAndAtomics))
 }
 
@@ -104,13 +104,13 @@ func (qp *QP) Connect(p Path) error {
 	if err := p.check(); err != nil {
 		return err
 	}
-	e := qp.pd.device.engine
+	e := qp.pd.device.shard
 	return qp.pd.device.do(func() error {
 		if qp.qp.Kind() == transport.UD {
 			return errs.Invalid("a UD QP has no peer to connect to: use Start")
 		}
-		return engine.Ready(qp.qp, transport.Attributes{
-			Access: caps.Remote &^ caps.Access(p.Deny), MTU: cmp.Or(p.MTU, e.NIC.MTU()),
+		return device.Ready(qp.qp, transport.Attributes{
+			Access: verbs.Remote &^ verbs.Access(p.Deny), MTU: cmp.Or(p.MTU, e.NIC.MTU()),
 			Dest: Destination{Addr: p.Addr, TrafficClass: p.TrafficClass}.address(), DestQP: p.QP,
 			SendPSN: p.SendPSN, ReceivePSN: p.ReceivePSN, Timeout: p.ackTimeoutCode(), RNRTimer: rnrTimer,
 			Retries: retryCount(p.Retries), RNRRetries: retryCount(p.RNRRetries),
@@ -128,7 +128,7 @@ func (qp *QP) Start(qkey uint32) error {
 		if err := qp.qp.Modify(transport.Attributes{QKey: qkey}, transport.SetQKey); err != nil {
 			return err
 		}
-		return engine.Ready(qp.qp, transport.Attributes{})
+		return device.Ready(qp.qp, transport.Attributes{})
 	})
 }
 

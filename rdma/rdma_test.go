@@ -9,12 +9,12 @@ import (
 )
 
 func TestCapabilitiesShowEveryField(t *testing.T) {
-	if public, internal := reflect.TypeFor[Capabilities]().NumField(), reflect.TypeFor[caps.Caps]().NumField(); public != internal {
+	if public, internal := reflect.TypeFor[Capabilities]().NumField(), reflect.TypeFor[verbs.Caps]().NumField(); public != internal {
 		t.Fatalf("Capabilities has %d fields, and caps.Caps %d", public, internal)
 	}
 	for _, name := range Profiles() {
 		public, _ := Profile(name)
-		want, _ := caps.Lookup(name)
+		want, _ := verbs.Lookup(name)
 		if got, err := public.internal(); err != nil || got != want {
 			t.Errorf("profile %s came back as %+v, %v", name, got, err)
 		}

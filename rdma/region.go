@@ -11,7 +11,7 @@ import (
 // PD is a protection domain: a key works only through a QP or SRQ of its own domain.
 type PD struct {
 	device *Device
-	domain *mem.Domain
+	domain *mr.PD
 }
 
 // NewPD allocates a protection domain.
@@ -20,7 +20,7 @@ func (d *Device) NewPD() (*PD, error) {
 }
 
 func (d *Device) newPD() (*PD, error) {
-	domain, err := d.engine.NIC.Keys.NewDomain()
+	domain, err := d.shard.NIC.Keys.NewPD()
 	return &PD{d, domain}, err
 }
 
@@ -56,7 +56,7 @@ func (b Buffer) Slice(from, to int) Buffer {
 // Region is registered memory.
 type Region struct {
 	pd  *PD
-	key *mem.Key
+	key *mr.MKey
 	// Copies, so that making a request takes no lock.
 	all    Buffer
 	access Access
@@ -79,12 +79,12 @@ func (pd *PD) RegisterAt(memory []byte, address uint64, access Access) (*Region,
 // With OnDemand this is an implicit on-demand region. Without, it is a DMA-style one, as kernel
 // users have, which some devices restrict.
 func (pd *PD) RegisterAll(access Access) (*Region, error) {
-	return pd.register(mem.RegionSpec{Length: mem.WholeAddressSpace, Access: caps.Access(access), DMAStyle: access&OnDemand == 0})
+	return pd.register(mr.RegionSpec{Length: mr.WholeAddressSpace, Access: verbs.Access(access), DMAStyle: access&OnDemand == 0})
 }
 
-func regionSpec(memory []byte, access Access) mem.RegionSpec {
+func regionSpec(memory []byte, access Access) mr.RegionSpec {
 	address := dma.Address(onHeap(memory))
-	return mem.RegionSpec{Address: address, Start: address, Length: uint64(len(memory)), Access: caps.Access(access), Keep: memory}
+	return mr.RegionSpec{Address: address, Start: address, Length: uint64(len(memory)), Access: verbs.Access(access), Keep: memory}
 }
 
 // onHeap makes the compiler keep memory off the stack, where its address could change.
@@ -100,7 +100,7 @@ var escape struct {
 	memory []byte
 }
 
-func (pd *PD) register(spec mem.RegionSpec) (*Region, error) {
+func (pd *PD) register(spec mr.RegionSpec) (*Region, error) {
 	return create(pd.device, func() (*Region, error) {
 		key, err := pd.domain.Register(spec)
 		if err != nil {

@@ -21,7 +21,7 @@ type Remote struct {
 }
 
 func remoteOf(b Buffer, access Access) Remote {
-	return Remote{Address: b.Address, Length: uint64(b.Length), Key: b.Key, Access: access & Access(caps.Remote)}
+	return Remote{Address: b.Address, Length: uint64(b.Length), Key: b.Key, Access: access & Access(verbs.Remote)}
 }
 
 // At returns the memory from an offset on.

@@ -51,13 +51,13 @@ type Signature struct {
 // MapSignature is Map for a signature key. Requests address the data as it is on the wire. Tags in
 // memory follow each block of data, unless tags gives them buffers of their own.
 func (k *FastKey) MapSignature(address uint64, s Signature, data, tags [][]byte) error {
-	domain := func(p *Protection) *dif.Domain {
+	domain := func(p *Protection) *t10dif.Domain {
 		if p == nil {
 			return nil
 		}
-		return new(convert[dif.Domain](*p))
+		return new(convert[t10dif.Domain](*p))
 	}
-	config := dif.Config{BlockSize: s.BlockSize, Memory: domain(s.Memory), Wire: domain(s.Wire), Check: dif.Mask(s.Check), Separate: len(tags) > 0}
+	config := t10dif.Config{BlockSize: s.BlockSize, Memory: domain(s.Memory), Wire: domain(s.Wire), Check: t10dif.Mask(s.Check), Separate: len(tags) > 0}
 	return k.stage(func() error { return k.key.key.MapSignature(address, config, data, tags) })
 }
 
@@ -81,6 +81,6 @@ func (k *FastKey) CheckSignature() error {
 	if bad == nil {
 		return nil
 	}
-	field := map[dif.Kind]TagField{dif.BadGuard: GuardField, dif.BadApp: AppField, dif.BadRef: RefField}[bad.Kind]
+	field := map[t10dif.Kind]TagField{t10dif.BadGuard: GuardField, t10dif.BadApp: AppField, t10dif.BadRef: RefField}[bad.Kind]
 	return &SignatureError{field, bad.Block, bad.Offset, bad.Expected, bad.Actual, bad.Error()}
 }

@@ -12,7 +12,7 @@ type SRQ struct {
 // NewSRQ makes a queue of depth receives, each of at most sges buffers.
 func (pd *PD) NewSRQ(depth, sges int) (*SRQ, error) {
 	return create(pd.device, func() (*SRQ, error) {
-		inner, err := pd.device.engine.NIC.CreateSRQ(pd.domain, depth, sges)
+		inner, err := pd.device.shard.NIC.CreateSRQ(pd.domain, depth, sges)
 		if err != nil {
 			return nil, err
 		}

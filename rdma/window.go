@@ -23,7 +23,7 @@ const (
 // stops working.
 type changingKey struct {
 	pd     *PD
-	key    *mem.Key
+	key    *mr.MKey
 	latest uint32 // under the lock
 }
 
@@ -40,7 +40,7 @@ type Window struct{ key changingKey }
 // NewWindow allocates a window, which grants nothing until it is bound.
 func (pd *PD) NewWindow(t WindowType) (*Window, error) {
 	return create(pd.device, func() (*Window, error) {
-		key, err := pd.domain.NewWindow(mem.Kind(t))
+		key, err := pd.domain.NewWindow(mr.Kind(t))
 		if err != nil {
 			return nil, err
 		}
@@ -56,7 +56,7 @@ func (w *Window) Bind(memory Buffer, access Access) (Request, Remote) {
 		lent.Address = 0
 	}
 	return Request{work: transport.WorkRequest{
-		Op: transport.OpBind, NewKey: lent.Key, Access: caps.Access(access),
+		Op: transport.OpBind, NewKey: lent.Key, Access: verbs.Access(access),
 		Key: memory.Key, Address: memory.Address, Length: uint64(memory.Length),
 	}}, remoteOf(lent, access)
 }

@@ -38,7 +38,7 @@ type disk struct {
 	files    []*File
 }
 
-func (d *disk) Open(memory []byte) (mem.Store, error) {
+func (d *disk) Open(memory []byte) (mr.Store, error) {
 	for _, f := range d.files {
 		if offset := dma.Address(memory) - dma.Address(f.memory); offset < uint64(len(f.memory)) && len(memory) <= len(f.memory[offset:]) {
 			return &store{f}, nil

@@ -11,7 +11,7 @@ import (
 type driver struct {
 	host      *Host
 	scheduler *scheduler
-	device    *engine.Device
+	device    *device.Shard
 	next      time.Duration // of the earliest step that is scheduled
 }
 
@@ -39,7 +39,7 @@ func (d *driver) stepBy(at time.Duration) {
 		if d.next != at || d.host.crashed {
 			return
 		}
-		d.next = engine.Never
+		d.next = device.Never
 		d.device.Lock()
 		defer d.device.Unlock()
 		d.device.Step()
@@ -50,7 +50,7 @@ func (d *driver) Idle(since time.Duration) {
 	d.scheduler.sleep(min(max(since/8, minPollTime), maxPollTime))
 }
 
-func (d *driver) Block(ctx context.Context, s *engine.Sleeper) error {
+func (d *driver) Block(ctx context.Context, s *device.Sleeper) error {
 	d.scheduler.wait(func() bool { return len(s.Woken) > 0 || ctx.Err() != nil })
 	if len(s.Woken) > 0 {
 		return nil

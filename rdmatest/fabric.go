@@ -120,7 +120,7 @@ func (f *Fabric) SetFaults(rates Faults) {
 			f.t.Fatalf("rdmatest: a share of %v in Faults: give one from 0 to 1, such as 0.05 for 5%%", share)
 		}
 	}
-	f.network.Faults = faults.Rates(rates)
+	f.network.Faults = netem.Rates(rates)
 }
 
 // Partition drops all packets between two hosts, until Heal.

@@ -60,12 +60,12 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	h := &Host{fabric: f}
 	h.disk = disk{host: h, syncTime: cmp.Or(o.SyncTime, 200*time.Microsecond)}
 	h.journal = powercut.NewJournal(&h.disk)
-	counters, d := new(stats.Counters), &driver{host: h, scheduler: &f.scheduler, next: engine.Never}
+	counters, d := new(stats.Counters), &driver{host: h, scheduler: &f.scheduler, next: device.Never}
 	h.link = f.network.Attach(sim.Config{
 		Addr: o.Addr, MTU: cmp.Or(o.MTU, wire.MaxMTU), Window: cmp.Or(o.SocketBuffer, 1<<20),
 		Counters: counters, OnArrival: func() { d.stepBy(d.Now() + wakeTime) },
 	})
-	d.device = engine.New(engine.Parts{
+	d.device = device.NewShard(device.Parts{
 		Caps: capabilities, Link: h.link, Driver: d, Storage: h.journal, Rand: f.newRand(), Counters: counters,
 		Explain: o.Explain, Watcher: journalWatcher{h.journal}, Relax: o.RelaxOrdering,
 	})

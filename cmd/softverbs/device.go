@@ -69,7 +69,7 @@ func openDevice(device *settings.Device, addr netip.Addr) (*rdma.Device, error) 
 	if device.Addr == "" && addr.IsValid() {
 		device.Addr = addr.String()
 	}
-	engine, err := device.Open()
+	engine, err := device.OpenShard()
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func newInfo() *cobra.Command {
 	}
 	device, asJSON := settingFlags(cmd, func(s settings.Setting) bool { return !s.Traffic }), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		engine, err := device.Open()
+		engine, err := device.OpenShard()
 		if err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func newInfo() *cobra.Command {
 			{"--addr takes", strings.Join(info.HostAddrs, ", ")},
 		})
 		var rows [][]string
-		for _, field := range caps.Fields() {
+		for _, field := range verbs.Fields() {
 			rows = append(rows, []string{field.Key, field.Description, capabilityText(field, engine.Caps)})
 		}
 		return report(cmd, *asJSON, info, heading+"\n\n"+table(rows))

@@ -26,10 +26,10 @@ func newProfiles() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if len(names) == 0 {
-			names = caps.Names()
+			names = verbs.Names()
 		}
 		var (
-			profiles []caps.Caps
+			profiles []verbs.Caps
 			infos    []profileInfo
 		)
 		for _, name := range names {
@@ -45,26 +45,26 @@ func newProfiles() *cobra.Command {
 }
 
 // comparison has a row for each capability, and for each access flag that any of the profiles takes.
-func comparison(profiles []caps.Caps) (rows [][]string) {
-	addRow := func(label string, cell func(*caps.Caps) string) {
+func comparison(profiles []verbs.Caps) (rows [][]string) {
+	addRow := func(label string, cell func(*verbs.Caps) string) {
 		row := []string{label}
 		for i := range profiles {
 			row = append(row, cell(&profiles[i]))
 		}
 		rows = append(rows, row)
 	}
-	for _, field := range caps.Fields() {
-		if _, isAccess := field.Get(&profiles[0]).(caps.Access); !isAccess {
-			addRow(field.Key, func(c *caps.Caps) string { return capabilityText(field, c) })
+	for _, field := range verbs.Fields() {
+		if _, isAccess := field.Get(&profiles[0]).(verbs.Access); !isAccess {
+			addRow(field.Key, func(c *verbs.Caps) string { return capabilityText(field, c) })
 			continue
 		}
-		var taken caps.Access
+		var taken verbs.Access
 		for i := range profiles {
-			taken |= field.Get(&profiles[i]).(caps.Access)
+			taken |= field.Get(&profiles[i]).(verbs.Access)
 		}
 		for ; taken != 0; taken &= taken - 1 {
 			flag := taken & -taken
-			addRow(field.Key+" "+flag.String(), func(c *caps.Caps) string { return yesOrNo(field.Get(c).(caps.Access)&flag != 0) })
+			addRow(field.Key+" "+flag.String(), func(c *verbs.Caps) string { return yesOrNo(field.Get(c).(verbs.Access)&flag != 0) })
 		}
 	}
 	return rows
@@ -77,18 +77,18 @@ func yesOrNo(has bool) string {
 	return "no"
 }
 
-func accessNames(access caps.Access) []string {
+func accessNames(access verbs.Access) []string {
 	if access == 0 {
 		return []string{}
 	}
 	return strings.Split(access.String(), "|")
 }
 
-func capabilityText(field caps.Field, c *caps.Caps) string {
+func capabilityText(field verbs.Field, c *verbs.Caps) string {
 	switch value := field.Get(c).(type) {
 	case bool:
 		return yesOrNo(value)
-	case caps.Access:
+	case verbs.Access:
 		return strings.Join(accessNames(value), " ")
 	case int64:
 		if field.Bytes {
@@ -99,11 +99,11 @@ func capabilityText(field caps.Field, c *caps.Caps) string {
 }
 
 // capabilityValues has the keys and values of a profile file.
-func capabilityValues(c *caps.Caps) map[string]any {
+func capabilityValues(c *verbs.Caps) map[string]any {
 	values := map[string]any{}
-	for _, field := range caps.Fields() {
+	for _, field := range verbs.Fields() {
 		values[field.Key] = field.Get(c)
-		if access, ok := values[field.Key].(caps.Access); ok {
+		if access, ok := values[field.Key].(verbs.Access); ok {
 			values[field.Key] = accessNames(access)
 		}
 	}

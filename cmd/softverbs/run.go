@@ -11,7 +11,7 @@ import (
 	"github.com/softverbs/softverbs/internal/preload/launch"
 )
 
-func init() { commands = append(commands, newRun, newKeeper) }
+func init() { commands = append(commands, newRun, newReaper) }
 
 func newRun() *cobra.Command {
 	cmd := &cobra.Command{
@@ -41,8 +41,8 @@ command's place, so signals and the exit status are its own.`,
 			if err := launch.Unreachable(path); err != nil {
 				cmd.PrintErrln("softverbs:", err)
 			}
-			if keeper, err := launch.StartKeeper(); err == nil {
-				variables = append(variables, keeper)
+			if reaper, err := launch.StartReaper(); err == nil {
+				variables = append(variables, reaper)
 			} else {
 				cmd.PrintErrln("softverbs: if the program is killed, its peers won't be told:", err)
 			}
@@ -66,9 +66,9 @@ func preloadEnvironment(device settings.Device) ([]string, error) {
 	return launch.Environment(device, libraries)
 }
 
-func newKeeper() *cobra.Command {
+func newReaper() *cobra.Command {
 	return &cobra.Command{
-		Use: launch.KeeperCommand, Hidden: true, Args: cobra.RangeArgs(1, 2),
-		RunE: func(_ *cobra.Command, args []string) error { return launch.Keeper(args) },
+		Use: launch.ReaperCommand, Hidden: true, Args: cobra.RangeArgs(1, 2),
+		RunE: func(_ *cobra.Command, args []string) error { return launch.Reaper(args) },
 	}
 }

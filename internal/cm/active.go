@@ -92,8 +92,8 @@ func (m *Manager) onREP(in arrival, rep *mad.REP) {
 	id := m.connection(in, rep.IDs)
 	switch {
 	case id != nil && id.passive:
-	case id != nil && id.verdict != nil:
-		id.send(id.verdict)
+	case id != nil && id.finalAnswer != nil:
+		id.send(id.finalAnswer)
 	case id == nil || id.state == ended:
 		// Linux stays silent, which leaves the peer half-open for a minute.
 		m.answer(in, &mad.REJ{IDs: rep.Swapped(), Subject: mad.AboutREP, Reason: mad.ReasonInvalidCommID})

@@ -214,7 +214,7 @@ func TestMRAsAreHonouredOnlySoLong(t *testing.T) {
 	net, client, server := newNetwork(t, 1)
 	server.listen(mad.SpaceTCP, 0)
 	client.connect(Params{})
-	net.run(maxPatience + time.Second)
+	net.run(maxAnswerTimeout + time.Second)
 	client.expectCause(Unreachable, syscall.ETIMEDOUT)
 	equal(t, "reason", server.expect(Request, Rejected).Reason, mad.ReasonTimeout)
 }

@@ -21,9 +21,9 @@ func (id *ID) Disconnect(now time.Duration) error {
 	return nil
 }
 
-// Farewell returns the DREQ that would end the connection, for another process to send if this one
+// PendingDREQ returns the DREQ that would end the connection, for another process to send if this one
 // is killed. It is nil before Accept or the Reply event, and after the end.
-func (id *ID) Farewell() (to netip.Addr, datagram []byte) {
+func (id *ID) PendingDREQ() (to netip.Addr, datagram []byte) {
 	switch id.state {
 	case replied, accepted, established, disconnecting:
 		return id.remote.Addr(), id.marshal(id.dreq())

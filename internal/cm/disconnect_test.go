@@ -89,12 +89,12 @@ func TestMessagesForUnknownConnectionsAreAnswered(t *testing.T) {
 
 func TestOnlyThePeerCanEndAConnection(t *testing.T) {
 	_, client, server, active, passive := connected(t)
-	to, will := active.Farewell()
+	to, will := active.PendingDREQ()
 	equal(t, "address", to, serverAddr)
 	server.Receive(0, otherAddr, will)
 	server.inject(otherAddr, &mad.REJ{IDs: active.ids, Reason: mad.ReasonTimeout, GUID: client.GUID()})
-	server.inject(otherAddr, &mad.Probe{Kind: mad.ProbeGone, Asker: server.GUID(), Target: client.GUID()})
-	server.inject(clientAddr, &mad.Probe{Kind: mad.ProbeGone, Asker: server.GUID(), Target: client.GUID()})
+	server.inject(otherAddr, &mad.Keepalive{Kind: mad.KeepaliveGone, Asker: server.GUID(), Target: client.GUID()})
+	server.inject(clientAddr, &mad.Keepalive{Kind: mad.KeepaliveGone, Asker: server.GUID(), Target: client.GUID()})
 	server.inject(clientAddr, &mad.DREQ{IDs: active.ids, RemoteQPN: passive.Path().LocalQPN + 1})
 	server.inject(clientAddr, &mad.DREQ{IDs: mad.IDs{Local: 1, Remote: active.ids.Remote}, RemoteQPN: passive.Path().LocalQPN})
 	server.expect()

@@ -257,7 +257,7 @@ func (n *node) expectEmpty() {
 	n.net.t.Helper()
 	held := []int{
 		len(n.byLocalID), len(n.requests), len(n.remoteQPs), len(n.peers), len(n.sourcePorts),
-		len(n.timers), n.timewait.Len(), n.halfOpen, n.goodbyes,
+		len(n.timers), n.timewait.Len(), n.halfOpen, n.closingIDs,
 	}
 	if slices.ContainsFunc(held, func(count int) bool { return count != 0 }) {
 		n.net.t.Fatalf("%v still holds %v", n.addr, held)

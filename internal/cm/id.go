@@ -54,9 +54,9 @@ type ID struct {
 	request     *mad.REQ // while requesting, to try a lower MTU
 	ackTimeout  uint8    // as the active side's application set it
 
-	timer   timer
-	retry   retry
-	verdict mad.Message // the REJ or SIDR reply that a repeated message gets again
+	timer       timer
+	retry       retry
+	finalAnswer mad.Message // the REJ or SIDR reply that a repeated message gets again
 
 	disconnectWhenEstablished bool
 	outcome                   EventKind // the final event, once it has been emitted
@@ -119,7 +119,7 @@ func (id *ID) Close(now time.Duration) {
 	}
 	id.closed, id.Owner = true, nil
 	if id.state == disconnecting {
-		if id.m.goodbyes++; id.m.goodbyes > maxTimewait {
+		if id.m.closingIDs++; id.m.closingIDs > maxTimewait {
 			id.end(now)
 		}
 	}

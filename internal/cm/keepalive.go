@@ -19,9 +19,9 @@ const (
 // A peer is dead after two slow intervals and maxMisses fast ones: 4 s. Counting probes, not time,
 // leaves out whatever time this process wasn't run.
 const (
-	probeInterval     = 500 * time.Millisecond
-	fastProbeInterval = 125 * time.Millisecond
-	maxMisses         = 24
+	keepaliveInterval     = 500 * time.Millisecond
+	fastKeepaliveInterval = 125 * time.Millisecond
+	maxMisses             = 24
 )
 
 // peer is another softverbs device that we have connections or handshakes with.
@@ -72,12 +72,12 @@ func (id *ID) leavePeer() {
 func (p *peer) watch(now time.Duration) {
 	p.heard, p.nonce = true, p.m.config.Rand.Uint64()
 	if p.timer.place == 0 {
-		p.m.timers.set(&p.timer, now+probeInterval)
+		p.m.timers.set(&p.timer, now+keepaliveInterval)
 	}
 }
 
 func (p *peer) expire(now time.Duration) {
-	m, interval := p.m, probeInterval
+	m, interval := p.m, keepaliveInterval
 	if p.heard {
 		p.misses = 0
 	} else {
@@ -92,14 +92,14 @@ func (p *peer) expire(now time.Duration) {
 			return
 		default:
 			p.misses++
-			interval = fastProbeInterval
+			interval = fastKeepaliveInterval
 		}
 	}
 	p.heard = false
 	m.timers.set(&p.timer, now+interval)
-	m.send(p.addr, mad.Marshal(p.nonce, &mad.Probe{
+	m.send(p.addr, mad.Marshal(p.nonce, &mad.Keepalive{
 		IDs:  mad.IDs{Local: uint32(m.config.Slot) << 24, Remote: uint32(p.slot) << 24},
-		Kind: mad.ProbeAsk, Asker: m.guid, Target: p.key.guid,
+		Kind: mad.KeepaliveAsk, Asker: m.guid, Target: p.key.guid,
 	}))
 }
 
@@ -122,14 +122,14 @@ func (p *peer) lose(now time.Duration, cause error) {
 	}
 }
 
-func (m *Manager) onProbe(in arrival, probe *mad.Probe) {
-	if probe.Kind == mad.ProbeAsk {
-		answer := mad.Probe{IDs: probe.Swapped(), Kind: mad.ProbeAlive, Asker: probe.Asker, Target: probe.Target}
+func (m *Manager) onKeepalive(in arrival, probe *mad.Keepalive) {
+	if probe.Kind == mad.KeepaliveAsk {
+		answer := mad.Keepalive{IDs: probe.Swapped(), Kind: mad.KeepaliveAlive, Asker: probe.Asker, Target: probe.Target}
 		switch p := m.peers[in.device(probe.Asker)]; {
 		case probe.Target != m.guid:
-			answer.Kind = mad.ProbeGone
+			answer.Kind = mad.KeepaliveGone
 		case p == nil:
-			answer.Kind = mad.ProbeForgotten
+			answer.Kind = mad.KeepaliveForgotten
 		default:
 			p.heard = true
 		}
@@ -142,11 +142,11 @@ func (m *Manager) onProbe(in arrival, probe *mad.Probe) {
 	}
 	current := p.timer.place != 0 && in.transaction == p.nonce
 	switch {
-	case probe.Kind == mad.ProbeAlive:
+	case probe.Kind == mad.KeepaliveAlive:
 		p.heard = true
-	case probe.Kind == mad.ProbeGone && current:
+	case probe.Kind == mad.KeepaliveGone && current:
 		p.lose(in.now, errPeerDied)
-	case probe.Kind == mad.ProbeForgotten && current:
+	case probe.Kind == mad.KeepaliveForgotten && current:
 		p.heard = true
 		p.lose(in.now, errPeerForgot)
 	}

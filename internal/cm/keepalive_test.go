@@ -26,7 +26,7 @@ func TestPresenceSettlesWhetherASilentPeerLives(t *testing.T) {
 	net.run(time.Minute)
 	client.expect()
 	client.presence = link.Gone
-	net.run(probeInterval)
+	net.run(keepaliveInterval)
 	client.expectCause(Disconnected, errPeerDied)
 }
 
@@ -34,7 +34,7 @@ func TestASuccessorAnswersThatThePeerIsGone(t *testing.T) {
 	net, client, server, _, _ := connected(t)
 	server.paused, client.presence = true, link.Present
 	net.add(serverAddr, 2)
-	net.run(probeInterval)
+	net.run(keepaliveInterval)
 	client.expectCause(Disconnected, errPeerDied)
 }
 
@@ -75,7 +75,7 @@ func TestProbesArePerDeviceAndRoutedToItsSlot(t *testing.T) {
 	net.run(10 * time.Second)
 	equal(t, "probes and answers", len(client.sent), 40)
 	for _, message := range client.sent {
-		equal(t, "slot", message.(*mad.Probe).Remote>>24, 2)
+		equal(t, "slot", message.(*mad.Keepalive).Remote>>24, 2)
 	}
 }
 

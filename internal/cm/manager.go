@@ -59,10 +59,10 @@ type Manager struct {
 	remoteQPs   map[remoteKey]*ID // live connections, by the peer's QPN
 	peers       map[deviceKey]*peer
 
-	timers   timerHeap
-	timewait list.List // of *ID, oldest first
-	halfOpen int
-	goodbyes int // closed IDs that still repeat a DREQ
+	timers     timerHeap
+	timewait   list.List // of *ID, oldest first
+	halfOpen   int
+	closingIDs int // closed IDs that still repeat a DREQ
 
 	events     []Event
 	delivering bool
@@ -102,7 +102,7 @@ func New(config Config) *Manager {
 func (m *Manager) GUID() uint64 { return m.guid }
 
 // Lingering reports whether a closed ID still waits for the answer to its DREQ.
-func (m *Manager) Lingering() bool { return m.goodbyes > 0 }
+func (m *Manager) Lingering() bool { return m.closingIDs > 0 }
 
 // Receive handles the payload of a packet to QP 1, and keeps no reference to it.
 func (m *Manager) Receive(now time.Duration, from netip.Addr, payload []byte) {
@@ -135,8 +135,8 @@ func (m *Manager) Receive(now time.Duration, from netip.Addr, payload []byte) {
 		m.onSIDRREQ(in, message)
 	case *mad.SIDRREP:
 		m.onSIDRREP(in, message)
-	case *mad.Probe:
-		m.onProbe(in, message)
+	case *mad.Keepalive:
+		m.onKeepalive(in, message)
 	}
 	m.deliver()
 }

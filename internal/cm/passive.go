@@ -59,7 +59,7 @@ func (id *ID) takeREQ(in arrival, req *mad.REQ, header mad.IPHeader) {
 }
 
 func (id *ID) onRepeatedREQ() {
-	switch rej, rejected := id.verdict.(*mad.REJ); {
+	switch rej, rejected := id.finalAnswer.(*mad.REJ); {
 	case rejected:
 		// The peer has seen no REP, and Linux then heeds only a REJ about its REQ.
 		again := *rej
@@ -139,7 +139,7 @@ func (m *Manager) onRTU(in arrival, rtu *mad.RTU) {
 	case id == nil:
 	case id.state == accepted:
 		id.establish(in.now)
-	case id.verdict != nil:
-		id.send(id.verdict)
+	case id.finalAnswer != nil:
+		id.send(id.finalAnswer)
 	}
 }

@@ -164,7 +164,7 @@ func FuzzReceive(f *testing.F) {
 		ids = append(ids, client.connect(Params{QPN: 1}), client.connect(Params{QPN: 2}))
 		net.run(0)
 		server.must(server.events[1].ID.Accept(0, Params{QPN: 1}))
-		net.run(probeInterval)
+		net.run(keepaliveInterval)
 		return net, client, server, ids
 	}
 	_, client, server, ids := prepare(f)

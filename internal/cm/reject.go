@@ -57,7 +57,7 @@ func (id *ID) sendREJ(reason mad.Reason, private []byte) {
 	default:
 	}
 	copy(rej.Private[:], private)
-	id.verdict = rej
+	id.finalAnswer = rej
 	id.send(rej)
 }
 

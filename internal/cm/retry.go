@@ -16,10 +16,10 @@ const (
 	// Linux forgets a SIDR request as it answers, so its application would see a hasty copy again.
 	firstSIDRRetry = 400 * time.Millisecond
 	slowestRetry   = 800 * time.Millisecond
-	// patience allows 12 transmissions. At 20% loss each way, all fail once in 200,000 times.
-	patience = 7500 * time.Millisecond
-	// maxPatience bounds what MRAs can add.
-	maxPatience = 5 * time.Minute
+	// answerTimeout allows 12 transmissions. At 20% loss each way, all fail once in 200,000 times.
+	answerTimeout = 7500 * time.Millisecond
+	// maxAnswerTimeout bounds what MRAs can add.
+	maxAnswerTimeout = 5 * time.Minute
 	// absenceGrace lets a peer that is just starting open its device.
 	absenceGrace = 500 * time.Millisecond
 
@@ -44,7 +44,7 @@ func (id *ID) ask(now time.Duration, message mad.Message, interval time.Duration
 }
 
 func (id *ID) askLater(now time.Duration, message mad.Message, interval time.Duration) {
-	id.retry = retry{datagram: id.marshal(message), interval: interval, limit: patience}
+	id.retry = retry{datagram: id.marshal(message), interval: interval, limit: answerTimeout}
 	id.m.timers.set(&id.timer, now+interval)
 }
 
@@ -102,5 +102,5 @@ func (m *Manager) onMRA(in arrival, mra *mad.MRA) {
 		return
 	}
 	r := &id.retry
-	r.limit = min(max(r.limit, r.waited+wire.Timeout(mra.Timeout)), maxPatience)
+	r.limit = min(max(r.limit, r.waited+wire.Timeout(mra.Timeout)), maxAnswerTimeout)
 }

@@ -36,8 +36,8 @@ func (m *Manager) onSIDRREP(in arrival, rep *mad.SIDRREP) {
 func (m *Manager) onSIDRREQ(in arrival, req *mad.SIDRREQ) {
 	device := in.device(0)
 	if id := m.requests[remoteKey{device, req.RequestID, true}]; id != nil {
-		if id.verdict != nil {
-			id.send(id.verdict)
+		if id.finalAnswer != nil {
+			id.send(id.finalAnswer)
 		}
 		return
 	}
@@ -74,7 +74,7 @@ func (id *ID) acceptLookup(now time.Duration, p Params) error {
 func (id *ID) answerLookup(now time.Duration, rep *mad.SIDRREP, data []byte) {
 	rep.RequestID, rep.Service = id.ids.Remote, id.service()
 	copy(rep.Private[:], data)
-	id.verdict = rep
+	id.finalAnswer = rep
 	id.send(rep)
 	id.end(now)
 }

@@ -27,7 +27,7 @@ func (id *ID) report(event Event) {
 func (id *ID) end(now time.Duration) {
 	m := id.m
 	if id.closed && id.state == disconnecting {
-		m.goodbyes--
+		m.closingIDs--
 	}
 	id.stopAsking()
 	id.leaveBacklog()
@@ -45,7 +45,7 @@ func (id *ID) leaveTimewait() {
 	m := id.m
 	m.timers.stop(&id.timer)
 	m.timewait.Remove(id.timewaitEntry)
-	id.timewaitEntry, id.verdict = nil, nil
+	id.timewaitEntry, id.finalAnswer = nil, nil
 	delete(m.byLocalID, id.ids.Local)
 	if id.passive {
 		delete(m.requests, id.requestKey())

@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	"slices"
@@ -14,7 +14,7 @@ type alarm struct {
 type alarms []*alarm
 
 // Alarm returns a function that sets when ring is next deferred; 0 means never. It needs the lock.
-func (d *Device) Alarm(ring func()) (set func(at time.Duration)) {
+func (d *Shard) Alarm(ring func()) (set func(at time.Duration)) {
 	a := &alarm{ring: ring}
 	return func(at time.Duration) {
 		if at != 0 && a.at == 0 {
@@ -26,7 +26,7 @@ func (d *Device) Alarm(ring func()) (set func(at time.Duration)) {
 	}
 }
 
-func (d *Device) ringAlarms() {
+func (d *Shard) ringAlarms() {
 	d.alarms = slices.DeleteFunc(d.alarms, func(a *alarm) bool {
 		if a.at <= d.now {
 			a.at = 0

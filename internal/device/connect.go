@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	"fmt"
@@ -18,14 +18,14 @@ type CMHandler interface{ HandleCM(cm.Event) }
 
 type cmHost struct {
 	link.Link
-	device *Device
+	shard *Shard
 }
 
-func (h cmHost) Send(to netip.Addr, mad []byte) { h.device.NIC.SendManagement(to, mad) }
+func (h cmHost) Send(to netip.Addr, mad []byte) { h.shard.NIC.SendManagement(to, mad) }
 
 func (h cmHost) Event(event cm.Event) {
 	if event.Kind == cm.Rejected || event.Kind == cm.Unreachable || event.Kind == cm.ConnectError {
-		h.device.Explain(fmt.Errorf("the connection with %v failed: %w", event.ID.Remote(), event.Err))
+		h.shard.Explain(fmt.Errorf("the connection with %v failed: %w", event.ID.Remote(), event.Err))
 	}
 	owner := event.ID.Owner
 	if event.Kind == cm.Request {
@@ -50,7 +50,7 @@ type receivedMAD struct {
 
 const maxWaitingMADs = 4096
 
-func (d *Device) queueMAD(from netip.Addr, mad []byte) {
+func (d *Shard) queueMAD(from netip.Addr, mad []byte) {
 	if len(d.mads.waiting) >= maxWaitingMADs {
 		d.Counters.Inc(stats.DroppedOverflow)
 		return
@@ -58,7 +58,7 @@ func (d *Device) queueMAD(from netip.Addr, mad []byte) {
 	d.mads.waiting = append(d.mads.waiting, receivedMAD{from, slices.Clone(mad)})
 }
 
-func (d *Device) handleMADs(linkIsQuiet bool) (handled bool) {
+func (d *Shard) handleMADs(linkIsQuiet bool) (handled bool) {
 	q := &d.mads
 	if len(q.waiting) == 0 {
 		return false
@@ -77,17 +77,17 @@ func (d *Device) handleMADs(linkIsQuiet bool) (handled bool) {
 
 // PathAttributes returns a QP's attributes for the connection that an ID describes, as Linux's CM
 // gives them. The caller picks the state and the mask.
-func (d *Device) PathAttributes(id *cm.ID) transport.Attributes {
+func (d *Shard) PathAttributes(id *cm.ID) transport.Attributes {
 	path, most := id.Path(), uint8(d.Caps.MaxReadsAndAtomics)
 	a := transport.Attributes{
-		Port: 1, Access: caps.RemoteWrite, QKey: path.QKey, MTU: path.MTU, DestQP: path.RemoteQPN,
+		Port: 1, Access: verbs.RemoteWrite, QKey: path.QKey, MTU: path.MTU, DestQP: path.RemoteQPN,
 		Dest:       transport.Address{GID: id.Remote().Addr().As16(), TrafficClass: path.TrafficClass, HopLimit: path.HopLimit},
 		ReceivePSN: path.ReceivePSN, SendPSN: path.SendPSN,
 		Timeout: path.AckTimeout, Retries: path.RetryCount, RNRRetries: path.RNRRetryCount,
 		InitiatorDepth: min(path.InitiatorDepth, most), ResponderResources: min(path.ResponderResources, most),
 	}
 	if a.ResponderResources > 0 {
-		a.Access |= caps.RemoteRead | caps.RemoteAtomic | caps.FlushGlobal | caps.FlushPersistent
+		a.Access |= verbs.RemoteRead | verbs.RemoteAtomic | verbs.FlushGlobal | verbs.FlushPersistent
 	}
 	return a
 }

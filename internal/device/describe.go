@@ -1,11 +1,11 @@
-package engine
+package device
 
 import (
 	"github.com/softverbs/softverbs/internal/device/monitor"
 	"github.com/softverbs/softverbs/internal/transport"
 )
 
-func (s *Shards) describe() monitor.Device {
+func (s *Device) describe() monitor.Device {
 	s.Lock()
 	defer s.Unlock()
 	first := s.First()
@@ -14,7 +14,7 @@ func (s *Shards) describe() monitor.Device {
 		Addr: info.Addr.String(), UDPPort: info.Port, Profile: first.Caps.Profile,
 		Keys: first.NIC.Keys.Keys(), QPs: []monitor.QP{}, Counters: s.Counters(),
 	}
-	for _, d := range s.all {
+	for _, d := range s.shards {
 		for _, qp := range d.NIC.QPs() {
 			described.QPs = append(described.QPs, describeQP(qp))
 		}

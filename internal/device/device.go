@@ -1,260 +1,95 @@
-// Package engine runs a device: it joins a link, the transport and the connection manager under
-// one lock, gives them the time, and makes progress whether or not the application polls. It
-// decides no protocol behaviour.
-//
-// Callers use the transport's and the CM's objects directly, between Lock and Unlock. The
-// objects' callbacks run with the lock held, on whichever thread is making progress.
-package engine
+package device
 
 import (
-	"context"
-	"math"
-	"math/rand/v2"
-	"sync"
-	"sync/atomic"
-	"syscall"
-	"time"
+	"errors"
+	"slices"
 
-	"github.com/softverbs/softverbs/internal/cm"
-	"github.com/softverbs/softverbs/internal/device/stats"
-	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/mr"
-	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/device/monitor"
 	"github.com/softverbs/softverbs/internal/transport"
-	"github.com/softverbs/softverbs/internal/verbs"
-	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// Never is the deadline of a device with nothing to do.
-const Never = time.Duration(math.MaxInt64)
+// MaxShards bounds how many of an address's slots one device takes.
+const MaxShards = 16
 
-// ErrClosed is returned by calls on a device that has been closed.
-var ErrClosed = errs.New(syscall.ENODEV, "the device is closed")
-
-// Parts is what a device is assembled from.
-type Parts struct {
-	Caps     caps.Caps
-	Link     link.Link
-	Driver   Driver
-	Storage  mem.Storage
-	Rand     *rand.Rand
-	Counters *stats.Counters
-	Explain  func(cause error)
-	// Watcher and Relax are those of transport.Config.
-	Watcher transport.Watcher
-	Relax   bool
-	// Sibling, if not nil, is another shard of the same device.
-	Sibling *Device
-}
-
-// Device is one RDMA device: one link, its QPs, their deadlines and one lock.
+// Device is one device whose work runs on several cores. Each shard has its own lock, link, thread
+// and QPs. They share the keys and the limits, which change only between Lock and Unlock, and the
+// first one's connection manager serves all.
 type Device struct {
-	NIC      *transport.NIC
-	CM       *cm.Manager
-	Caps     *caps.Caps
-	Counters *stats.Counters
-	// OnEvent, if not nil, takes the asynchronous events.
-	OnEvent func(transport.Event)
-	// PortDown says that an injected fault has cut the device off.
-	PortDown bool
-
-	mu        sync.Mutex
-	link      link.Link
-	driver    Driver
-	now       time.Duration
-	lastStep  time.Duration
-	lastWork  time.Duration
-	closed    bool
-	acks      ackPolicy
-	mads      madQueue
-	deferred  []func()
-	alarms    alarms
-	sleepers  sleeperPool
-	awaited   map[*Signal]struct{} // those with sleepers
-	spinning  bool
-	syncs     *atomic.Int32 // running, on any shard
-	readied   bool          // a goroutine has been woken or started
-	lingering Signal
-	monitor   *fds.Watcher
+	shards []*Shard
+	next   int
 }
 
-// New assembles a device. Its driver calls Step when packets arrive and when Schedule says.
-func New(parts Parts) *Device {
-	d := &Device{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver, awaited: map[*Signal]struct{}{}}
-	var sibling *transport.NIC
-	if d.syncs = new(atomic.Int32); parts.Sibling != nil {
-		sibling, d.syncs = parts.Sibling.NIC, parts.Sibling.syncs
+// Open starts a device with config.Shards of them.
+func Open(config Config) (*Device, error) {
+	s := new(Device)
+	for len(s.shards) < max(config.Shards, 1) {
+		d, err := openShard(config, s.shards)
+		if err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+		s.shards = append(s.shards, d)
 	}
-	d.NIC = transport.NewNIC(transport.Config{
-		Caps: d.Caps, Network: d.link, Host: nicHost{d}, Storage: parts.Storage,
-		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
-		Sibling: sibling,
-	})
-	info := d.link.Info()
-	d.CM = cm.New(cm.Config{
-		Addr: info.Addr, Slot: info.Slot, Rand: parts.Rand, Counters: d.Counters, Host: cmHost{d.link, d}, MTU: d.NIC.MTU,
-	})
-	return d
+	s.First().monitor, _ = monitor.Serve(s.describe) // the device works as well unseen
+	return s, nil
 }
 
-// Lock takes the device.
-func (d *Device) Lock() {
-	d.mu.Lock()
-	d.readClock()
-}
+// First returns the shard that has the connection manager, and the queues that have no QP yet.
+func (s *Device) First() *Shard { return s.shards[0] }
 
-func (d *Device) readClock() {
-	d.now = d.driver.Now()
-	d.NIC.SetTime(d.now)
-}
-
-// Unlock transmits what the caller has queued, on its thread, and releases the device.
-func (d *Device) Unlock() {
-	if !d.closed {
-		d.transmit()
-	}
-	d.UnlockQuietly()
-}
-
-// LockQuietly is Lock without the cost of reading the clock, for a call that sends nothing.
-func (d *Device) LockQuietly() { d.mu.Lock() }
-
-// UnlockQuietly is Unlock for a caller that has queued nothing to send.
-func (d *Device) UnlockQuietly() {
-	if !d.closed {
-		d.driver.Schedule()
-	}
-	d.mu.Unlock()
-}
-
-// Now returns the time at which the lock was taken, for calls on the CM.
-func (d *Device) Now() time.Duration { return d.now }
-
-// Closed says whether Close has been called.
-func (d *Device) Closed() bool { return d.closed }
-
-// Info describes the link. It needs the lock.
-func (d *Device) Info() link.Info { return d.link.Info() }
-
-// Explain passes on why a call or a connection was refused, if the user asked to be told.
-func (d *Device) Explain(cause error) {
-	if d.NIC.Explain != nil {
-		d.NIC.Explain(cause)
+// Lock takes every shard.
+func (s *Device) Lock() {
+	for _, d := range s.shards {
+		d.Lock()
 	}
 }
 
-// Raise reports an asynchronous event.
-func (d *Device) Raise(event transport.Event) {
-	if d.OnEvent != nil {
-		d.OnEvent(event)
+// Unlock releases them, the first one last, so that a QP's last ACK leaves before its disconnect.
+func (s *Device) Unlock() {
+	for _, d := range slices.Backward(s.shards) {
+		d.Unlock()
 	}
 }
 
-// Defer runs f, with the lock held, once the call on the transport or the CM that is under way
-// has returned. Callbacks use it to call back in.
-func (d *Device) Defer(f func()) { d.deferred = append(d.deferred, f) }
-
-// maxCatchUpSteps bounds the wait for a link to be quiet, which it may never be.
-const maxCatchUpSteps = 8
-
-// Step makes a bounded amount of progress, and reports whether there was any to make.
-func (d *Device) Step() (worked bool) {
-	if d.closed {
-		return false
-	}
-	d.lastStep = d.now
-	received := d.link.Receive(d.NIC)
-	// After a pause, what a timer waits for may be here already.
-	for more, steps := received, 1; more > 0 && d.NIC.Due() && steps < maxCatchUpSteps; steps++ {
-		more = d.link.Receive(d.NIC)
-	}
-	d.acks.received(d.NIC, d.now)
-	worked = d.handleMADs(received == 0) || received > 0
-	d.NIC.Expire()
-	if len(d.alarms) > 0 {
-		d.ringAlarms()
-	}
-	if at, any := d.CM.Deadline(); any && at <= d.now {
-		d.CM.Expire(d.now)
-		d.lingering.Broadcast()
-	}
-	if worked = d.transmit() || worked; worked {
-		d.lastWork = d.now
-	}
-	return worked
-}
-
-func (d *Device) transmit() (sent bool) {
-	if len(d.deferred) > 0 {
-		d.runDeferred()
-	}
-	sent = d.NIC.Transmit()
-	if d.acks.due(d.NIC, d.now, sent) {
-		d.NIC.SendAcks()
-	}
-	d.link.Flush()
-	return sent
-}
-
-func (d *Device) runDeferred() {
-	for i := 0; i < len(d.deferred); i++ {
-		d.deferred[i]()
-	}
-	clear(d.deferred)
-	d.deferred = d.deferred[:0]
-}
-
-// Deadline returns when Step is next due, if no packet comes first.
-func (d *Device) Deadline() time.Duration {
-	if d.NIC.Runnable() || len(d.deferred) > 0 || len(d.mads.waiting) > 0 {
-		return d.now
-	}
-	next := min(d.acks.deadline(), d.alarms.deadline())
-	if at, any := d.NIC.Deadline(); any {
-		next = min(next, at)
-	}
-	if at, any := d.CM.Deadline(); any {
-		next = min(next, at)
-	}
-	return next
-}
-
-// Settle sends the ACKs that are being held back, for a process that is about to exit.
-func (d *Device) Settle() {
-	if !d.closed {
-		d.NIC.SendAcks()
-		d.link.Flush()
+// CatchUp has the other shards handle the packets that wait, so that acting on a connection
+// manager's message doesn't overtake them. It needs every lock.
+func (s *Device) CatchUp() {
+	for _, d := range s.shards[1:] {
+		d.link.Park() // takes in new peers
+		for steps := 0; steps < maxCatchUpSteps && d.Step(); steps++ {
+			continue
+		}
 	}
 }
 
-// lingerTime is how long a closing device waits for its disconnects to be answered.
-const lingerTime = 500 * time.Millisecond
-
-// Close stops the device and frees its link. It takes the lock itself. Waiters get ErrClosed.
-func (d *Device) Close() error {
-	if !d.shutDown() {
-		return nil
+// FlushAcks is Device.Settle for all. It needs every lock.
+func (s *Device) FlushAcks() {
+	for _, d := range s.shards {
+		d.FlushAcks()
 	}
-	d.driver.Stop()
-	if d.monitor != nil {
-		d.monitor.Close()
-	}
-	return d.link.Close()
 }
 
-func (d *Device) shutDown() (first bool) {
-	d.Lock()
-	defer d.Unlock()
-	for limit := d.now + lingerTime; !d.closed && d.CM.Lingering() && d.now < limit; {
-		_ = d.block(context.Background(), &d.lingering) // the DREQ's own timer ends the wait
+// OnEvent gives every shard's events to one function, which they may call at the same time.
+func (s *Device) OnEvent(handle func(transport.Event)) {
+	for _, d := range s.shards {
+		d.OnEvent = handle
 	}
-	if d.closed {
-		return false
+}
+
+// Counters returns the sum of each count, by name.
+func (s *Device) Counters() map[string]uint64 {
+	sums := map[string]uint64{}
+	for _, d := range s.shards {
+		for name, count := range d.Counters.Snapshot() {
+			sums[name] += count
+		}
 	}
-	d.Settle()
-	d.closed = true
-	for signal := range d.awaited {
-		signal.Broadcast()
+	return sums
+}
+
+// Close stops every shard.
+func (s *Device) Close() (err error) {
+	for _, d := range s.shards {
+		err = errors.Join(err, d.Close())
 	}
-	return true
+	return err
 }

@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	"net/netip"
@@ -8,13 +8,13 @@ import (
 )
 
 // nicHost is the transport.Host of a device.
-type nicHost struct{ *Device }
+type nicHost struct{ *Shard }
 
 func (h nicHost) Event(event transport.Event) { h.Raise(event) }
 
 func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad) }
 
-func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
+func (h nicHost) Sync(store mr.Store, memory []byte, done func(error)) {
 	h.readied = true
 	h.syncs.Add(1)
 	store.Sync(memory, func(err error) {
@@ -29,7 +29,7 @@ func (h nicHost) Sync(store mem.Store, memory []byte, done func(error)) {
 
 // awaitNextSync keeps the goroutine that has just synced polling for a moment. A log's next FLUSH
 // is about a round trip away, and then needs no thread woken for it.
-func (d *Device) awaitNextSync() {
+func (d *Shard) awaitNextSync() {
 	for until := d.now + 2*d.driver.Spin(); d.syncs.Load() == 0 && d.now < until && !d.closed; d.Step() {
 		d.Unlock()
 		d.Lock()

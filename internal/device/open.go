@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	cryptorand "crypto/rand"
@@ -19,7 +19,7 @@ import (
 
 // Config describes a device on this host's network. Every zero field has a default.
 type Config struct {
-	Caps    *caps.Caps
+	Caps    *verbs.Caps
 	Addr    netip.Addr
 	UDPPort uint16
 	// Link is "auto", "udp" or "shm".
@@ -29,7 +29,7 @@ type Config struct {
 	NoOffload    bool
 	// Explain is told the cause of each error completion and dropped packet, under the lock.
 	Explain     func(cause error)
-	Storage     mem.Storage
+	Storage     mr.Storage
 	Instruments []Instrument
 	// Shards is for OpenShards: 1 by default. Each gets the Instruments.
 	Shards int
@@ -38,23 +38,23 @@ type Config struct {
 // Instrument changes a device's parts before they are assembled, to watch them or to inject faults.
 // attach, if not nil, is then given the device, with the lock held. A link that it wraps must close
 // the one beneath.
-type Instrument func(*Parts) (attach func(*Device), err error)
+type Instrument func(*Parts) (attach func(*Shard), err error)
 
 // Loopback is the default address.
 var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// Open starts a device with one shard.
-func Open(config Config) (*Device, error) {
+// OpenShard starts a device with one shard.
+func OpenShard(config Config) (*Shard, error) {
 	config.Shards = 1
-	s, err := OpenShards(config)
+	s, err := Open(config)
 	if err != nil {
 		return nil, err
 	}
 	return s.First(), nil
 }
 
-func open(config Config, siblings []*Device) (*Device, error) {
-	parts := Parts{Caps: caps.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
+func openShard(config Config, siblings []*Shard) (*Shard, error) {
+	parts := Parts{Caps: verbs.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
 	if config.Caps != nil {
 		parts.Caps = *config.Caps
 	}
@@ -62,7 +62,7 @@ func open(config Config, siblings []*Device) (*Device, error) {
 		return nil, err
 	}
 	if parts.Storage == nil {
-		parts.Storage = persist.Files{}
+		parts.Storage = pmem.Files{}
 	}
 	if len(siblings) > 0 {
 		parts.Sibling = siblings[0]
@@ -76,19 +76,19 @@ func open(config Config, siblings []*Device) (*Device, error) {
 	if parts.Link, err = openLink(config, parts.Counters); err != nil {
 		return nil, err
 	}
-	attachments := make([]func(*Device), len(config.Instruments))
+	attachments := make([]func(*Shard), len(config.Instruments))
 	for i, instrument := range config.Instruments {
 		if attachments[i], err = instrument(&parts); err != nil {
 			return nil, errors.Join(err, parts.Link.Close())
 		}
 	}
-	t, err := newThread(parts.Link.Info().FD)
+	t, err := newProgressThread(parts.Link.Info().FD)
 	if err != nil {
 		return nil, errors.Join(err, parts.Link.Close())
 	}
 	parts.Driver = t
-	d := New(parts)
-	t.device = d
+	d := NewShard(parts)
+	t.shard = d
 	d.Lock()
 	defer d.Unlock()
 	for _, attach := range attachments {

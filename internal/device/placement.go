@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	"slices"
@@ -9,22 +9,22 @@ import (
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// Home is the shard of a CQ or an SRQ. The first QP to use the queue decides it.
-type Home struct{ shard atomic.Pointer[Device] }
+// QueueAffinity is the shard of a CQ or an SRQ. The first QP to use the queue decides it.
+type QueueAffinity struct{ shard atomic.Pointer[Shard] }
 
-// Of returns the shard whose lock guards a queue. Without a lock, the answer may change once.
-func (s *Shards) Of(h *Home) *Device {
+// ShardOf returns the shard whose lock guards a queue. Without a lock, the answer may change once.
+func (s *Device) ShardOf(h *QueueAffinity) *Shard {
 	if d := h.shard.Load(); d != nil {
 		return d
 	}
 	return s.First()
 }
 
-// LockHome takes the shard of a queue, and returns it.
-func (s *Shards) LockHome(h *Home) *Device {
+// LockQueue takes the shard of a queue, and returns it.
+func (s *Device) LockQueue(h *QueueAffinity) *Shard {
 	for {
-		d := s.Of(h)
-		if d.Lock(); d == s.Of(h) {
+		d := s.ShardOf(h)
+		if d.Lock(); d == s.ShardOf(h) {
 			return d
 		}
 		d.Unlock()
@@ -32,12 +32,12 @@ func (s *Shards) LockHome(h *Home) *Device {
 }
 
 // BeginPoll is Device.BeginPoll on the queue's shard, which it returns, or else nil.
-func (s *Shards) BeginPoll(h *Home, cq *transport.CQ) *Device {
-	d := s.Of(h)
+func (s *Device) BeginPoll(h *QueueAffinity, cq *transport.CQ) *Shard {
+	d := s.ShardOf(h)
 	if !d.BeginPoll(cq) {
 		return nil
 	}
-	if d != s.Of(h) {
+	if d != s.ShardOf(h) {
 		d.UnlockQuietly()
 		return nil
 	}
@@ -45,34 +45,34 @@ func (s *Shards) BeginPoll(h *Home, cq *transport.CQ) *Device {
 }
 
 // KeepOnFirst ties a new queue to the first shard.
-func (s *Shards) KeepOnFirst(h *Home) { h.shard.Store(s.First()) }
+func (s *Device) KeepOnFirst(h *QueueAffinity) { h.shard.Store(s.First()) }
 
-// Spread is where the QPs that use a protection domain's keys have been put.
-type Spread struct {
-	home              Home // of the first
-	several, confined bool
+// PDAffinity is where the QPs that use a protection domain's keys have been put.
+type PDAffinity struct {
+	home            QueueAffinity // of the first
+	several, pinned bool
 }
 
-// Confine keeps the domain's QPs on one shard, before it gets a window or a fast-registration key.
+// PinToShard keeps the domain's QPs on one shard, before it gets a window or a fast-registration key.
 // Requests change those, under one lock only.
-func (p *Spread) Confine() error {
+func (p *PDAffinity) PinToShard() error {
 	if p.several {
 		return errs.New(syscall.EOPNOTSUPP, "windows and fast-registration keys need all QPs of their protection domain on one shard: "+
 			"allocate one before the QPs, give each thread a domain, or run without --shards")
 	}
-	p.confined = true
+	p.pinned = true
 	return nil
 }
 
 // Place has create make a QP with these domains and queues, on their shard or else the next in
 // turn. It needs every lock.
-func (s *Shards) Place(domains []*Spread, queues []*Home, create func(*Device) error) error {
+func (s *Device) Place(domains []*PDAffinity, queues []*QueueAffinity, create func(*Shard) error) error {
 	for _, domain := range domains {
-		if domain.confined {
+		if domain.pinned {
 			queues = append(slices.Clip(queues), &domain.home)
 		}
 	}
-	var chosen *Device
+	var chosen *Shard
 	for _, h := range queues {
 		switch d := h.shard.Load(); {
 		case chosen == nil:
@@ -82,7 +82,7 @@ func (s *Shards) Place(domains []*Spread, queues []*Home, create func(*Device) e
 		}
 	}
 	if chosen == nil {
-		chosen, s.next = s.all[s.next], (s.next+1)%len(s.all)
+		chosen, s.next = s.shards[s.next], (s.next+1)%len(s.shards)
 	}
 	if err := create(chosen); err != nil {
 		return err

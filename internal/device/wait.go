@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	"context"
@@ -15,7 +15,7 @@ type Signal struct{ sleepers []*Sleeper }
 func (s *Signal) Broadcast() {
 	for _, sleeper := range s.sleepers {
 		sleeper.Woken <- struct{}{}
-		sleeper.device.readied = true
+		sleeper.shard.readied = true
 	}
 	s.sleepers = s.sleepers[:0]
 }
@@ -25,7 +25,7 @@ type Sleeper struct {
 	// Woken gets one value when the goroutine should run.
 	Woken chan struct{}
 
-	device *Device
+	shard *Shard
 }
 
 type sleeperPool []*Sleeper
@@ -48,25 +48,25 @@ func (p *sleeperPool) get() *Sleeper {
 //
 // The lock is held throughout, except inside Wait.
 type Waiter struct {
-	device    *Device
+	shard     *Shard
 	ctx       context.Context
 	signal    *Signal
 	spinUntil time.Duration
 }
 
 // Waiter returns a waiter for something that takes about a round trip, so it spins at first.
-func (d *Device) Waiter(ctx context.Context, signal *Signal) Waiter {
+func (d *Shard) Waiter(ctx context.Context, signal *Signal) Waiter {
 	return Waiter{d, ctx, signal, d.now + d.driver.Spin()}
 }
 
 // SlowWaiter returns a waiter that blocks at once.
-func (d *Device) SlowWaiter(ctx context.Context, signal *Signal) Waiter {
+func (d *Shard) SlowWaiter(ctx context.Context, signal *Signal) Waiter {
 	return Waiter{d, ctx, signal, 0}
 }
 
 // Wait returns when the condition is worth testing again, or with the context's error.
 func (w *Waiter) Wait() error {
-	d := w.device
+	d := w.shard
 	switch {
 	case d.closed:
 		return ErrClosed
@@ -88,9 +88,9 @@ func (w *Waiter) Wait() error {
 	return nil
 }
 
-func (d *Device) block(ctx context.Context, signal *Signal) error {
+func (d *Shard) block(ctx context.Context, signal *Signal) error {
 	sleeper := d.sleepers.get()
-	sleeper.device = d
+	sleeper.shard = d
 	signal.sleepers = append(signal.sleepers, sleeper)
 	d.awaited[signal] = struct{}{}
 	if !d.spinning {
@@ -102,7 +102,7 @@ func (d *Device) block(ctx context.Context, signal *Signal) error {
 	return d.driver.Block(ctx, sleeper)
 }
 
-func (d *Device) wakeUp(signal *Signal, sleeper *Sleeper) {
+func (d *Shard) wakeUp(signal *Signal, sleeper *Sleeper) {
 	d.Lock()
 	if i := slices.Index(signal.sleepers, sleeper); i >= 0 {
 		signal.sleepers = slices.Delete(signal.sleepers, i, i+1)
@@ -119,7 +119,7 @@ func (d *Device) wakeUp(signal *Signal, sleeper *Sleeper) {
 
 // BeginPoll makes one step of progress on the caller's thread, unless cq has completions already.
 // If it returns true, cq has completions or an error, and the caller must UnlockQuietly.
-func (d *Device) BeginPoll(cq *transport.CQ) bool {
+func (d *Shard) BeginPoll(cq *transport.CQ) bool {
 	if cq.Len() > 0 {
 		// A loop whose requests complete at once would otherwise never read the link.
 		if d.Lock(); d.now-d.lastStep > pollGap/2 {
@@ -146,7 +146,7 @@ func (d *Device) BeginPoll(cq *transport.CQ) bool {
 
 // Expect makes steps on the caller's thread until something has arrived, for as long as a Waiter
 // would spin. It takes the lock itself.
-func (d *Device) Expect(arrived func() bool) {
+func (d *Shard) Expect(arrived func() bool) {
 	d.Lock()
 	defer d.Unlock()
 	for start := d.now; !arrived(); d.Step() {
@@ -162,10 +162,10 @@ func (d *Device) Expect(arrived func() bool) {
 }
 
 // Arm asks for the queue's next notification. The application will now sleep, not poll.
-func (d *Device) Arm(cq *transport.CQ, solicitedOnly bool) {
+func (d *Shard) Arm(cq *transport.CQ, solicitedOnly bool) {
 	cq.Arm(solicitedOnly)
 	d.HandOver()
 }
 
 // HandOver says that the application is about to sleep.
-func (d *Device) HandOver() { d.driver.HandOver(d.now) }
+func (d *Shard) HandOver() { d.driver.HandOver(d.now) }

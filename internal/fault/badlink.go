@@ -1,4 +1,4 @@
-package instrument
+package fault
 
 import (
 	"errors"
@@ -17,9 +17,9 @@ import (
 // badLink harms the packets that a device sends, and cuts it off while its port is down.
 type badLink struct {
 	link.Link
-	rates  faults.Rates
+	rates  netem.Rates
 	rand   *rand.Rand
-	device *engine.Device
+	device *device.Shard
 	// setAlarm has release called.
 	setAlarm func(at time.Duration)
 	delayed  []delayedPacket // by when they leave

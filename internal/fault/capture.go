@@ -1,4 +1,4 @@
-package instrument
+package fault
 
 import (
 	"encoding/binary"
@@ -42,8 +42,8 @@ var le = binary.LittleEndian
 
 // Capture returns the instrument behind --capture. It appends to the file, so that all the processes
 // of a program can share one.
-func Capture(path string, report func(error)) engine.Instrument {
-	return func(parts *engine.Parts) (func(*engine.Device), error) {
+func Capture(path string, report func(error)) device.Instrument {
+	return func(parts *device.Parts) (func(*device.Shard), error) {
 		file, err := openCapture(path)
 		if err != nil {
 			return nil, fmt.Errorf("start the capture: %w", err)

@@ -1,4 +1,4 @@
-package instrument
+package fault
 
 import (
 	"cmp"
@@ -17,7 +17,7 @@ import (
 
 // Faults is what --faults asks for.
 type Faults struct {
-	faults.Rates
+	netem.Rates
 	// Seed is 0 for a new one.
 	Seed  uint64
 	Relax bool

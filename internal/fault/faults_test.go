@@ -1,4 +1,4 @@
-package instrument
+package fault
 
 import (
 	"errors"
@@ -11,7 +11,7 @@ import (
 )
 
 func TestFaultsAsPeopleTypeThem(t *testing.T) {
-	want := Faults{Rates: faults.Rates{Loss: 0.01, Reorder: 0.005, Delay: 2 * time.Millisecond}, Seed: 7, Relax: true}
+	want := Faults{Rates: netem.Rates{Loss: 0.01, Reorder: 0.005, Delay: 2 * time.Millisecond}, Seed: 7, Relax: true}
 	for _, text := range []string{"loss=1%,reorder=0.5%,delay=2ms,seed=7,relax-ordering=on", " Loss = 1 %, reorder=.5%, delay=2 ms, seed=7, relax-ordering, corrupt=0,\r\n"} {
 		if got, err := ParseFaults(text); err != nil || got != want {
 			t.Errorf("%q gave %+v, %v", text, got, err)

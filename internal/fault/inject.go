@@ -1,4 +1,4 @@
-package instrument
+package fault
 
 import (
 	"cmp"
@@ -21,7 +21,7 @@ type injector struct {
 	report     func(error)
 	rand       *rand.Rand
 	journal    *powercut.Journal // nil unless needed
-	device     *engine.Device
+	device     *device.Shard
 	operations uint64
 	failed     bool
 	// reported holds the QPs whose end has been checked.
@@ -29,8 +29,8 @@ type injector struct {
 }
 
 // Inject returns the instrument behind --faults and --check-flush.
-func Inject(f Faults, checkFlush bool, report func(error)) engine.Instrument {
-	return func(parts *engine.Parts) (func(*engine.Device), error) {
+func Inject(f Faults, checkFlush bool, report func(error)) device.Instrument {
+	return func(parts *device.Parts) (func(*device.Shard), error) {
 		in := &injector{Faults: f, checkFlush: checkFlush, report: report, reported: map[uint32]bool{}}
 		in.Seed = cmp.Or(f.Seed, 1+rand.Uint64N(1e9))
 		in.rand = rand.New(rand.NewPCG(in.Seed, 0))
@@ -43,7 +43,7 @@ func Inject(f Faults, checkFlush bool, report func(error)) engine.Instrument {
 		if f.Rates != (Faults{}).Rates || f.PortDown > 0 || f.DeviceFail > 0 {
 			parts.Link = bad
 		}
-		return func(d *engine.Device) {
+		return func(d *device.Shard) {
 			in.device, bad.device, bad.setAlarm = d, d, d.Alarm(bad.release)
 			d.NIC.OnOperation = in.count
 		}, nil

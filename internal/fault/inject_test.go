@@ -1,4 +1,4 @@
-package instrument
+package fault
 
 import (
 	"bytes"
@@ -32,9 +32,9 @@ type loop struct {
 	remote   rdma.Remote
 }
 
-func newLoop(t *testing.T, link string, memory []byte, instruments ...engine.Instrument) *loop {
+func newLoop(t *testing.T, link string, memory []byte, instruments ...device.Instrument) *loop {
 	l := &loop{memory: memory}
-	l.Device = bridge.Wrap(must.Get(engine.Open(engine.Config{UDPPort: local.UDPPort(t), Link: link, Instruments: instruments}))).(*rdma.Device)
+	l.Device = bridge.Wrap(must.Get(device.OpenShard(device.Config{UDPPort: local.UDPPort(t), Link: link, Instruments: instruments}))).(*rdma.Device)
 	t.Cleanup(func() { must.Do(l.Close()) })
 	pd := must.Get(l.NewPD())
 	l.cq = must.Get(l.NewCQ(64))

@@ -1,6 +1,6 @@
-// Package instrument holds what users attach to a real device in order to find their bugs: injected
+// Package fault holds what users attach to a real device in order to find their bugs: injected
 // faults, the check for missing FLUSHes, explanations and packet capture.
-package instrument
+package fault
 
 import (
 	"fmt"

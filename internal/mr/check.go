@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"fmt"
@@ -8,7 +8,7 @@ import (
 )
 
 // Local checks an access through an lkey. Reading needs no right.
-func (d *Domain) Local(lkey uint32, address, length uint64, need caps.Access) (View, error) {
+func (d *PD) Local(lkey uint32, address, length uint64, need verbs.Access) (View, error) {
 	key, err := d.granting(lkey, need)
 	if err != nil {
 		return View{}, err
@@ -21,7 +21,7 @@ func (d *Domain) Local(lkey uint32, address, length uint64, need caps.Access) (V
 
 // Plain is the usual case of Local and Remote in one step: it returns the memory if a region that is
 // not persistent grants the access. Otherwise it returns nil, and they decide.
-func (d *Domain) Plain(value uint32, address, length uint64, need caps.Access) []byte {
+func (d *PD) Plain(value uint32, address, length uint64, need verbs.Access) []byte {
 	k := d.table.keys.find(value)
 	if k == nil || k.domain != d || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil {
 		return nil
@@ -34,7 +34,7 @@ func (d *Domain) Plain(value uint32, address, length uint64, need caps.Access) [
 }
 
 // Remote checks an access through an rkey by the peer of QP qp.
-func (d *Domain) Remote(rkey, qp uint32, address, length uint64, need caps.Access) (View, error) {
+func (d *PD) Remote(rkey, qp uint32, address, length uint64, need verbs.Access) (View, error) {
 	key, err := d.RemoteKey(rkey, qp, need)
 	if err != nil {
 		return View{}, err
@@ -43,7 +43,7 @@ func (d *Domain) Remote(rkey, qp uint32, address, length uint64, need caps.Acces
 }
 
 // RemoteKey is Remote without a range.
-func (d *Domain) RemoteKey(rkey, qp uint32, need caps.Access) (*Key, error) {
+func (d *PD) RemoteKey(rkey, qp uint32, need verbs.Access) (*MKey, error) {
 	key, err := d.granting(rkey, need)
 	if err == nil && key.kind == Window2 && key.qp != qp {
 		return nil, key.otherQPError()
@@ -51,7 +51,7 @@ func (d *Domain) RemoteKey(rkey, qp uint32, need caps.Access) (*Key, error) {
 	return key, err
 }
 
-func (d *Domain) granting(value uint32, need caps.Access) (*Key, error) {
+func (d *PD) granting(value uint32, need verbs.Access) (*MKey, error) {
 	key, err := d.Find(value)
 	switch {
 	case err != nil:
@@ -67,9 +67,9 @@ func (d *Domain) granting(value uint32, need caps.Access) (*Key, error) {
 }
 
 // All returns a view of the whole key.
-func (k *Key) All() View { return View{k, 0, k.length} }
+func (k *MKey) All() View { return View{k, 0, k.length} }
 
-func (k *Key) view(address, length uint64) (View, error) {
+func (k *MKey) view(address, length uint64) (View, error) {
 	offset := address - k.start
 	switch {
 	case address < k.start:

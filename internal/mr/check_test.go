@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"math/rand/v2"
@@ -10,10 +10,10 @@ import (
 )
 
 func TestPlainGrantsExactlyWhatLocalAndRemoteGrantOfARegion(t *testing.T) {
-	random, limits, memory := rand.New(rand.NewPCG(1, 1)), caps.Default(), make([]byte, 64)
+	random, limits, memory := rand.New(rand.NewPCG(1, 1)), verbs.Default(), make([]byte, 64)
 	table := NewTable(&limits, random, nil)
-	domains := []*Domain{must.Get(table.NewDomain()), must.Get(table.NewDomain())}
-	rights := []caps.Access{0, caps.LocalWrite, caps.RemoteRead, caps.LocalWrite | caps.RemoteWrite}
+	domains := []*PD{must.Get(table.NewPD()), must.Get(table.NewPD())}
+	rights := []verbs.Access{0, verbs.LocalWrite, verbs.RemoteRead, verbs.LocalWrite | verbs.RemoteWrite}
 	granted := 0
 	for range 20_000 {
 		start := pick[uint64](random, 0, 4096, 1<<64-65)

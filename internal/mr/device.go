@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"syscall"
@@ -75,11 +75,11 @@ func (m *DeviceMemory) Free() error {
 	return nil
 }
 
-func (m *DeviceMemory) cover(t *Table, key *Key, spec RegionSpec) error {
+func (m *DeviceMemory) cover(t *Table, key *MKey, spec RegionSpec) error {
 	switch {
 	case m.table != t:
 		return errs.Invalid("the device memory belongs to another device")
-	case key.access&caps.ZeroBased == 0 || key.access&(caps.OnDemand|caps.FlushPersistent) != 0:
+	case key.access&verbs.ZeroBased == 0 || key.access&(verbs.OnDemand|verbs.FlushPersistent) != 0:
 		return errs.Invalid("a region of device memory must be zero-based, and neither on-demand nor persistent")
 	case !m.contains(spec.Address, spec.Length):
 		return errs.Invalid("%d bytes at %d lie outside the %d bytes of device memory", spec.Length, spec.Address, len(m.bytes))

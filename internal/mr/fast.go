@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"fmt"
@@ -19,7 +19,7 @@ const (
 	OrderingStrict
 )
 
-func (o Ordering) apply(relaxed bool, c *caps.Caps) bool {
+func (o Ordering) apply(relaxed bool, c *verbs.Caps) bool {
 	if o != OrderingUnchanged {
 		relaxed = o == OrderingRelaxed
 	}
@@ -30,11 +30,11 @@ func (o Ordering) apply(relaxed bool, c *caps.Caps) bool {
 type layout struct {
 	start, length uint64
 	pages         pageList
-	signature     *dif.Mapping
+	signature     *t10dif.Mapping
 }
 
 // NewFastKey allocates a Fast or Signature key that can map up to maxPages pages.
-func (d *Domain) NewFastKey(kind Kind, maxPages int, ordering Ordering) (*Key, error) {
+func (d *PD) NewFastKey(kind Kind, maxPages int, ordering Ordering) (*MKey, error) {
 	c := d.table.caps
 	switch {
 	case kind != Fast && kind != Signature, ordering > OrderingStrict:
@@ -46,12 +46,12 @@ func (d *Domain) NewFastKey(kind Kind, maxPages int, ordering Ordering) (*Key, e
 	case maxPages < 1 || maxPages > c.MaxFastPages:
 		return nil, errs.Invalid("a key maps 1 to %d pages with profile %s, not %d", c.MaxFastPages, c.Profile, maxPages)
 	}
-	key := &Key{kind: kind, maxPages: maxPages, relaxed: ordering.apply(true, c)}
+	key := &MKey{kind: kind, maxPages: maxPages, relaxed: ordering.apply(true, c)}
 	return key, d.add(key)
 }
 
 // Map sets the memory for a Fast key's next registration: buffers, end to end, from address start.
-func (k *Key) Map(start uint64, buffers [][]byte) error {
+func (k *MKey) Map(start uint64, buffers [][]byte) error {
 	pages, err := k.pageList(Fast, buffers)
 	if err != nil {
 		return err
@@ -60,25 +60,25 @@ func (k *Key) Map(start uint64, buffers [][]byte) error {
 }
 
 // MapSignature is Map for a Signature key. Requests address the data as it is on the wire.
-func (k *Key) MapSignature(start uint64, config dif.Config, data, tags [][]byte) error {
+func (k *MKey) MapSignature(start uint64, config t10dif.Config, data, tags [][]byte) error {
 	dataPages, err := k.pageList(Signature, data)
 	if err != nil {
 		return err
 	}
-	var tagPages dif.Memory
+	var tagPages t10dif.Memory
 	if len(tags) > 0 {
 		if tagPages, err = k.pageList(Signature, tags); err != nil {
 			return err
 		}
 	}
-	signature, err := dif.NewMapping(config, dataPages, tagPages)
+	signature, err := t10dif.NewMapping(config, dataPages, tagPages)
 	if err != nil {
 		return err
 	}
 	return k.stage(layout{start: start, length: uint64(signature.Len()), signature: signature})
 }
 
-func (k *Key) pageList(kind Kind, buffers [][]byte) (pageList, error) {
+func (k *MKey) pageList(kind Kind, buffers [][]byte) (pageList, error) {
 	if k.freed || k.kind != kind {
 		return nil, errs.Invalid("key %#x is closed, or of the wrong kind: only a signature key takes a signature, and it needs one", k.value)
 	}
@@ -89,7 +89,7 @@ func (k *Key) pageList(kind Kind, buffers [][]byte) (pageList, error) {
 	return list, nil
 }
 
-func (k *Key) stage(next layout) error {
+func (k *MKey) stage(next layout) error {
 	if next.start+next.length-1 < next.start {
 		return errs.Invalid("%d bytes at %#x wrap around the end of the address space", next.length, next.start)
 	}
@@ -98,7 +98,7 @@ func (k *Key) stage(next layout) error {
 }
 
 // TakeSignatureError returns the first bad block since the last call or registration, or nil.
-func (k *Key) TakeSignatureError() *dif.Error {
+func (k *MKey) TakeSignatureError() *t10dif.Error {
 	if k.signature == nil {
 		return nil
 	}
@@ -109,14 +109,14 @@ func (k *Key) TakeSignatureError() *dif.Error {
 type Registration struct {
 	// Key is the key's next value: its own index, with any tag.
 	Key      uint32
-	Access   caps.Access
+	Access   verbs.Access
 	Ordering Ordering
 }
 
-const fastAccess = caps.LocalWrite | caps.RemoteWrite | caps.RemoteRead | caps.RemoteAtomic | caps.FlushGlobal
+const fastAccess = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic | verbs.FlushGlobal
 
 // CheckRegistration finds what is wrong with a request when it is posted.
-func (d *Domain) CheckRegistration(r Registration) error {
+func (d *PD) CheckRegistration(r Registration) error {
 	c := d.table.caps
 	key, err := d.Find(r.Key)
 	switch {
@@ -139,7 +139,7 @@ func (d *Domain) CheckRegistration(r Registration) error {
 }
 
 // Activate executes a fast-registration request.
-func (d *Domain) Activate(r Registration) error {
+func (d *PD) Activate(r Registration) error {
 	if err := d.CheckRegistration(r); err != nil {
 		return err
 	}
@@ -156,4 +156,4 @@ func (d *Domain) Activate(r Registration) error {
 }
 
 // StagedRange returns the addresses that the next registration will have.
-func (k *Key) StagedRange() (start, length uint64) { return k.staged.start, k.staged.length }
+func (k *MKey) StagedRange() (start, length uint64) { return k.staged.start, k.staged.length }

@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"math/rand/v2"
@@ -8,19 +8,19 @@ import (
 // index finds a key by the top 24 bits of its value. Values are chosen so that no two keys share a
 // slot, which makes a lookup one load. Lookups may run beside one writer.
 type index struct {
-	slots atomic.Pointer[[]atomic.Pointer[Key]]
+	slots atomic.Pointer[[]atomic.Pointer[MKey]]
 	count int
 }
 
 const minSlots = 64
 
-func (x *index) init() { x.slots.Store(new(make([]atomic.Pointer[Key], minSlots))) }
+func (x *index) init() { x.slots.Store(new(make([]atomic.Pointer[MKey], minSlots))) }
 
-func slotIn(slots []atomic.Pointer[Key], number uint32) *atomic.Pointer[Key] {
+func slotIn(slots []atomic.Pointer[MKey], number uint32) *atomic.Pointer[MKey] {
 	return &slots[int(number)&(len(slots)-1)]
 }
 
-func (x *index) find(value uint32) *Key {
+func (x *index) find(value uint32) *MKey {
 	if key := slotIn(*x.slots.Load(), value>>8).Load(); key != nil && key.number == value>>8 {
 		return key
 	}
@@ -28,7 +28,7 @@ func (x *index) find(value uint32) *Key {
 }
 
 // add gives the key an unpredictable value. At least half of all values are free to be chosen.
-func (x *index) add(key *Key, random *rand.Rand) {
+func (x *index) add(key *MKey, random *rand.Rand) {
 	slots := *x.slots.Load()
 	if x.count++; 2*x.count > len(slots) {
 		slots = x.grow(slots)
@@ -41,8 +41,8 @@ func (x *index) add(key *Key, random *rand.Rand) {
 }
 
 // grow doubles the slots. Keys that differed in their low bits still do.
-func (x *index) grow(old []atomic.Pointer[Key]) []atomic.Pointer[Key] {
-	slots := make([]atomic.Pointer[Key], 2*len(old))
+func (x *index) grow(old []atomic.Pointer[MKey]) []atomic.Pointer[MKey] {
+	slots := make([]atomic.Pointer[MKey], 2*len(old))
 	for i := range old {
 		if key := old[i].Load(); key != nil {
 			slotIn(slots, key.number).Store(key)
@@ -52,7 +52,7 @@ func (x *index) grow(old []atomic.Pointer[Key]) []atomic.Pointer[Key] {
 	return slots
 }
 
-func (x *index) remove(key *Key) {
+func (x *index) remove(key *MKey) {
 	slotIn(*x.slots.Load(), key.number).Store(nil)
 	x.count--
 }

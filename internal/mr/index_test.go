@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"math/rand/v2"
@@ -9,12 +9,12 @@ func TestIndexAgreesWithAMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	var (
 		x    index
-		all  []*Key
-		live = map[uint32]*Key{}
+		all  []*MKey
+		live = map[uint32]*MKey{}
 	)
 	x.init()
 	for range 5000 {
-		key := new(Key)
+		key := new(MKey)
 		x.add(key, random)
 		if live[key.value>>8] != nil || key.value>>8 == 0 {
 			t.Fatalf("key %#x is taken or 0", key.value)

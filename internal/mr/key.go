@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"fmt"
@@ -23,31 +23,31 @@ const (
 
 func (k Kind) isWindow() bool { return k == Window1 || k == Window2 }
 
-// Key grants access to memory.
-type Key struct {
+// MKey grants access to memory.
+type MKey struct {
 	kind    Kind
-	domain  *Domain
+	domain  *PD
 	number  uint32 // the top 24 bits of value, which never change
 	value   uint32
 	valid   bool
 	freed   bool
 	relaxed bool
-	access  caps.Access
+	access  verbs.Access
 	// start and length are the addresses that requests use.
 	start, length uint64
 
 	// The memory is contiguous at host, or else a page list, perhaps behind a signature.
 	host      uint64
 	pages     pageList
-	signature *dif.Mapping
+	signature *t10dif.Mapping
 	store     Store
 	keep      any // what the garbage collector must leave alone
 
 	dmaStyle bool
 	device   *DeviceMemory
-	windows  int  // bound to this region
-	pins     int  // see Pin
-	parent   *Key // of a bound window
+	windows  int   // bound to this region
+	pins     int   // see Pin
+	parent   *MKey // of a bound window
 	qp       uint32
 
 	maxPages int
@@ -55,25 +55,25 @@ type Key struct {
 }
 
 // Value returns the key as requests present it, both as lkey and as rkey.
-func (k *Key) Value() uint32 { return k.value }
+func (k *MKey) Value() uint32 { return k.value }
 
 // Kind returns what sort of key it is.
-func (k *Key) Kind() Kind { return k.kind }
+func (k *MKey) Kind() Kind { return k.kind }
 
 // Access returns the rights that the key grants.
-func (k *Key) Access() caps.Access { return k.access }
+func (k *MKey) Access() verbs.Access { return k.access }
 
 // Range returns the addresses that requests may use.
-func (k *Key) Range() (start, length uint64) { return k.start, k.length }
+func (k *MKey) Range() (start, length uint64) { return k.start, k.length }
 
 // Valid says whether the key grants anything now.
-func (k *Key) Valid() bool { return k.valid }
+func (k *MKey) Valid() bool { return k.valid }
 
 // Relaxed says whether writes to the key's memory may land out of order.
-func (k *Key) Relaxed() bool { return k.relaxed }
+func (k *MKey) Relaxed() bool { return k.relaxed }
 
 // Free destroys the key. No request touches its memory afterwards.
-func (k *Key) Free() error {
+func (k *MKey) Free() error {
 	if k.freed {
 		return nil
 	}
@@ -93,7 +93,7 @@ func (k *Key) Free() error {
 	return nil
 }
 
-func (k *Key) revoke() {
+func (k *MKey) revoke() {
 	if k.parent != nil {
 		k.parent.windows--
 	} else if k.store != nil {
@@ -106,7 +106,7 @@ func (k *Key) revoke() {
 }
 
 // Invalidate ends a type 2 window's binding or a fast registration, for a request on QP qp.
-func (d *Domain) Invalidate(value, qp uint32) error {
+func (d *PD) Invalidate(value, qp uint32) error {
 	key, err := d.Find(value)
 	switch {
 	case err != nil:
@@ -124,10 +124,10 @@ func (d *Domain) Invalidate(value, qp uint32) error {
 	return nil
 }
 
-func (k *Key) staleError(value uint32) error {
+func (k *MKey) staleError(value uint32) error {
 	return fmt.Errorf("key %#x is stale: its low byte is not that of the current registration", value)
 }
 
-func (k *Key) otherQPError() error {
+func (k *MKey) otherQPError() error {
 	return fmt.Errorf("window %#x is bound to another QP, %#x", k.value, k.qp)
 }

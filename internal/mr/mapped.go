@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"syscall"
@@ -9,8 +9,8 @@ import (
 
 // Pin returns writable memory of a region for the device to keep. Until unpin is called, the region
 // can't be freed or registered again.
-func (d *Domain) Pin(lkey uint32, address, length uint64) (memory []byte, unpin func(), err error) {
-	view, err := d.Local(lkey, address, length, caps.LocalWrite)
+func (d *PD) Pin(lkey uint32, address, length uint64) (memory []byte, unpin func(), err error) {
+	view, err := d.Local(lkey, address, length, verbs.LocalWrite)
 	if err != nil {
 		return nil, nil, errs.Invalid("%v", err)
 	}

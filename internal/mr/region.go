@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"syscall"
@@ -38,7 +38,7 @@ type RegionSpec struct {
 	Address, Length uint64
 	// Start is the address by which requests name the first byte, unless Access has ZeroBased.
 	Start  uint64
-	Access caps.Access
+	Access verbs.Access
 	// Keep is held for as long as the region exists.
 	Keep any
 	// DMAStyle asks for all of the process's memory, as a kernel user's DMA region is.
@@ -47,7 +47,7 @@ type RegionSpec struct {
 }
 
 // Register makes a region.
-func (d *Domain) Register(spec RegionSpec) (*Key, error) {
+func (d *PD) Register(spec RegionSpec) (*MKey, error) {
 	key, err := d.table.newRegion(spec)
 	if err != nil {
 		return nil, err
@@ -60,8 +60,8 @@ func (d *Domain) Register(spec RegionSpec) (*Key, error) {
 }
 
 // Spec returns the registration that would give this region again.
-func (k *Key) Spec() RegionSpec {
-	if k.access&caps.OnDemand != 0 && k.length == highestAddress-lowestAddress {
+func (k *MKey) Spec() RegionSpec {
+	if k.access&verbs.OnDemand != 0 && k.length == highestAddress-lowestAddress {
 		return RegionSpec{Length: WholeAddressSpace, Access: k.access}
 	}
 	return RegionSpec{Address: k.host, Length: k.length, Start: k.start, Access: k.access, Keep: k.keep}
@@ -69,7 +69,7 @@ func (k *Key) Spec() RegionSpec {
 
 // Reregister changes a region's domain, memory or rights and keeps its key. On an error the
 // region stays as it was.
-func (k *Key) Reregister(domain *Domain, spec RegionSpec) error {
+func (k *MKey) Reregister(domain *PD, spec RegionSpec) error {
 	t := k.domain.table
 	switch {
 	case !t.caps.Reregister:
@@ -98,19 +98,19 @@ func (k *Key) Reregister(domain *Domain, spec RegionSpec) error {
 	return nil
 }
 
-func (t *Table) newRegion(spec RegionSpec) (*Key, error) {
+func (t *Table) newRegion(spec RegionSpec) (*MKey, error) {
 	access, err := t.caps.CheckRegion(spec.Access, spec.DMAStyle)
 	if err != nil {
 		return nil, err
 	}
-	key := &Key{
-		kind: Region, valid: true, access: access, relaxed: access&caps.RelaxedOrdering != 0,
+	key := &MKey{
+		kind: Region, valid: true, access: access, relaxed: access&verbs.RelaxedOrdering != 0,
 		start: spec.Start, length: spec.Length, host: spec.Address, keep: spec.Keep, dmaStyle: spec.DMAStyle,
 	}
-	if access&caps.ZeroBased != 0 {
+	if access&verbs.ZeroBased != 0 {
 		key.start = 0
 	}
-	implicit := access&caps.OnDemand != 0 && spec.Address == 0 && spec.Length == WholeAddressSpace
+	implicit := access&verbs.OnDemand != 0 && spec.Address == 0 && spec.Length == WholeAddressSpace
 	switch {
 	case implicit && !t.caps.ImplicitOnDemand:
 		return nil, t.caps.Missing(syscall.EOPNOTSUPP, "implicit on-demand paging")
@@ -124,15 +124,15 @@ func (t *Table) newRegion(spec RegionSpec) (*Key, error) {
 	return key, err
 }
 
-func (k *Key) coverEverything(spec RegionSpec) error {
-	if k.access&(caps.ZeroBased|caps.FlushPersistent) != 0 || spec.Start != 0 {
+func (k *MKey) coverEverything(spec RegionSpec) error {
+	if k.access&(verbs.ZeroBased|verbs.FlushPersistent) != 0 || spec.Start != 0 {
 		return errs.Invalid("a region over all memory can't be persistent, zero-based or at a chosen address")
 	}
 	k.host, k.start, k.length = lowestAddress, lowestAddress, highestAddress-lowestAddress
 	return nil
 }
 
-func (t *Table) coverMemory(key *Key, spec RegionSpec) (err error) {
+func (t *Table) coverMemory(key *MKey, spec RegionSpec) (err error) {
 	switch {
 	case spec.Length == 0:
 		return errs.Invalid("a region can't be empty")
@@ -142,19 +142,19 @@ func (t *Table) coverMemory(key *Key, spec RegionSpec) (err error) {
 		return errs.New(syscall.EFAULT, "no memory can be mapped at %#x", spec.Address)
 	}
 	memory := dma.At(spec.Address, spec.Length)
-	if key.access&caps.OnDemand == 0 {
-		if err := checkMapped(memory, key.access&(caps.LocalWrite|caps.WindowBind) != 0); err != nil {
+	if key.access&verbs.OnDemand == 0 {
+		if err := checkMapped(memory, key.access&(verbs.LocalWrite|verbs.WindowBind) != 0); err != nil {
 			return err
 		}
 	}
-	if key.access&caps.FlushPersistent != 0 {
+	if key.access&verbs.FlushPersistent != 0 {
 		key.store, err = t.storage.Open(memory)
 	}
 	return err
 }
 
 // Prefetch faults in part of an on-demand region.
-func (d *Domain) Prefetch(lkey uint32, address, length uint64, write bool) error {
+func (d *PD) Prefetch(lkey uint32, address, length uint64, write bool) error {
 	if !d.table.caps.OnDemand {
 		return d.table.caps.Missing(syscall.EOPNOTSUPP, "on-demand paging")
 	}
@@ -162,9 +162,9 @@ func (d *Domain) Prefetch(lkey uint32, address, length uint64, write bool) error
 	switch {
 	case err != nil || key.value != lkey:
 		return errs.New(syscall.ENOENT, "the protection domain has no key %#x", lkey)
-	case key.access&caps.OnDemand == 0:
+	case key.access&verbs.OnDemand == 0:
 		return errs.Invalid("key %#x is not an on-demand region", lkey)
-	case write && key.access&caps.LocalWrite == 0:
+	case write && key.access&verbs.LocalWrite == 0:
 		return errs.New(syscall.EPERM, "key %#x lacks LocalWrite", lkey)
 	}
 	view, err := key.view(address, length)

@@ -1,6 +1,6 @@
-// Package mem owns a device's keys: regions, windows, and the keys that work requests register.
+// Package mr owns a device's keys: regions, windows, and the keys that work requests register.
 // It decides whether an access is allowed and finds the bytes. It knows nothing of packets.
-package mem
+package mr
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 // Table holds the keys of one device. A key's value is a random 24-bit index and an 8-bit tag,
 // which changes when the key is bound or registered again.
 type Table struct {
-	caps         *caps.Caps
+	caps         *verbs.Caps
 	rand         *rand.Rand
 	storage      Storage
 	keys         index
@@ -25,14 +25,14 @@ type Table struct {
 }
 
 // NewTable returns an empty table.
-func NewTable(c *caps.Caps, random *rand.Rand, storage Storage) *Table {
+func NewTable(c *verbs.Caps, random *rand.Rand, storage Storage) *Table {
 	t := &Table{caps: c, rand: random, storage: storage}
 	t.keys.init()
 	return t
 }
 
-// Domain is a protection domain: a key works only through a queue of its own domain.
-type Domain struct {
+// PD is a protection domain: a key works only through a queue of its own domain.
+type PD struct {
 	table *Table
 	users [userKinds]int
 	freed bool
@@ -52,17 +52,17 @@ const (
 
 var userNames = [userKinds]string{"regions, windows or keys", "QPs", "SRQs", "address handles"}
 
-// NewDomain allocates a protection domain.
-func (t *Table) NewDomain() (*Domain, error) {
+// NewPD allocates a protection domain.
+func (t *Table) NewPD() (*PD, error) {
 	if t.domains >= t.caps.MaxPDs {
 		return nil, t.caps.Exhausted("protection domains", t.caps.MaxPDs)
 	}
 	t.domains++
-	return &Domain{table: t}, nil
+	return &PD{table: t}, nil
 }
 
 // Hold counts one more user.
-func (d *Domain) Hold(user User) error {
+func (d *PD) Hold(user User) error {
 	if d.freed {
 		return errs.Invalid("the protection domain is closed")
 	}
@@ -71,10 +71,10 @@ func (d *Domain) Hold(user User) error {
 }
 
 // Release undoes Hold.
-func (d *Domain) Release(user User) { d.users[user]-- }
+func (d *PD) Release(user User) { d.users[user]-- }
 
 // Free releases the domain, unless it is in use.
-func (d *Domain) Free() error {
+func (d *PD) Free() error {
 	for user, count := range d.users {
 		if count > 0 {
 			return errs.New(syscall.EBUSY, "the protection domain still has %s (%d open)", userNames[user], count)
@@ -97,7 +97,7 @@ func (t *Table) population(kind Kind) (count *int, limit int, name string) {
 	return &t.regions, t.caps.MaxRegions, "memory regions"
 }
 
-func (d *Domain) add(key *Key) error {
+func (d *PD) add(key *MKey) error {
 	t := d.table
 	count, limit, name := t.population(key.kind)
 	if *count >= limit {
@@ -113,7 +113,7 @@ func (d *Domain) add(key *Key) error {
 }
 
 // Find returns the domain's key with value's index, whatever its tag and state.
-func (d *Domain) Find(value uint32) (*Key, error) {
+func (d *PD) Find(value uint32) (*MKey, error) {
 	key := d.table.keys.find(value)
 	switch {
 	case key == nil:

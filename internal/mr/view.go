@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"slices"
@@ -8,12 +8,12 @@ import (
 
 // View is a range that has passed its checks. It holds only until the table next changes.
 type View struct {
-	key            *Key
+	key            *MKey
 	offset, length uint64
 }
 
 // Key returns the key that granted the view.
-func (v View) Key() *Key { return v.key }
+func (v View) Key() *MKey { return v.key }
 
 // Len returns the view's length.
 func (v View) Len() uint64 { return v.length }

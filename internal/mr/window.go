@@ -1,4 +1,4 @@
-package mem
+package mr
 
 import (
 	"errors"
@@ -10,14 +10,14 @@ import (
 )
 
 // NewWindow allocates a memory window, Window1 or Window2, which grants nothing until bound.
-func (d *Domain) NewWindow(kind Kind) (*Key, error) {
+func (d *PD) NewWindow(kind Kind) (*MKey, error) {
 	switch c := d.table.caps; {
 	case !kind.isWindow():
 		return nil, errs.Invalid("a memory window has type 1 or 2")
 	case kind == Window1 && !c.Windows1, kind == Window2 && !c.Windows2:
 		return nil, c.Missing(syscall.EOPNOTSUPP, fmt.Sprintf("type %d memory windows", kind))
 	}
-	key := &Key{kind: kind}
+	key := &MKey{kind: kind}
 	return key, d.add(key)
 }
 
@@ -27,11 +27,11 @@ type Binding struct {
 	Key             uint32
 	RegionKey       uint32
 	Address, Length uint64
-	Access          caps.Access
+	Access          verbs.Access
 }
 
 // Bind executes a bind request that was posted on QP qp.
-func (d *Domain) Bind(b Binding, qp uint32) error {
+func (d *PD) Bind(b Binding, qp uint32) error {
 	window, err := d.Find(b.Key)
 	switch {
 	case err != nil:
@@ -42,7 +42,7 @@ func (d *Domain) Bind(b Binding, qp uint32) error {
 		return fmt.Errorf("type 2 window %#x is still bound: invalidate it first", window.value)
 	case window.kind == Window2 && b.Length == 0:
 		return errors.New("a type 2 window can't be bound to nothing: invalidate it instead")
-	case window.kind == Window1 && b.Access&caps.ZeroBased != 0:
+	case window.kind == Window1 && b.Access&verbs.ZeroBased != 0:
 		return errors.New("a type 1 window can't be zero-based")
 	case b.Length == 0:
 		window.revoke()
@@ -54,15 +54,15 @@ func (d *Domain) Bind(b Binding, qp uint32) error {
 		return err
 	}
 	region := view.key
-	if region.kind != Region || region.access&caps.ZeroBased != 0 {
+	if region.kind != Region || region.access&verbs.ZeroBased != 0 {
 		return errors.New("a window binds only to an ordinary region that is not zero-based")
 	}
 	window.revoke()
 	region.windows++
 	window.value, window.valid, window.qp, window.parent = b.Key, true, qp, region
-	window.access, window.relaxed, window.store = b.Access&caps.Remote, region.relaxed, region.store
+	window.access, window.relaxed, window.store = b.Access&verbs.Remote, region.relaxed, region.store
 	window.host, window.start, window.length = region.host+view.offset, b.Address, b.Length
-	if b.Access&caps.ZeroBased != 0 {
+	if b.Access&verbs.ZeroBased != 0 {
 		window.start = 0
 	}
 	return nil
@@ -70,10 +70,10 @@ func (d *Domain) Bind(b Binding, qp uint32) error {
 
 // regionRightsFor returns what a region needs in order to lend these rights to a window. The flush
 // rights describe the memory, so a window can't add them.
-func regionRightsFor(window caps.Access) caps.Access {
-	need := caps.WindowBind | window&(caps.FlushGlobal|caps.FlushPersistent)
-	if window&(caps.RemoteWrite|caps.RemoteAtomic) != 0 {
-		need |= caps.LocalWrite
+func regionRightsFor(window verbs.Access) verbs.Access {
+	need := verbs.WindowBind | window&(verbs.FlushGlobal|verbs.FlushPersistent)
+	if window&(verbs.RemoteWrite|verbs.RemoteAtomic) != 0 {
+		need |= verbs.LocalWrite
 	}
 	return need
 }

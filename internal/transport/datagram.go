@@ -25,7 +25,7 @@ func (n *NIC) CheckAddress(a Address) error {
 }
 
 // HoldAddress accounts for an address handle, until ReleaseAddress. Requests carry the Address itself.
-func (n *NIC) HoldAddress(domain *mem.Domain, a Address) error {
+func (n *NIC) HoldAddress(domain *mr.PD, a Address) error {
 	if !n.Caps.UD {
 		return n.Caps.Missing(syscall.EOPNOTSUPP, "address handles")
 	}
@@ -35,7 +35,7 @@ func (n *NIC) HoldAddress(domain *mem.Domain, a Address) error {
 	if n.open.handles >= n.Caps.MaxAHs {
 		return n.Caps.Exhausted("address handles", n.Caps.MaxAHs)
 	}
-	if err := domain.Hold(mem.UserAddress); err != nil {
+	if err := domain.Hold(mr.UserAddress); err != nil {
 		return err
 	}
 	n.open.handles++
@@ -43,9 +43,9 @@ func (n *NIC) HoldAddress(domain *mem.Domain, a Address) error {
 }
 
 // ReleaseAddress undoes HoldAddress.
-func (n *NIC) ReleaseAddress(domain *mem.Domain) {
+func (n *NIC) ReleaseAddress(domain *mr.PD) {
 	n.open.handles--
-	domain.Release(mem.UserAddress)
+	domain.Release(mr.UserAddress)
 }
 
 func (qp *QP) receiveDatagram(p *link.Packet) {

@@ -87,10 +87,10 @@ func (qp *QP) executeExpress(p *link.Packet, opcode wire.Opcode) (executed bool)
 	var memory []byte
 	if opcode == wire.SendOnly {
 		if qp.takeReceive() && length <= r.receive.length {
-			memory = plainPart(qp.rq.domain, r.receive.sges, 0, length, caps.LocalWrite)
+			memory = plainPart(qp.rq.domain, r.receive.sges, 0, length, verbs.LocalWrite)
 		}
-	} else if reth := p.Data.RETH(); qp.attributes.Access&caps.RemoteWrite != 0 && uint64(reth.Length()) == length && int64(length) <= n.Caps.MaxMessage {
-		memory = qp.domain.Plain(reth.RKey(), reth.Address(), length, caps.RemoteWrite)
+	} else if reth := p.Data.RETH(); qp.attributes.Access&verbs.RemoteWrite != 0 && uint64(reth.Length()) == length && int64(length) <= n.Caps.MaxMessage {
+		memory = qp.domain.Plain(reth.RKey(), reth.Address(), length, verbs.RemoteWrite)
 	}
 	if memory == nil || dma.Place(memory, data) != nil {
 		return false

@@ -39,7 +39,7 @@ type Attributes struct {
 	State State
 	// NotifyDrained asks for EventSQDrained. From Query, StillDraining says that it is yet to come.
 	NotifyDrained, StillDraining bool
-	Access                       caps.Access
+	Access                       verbs.Access
 	QKey                         uint32
 	Dest                         Address
 	DestQP                       uint32

@@ -31,15 +31,15 @@ type Host interface {
 	// Management takes a datagram for QP 1, which is valid only during the call.
 	Management(from netip.Addr, mad []byte)
 	// Sync takes memory to storage, and later calls done as it would any other method.
-	Sync(store mem.Store, memory []byte, done func(error))
+	Sync(store mr.Store, memory []byte, done func(error))
 }
 
 // Config is what a NIC is made from.
 type Config struct {
-	Caps     *caps.Caps
+	Caps     *verbs.Caps
 	Network  Network
 	Host     Host
-	Storage  mem.Storage
+	Storage  mr.Storage
 	Rand     *rand.Rand
 	Counters *stats.Counters
 	// Explain, if not nil, is told the cause of each error completion and dropped packet.
@@ -55,7 +55,7 @@ type Config struct {
 // NIC is one device's transport.
 type NIC struct {
 	Config
-	Keys *mem.Table
+	Keys *mr.Table
 	// OnOperation, if not nil, is called for each request that a QP starts, and each that it has
 	// executed for its peer.
 	OnOperation func(*QP)
@@ -67,7 +67,7 @@ type NIC struct {
 	qps     map[uint32]*QP
 	lastQP  *QP // that was looked up
 	groups  map[netip.Addr][]*QP
-	open    *census
+	open    *objectCounts
 
 	window window
 	timers timerHeap
@@ -80,14 +80,14 @@ type NIC struct {
 	ackAwaited        bool
 	heldBytes         int
 
-	gather mem.Gather
+	gather mr.Gather
 	header [wire.MaxHeaderSize]byte
 	word   [8]byte
 	bounce []byte
 }
 
-// census counts a device's objects against its limits.
-type census struct{ qps, cqs, srqs, handles int }
+// objectCounts counts a device's objects against its limits.
+type objectCounts struct{ qps, cqs, srqs, handles int }
 
 // NewNIC returns a NIC without objects.
 func NewNIC(config Config) *NIC {
@@ -104,7 +104,7 @@ func NewNIC(config Config) *NIC {
 	if sibling := config.Sibling; sibling != nil {
 		n.Keys, n.open = sibling.Keys, sibling.open
 	} else {
-		n.Keys, n.open = mem.NewTable(config.Caps, config.Rand, config.Storage), new(census)
+		n.Keys, n.open = mr.NewTable(config.Caps, config.Rand, config.Storage), new(objectCounts)
 	}
 	return n
 }

@@ -45,7 +45,7 @@ type QPSizes struct {
 // QPConfig is what is fixed when a QP is made.
 type QPConfig struct {
 	Kind              QPKind
-	Domain            *mem.Domain
+	Domain            *mr.PD
 	SendCQ, ReceiveCQ *CQ
 	SRQ               *SRQ
 	QPSizes
@@ -70,7 +70,7 @@ type QP struct {
 	state             State
 	signalAll         bool
 	destroyed         bool
-	domain            *mem.Domain
+	domain            *mr.PD
 	sendCQ, receiveCQ *CQ
 	srq               *SRQ
 	sizes             QPSizes
@@ -106,7 +106,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	if err := n.checkQPConfig(&config); err != nil {
 		return nil, err
 	}
-	if err := config.Domain.Hold(mem.UserQP); err != nil {
+	if err := config.Domain.Hold(mr.UserQP); err != nil {
 		return nil, err
 	}
 	if config.Kind == UD {
@@ -217,7 +217,7 @@ func (qp *QP) Destroy() error {
 	if qp.srq != nil {
 		qp.srq.qps--
 	}
-	qp.domain.Release(mem.UserQP)
+	qp.domain.Release(mr.UserQP)
 	qp.nic.open.qps--
 	qp.nic.lastQP = nil
 	delete(qp.nic.qps, qp.number)

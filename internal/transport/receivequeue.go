@@ -9,7 +9,7 @@ import (
 
 // receiveQueue is a ring of posted receives, a QP's own or an SRQ's.
 type receiveQueue struct {
-	domain      *mem.Domain
+	domain      *mr.PD
 	entries     []receiveEntry
 	sges        []SGE
 	maxSGEs     int
@@ -29,7 +29,7 @@ type receive struct {
 	length uint64
 }
 
-func newReceiveQueue(domain *mem.Domain, depth, maxSGEs int) *receiveQueue {
+func newReceiveQueue(domain *mr.PD, depth, maxSGEs int) *receiveQueue {
 	return &receiveQueue{domain: domain, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs}
 }
 

@@ -26,12 +26,12 @@ const (
 )
 
 // store places a WRITE's data, which starts at this address.
-func (qp *QP) store(view mem.View, address uint64, data []byte, traits wire.Traits) error {
+func (qp *QP) store(view mr.View, address uint64, data []byte, traits wire.Traits) error {
 	r, ends := &qp.resp, traits&wire.Ends != 0
 	if qp.nic.Relax {
 		key, early := view.Key(), min(len(data)/2, 8)
 		late := lateWrite{key.Value(), address, data[:len(data)-max(early, 1)]}
-		relaxed := key.Relaxed() && key.Kind() != mem.Signature && traits&wire.HasImmediate == 0
+		relaxed := key.Relaxed() && key.Kind() != mr.Signature && traits&wire.HasImmediate == 0
 		if !relaxed || len(r.late) == maxLateWrites || r.overlapsLate(key.Value(), address, len(data)) {
 			qp.settleWrites()
 		}
@@ -59,7 +59,7 @@ func (r *responder) overlapsLate(key uint32, address uint64, length int) bool {
 func (qp *QP) settleWrites() {
 	r := &qp.resp
 	for _, w := range r.late {
-		view, err := qp.domain.Remote(w.key, qp.number, w.address, uint64(len(w.data)), caps.RemoteWrite)
+		view, err := qp.domain.Remote(w.key, qp.number, w.address, uint64(len(w.data)), verbs.RemoteWrite)
 		if err == nil {
 			qp.watchStore(view, len(w.data), false)
 			err = view.Write(w.data, false)

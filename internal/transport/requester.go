@@ -207,9 +207,9 @@ func (qp *QP) readChunk() int32 {
 }
 
 func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (Status, error) {
-	var need caps.Access
+	var need verbs.Access
 	if ops[entry.Op].class == returnsData {
-		need = caps.LocalWrite
+		need = verbs.LocalWrite
 	}
 	switch most := qp.nic.Caps.MaxMessage; {
 	case entry.length > most:
@@ -237,7 +237,7 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 	status := BindError
 	switch entry.Op {
 	case OpBind:
-		err = qp.domain.Bind(mem.Binding{
+		err = qp.domain.Bind(mr.Binding{
 			Key: entry.NewKey, RegionKey: entry.Key, Address: entry.Address, Length: entry.Length, Access: entry.Access,
 		}, qp.number)
 	case OpRegister:

@@ -10,7 +10,7 @@ import (
 )
 
 // remoteWord finds the 8 bytes that an atomic or an ATOMIC WRITE is about to change.
-func (qp *QP) remoteWord(key uint32, address uint64, need caps.Access) ([]byte, *refusal) {
+func (qp *QP) remoteWord(key uint32, address uint64, need verbs.Access) ([]byte, *nak) {
 	if refused := qp.checkRight(need); refused != nil {
 		return nil, refused
 	}
@@ -25,16 +25,16 @@ func (qp *QP) remoteWord(key uint32, address uint64, need caps.Access) ([]byte, 
 	if word == nil || dma.Address(word)%8 != 0 {
 		return nil, invalidRequest("address %#x of key %#x is not an aligned word of plain memory", address, key)
 	}
-	qp.watchStore(view, len(word), need == caps.RemoteWrite)
+	qp.watchStore(view, len(word), need == verbs.RemoteWrite)
 	return word, nil
 }
 
-func (qp *QP) executeAtomic(p *link.Packet) *refusal {
+func (qp *QP) executeAtomic(p *link.Packet) *nak {
 	c, request := qp.nic.Caps, p.Data.AtomicETH()
 	if !c.Atomics {
 		return invalidRequest("profile %s has no atomics", c.Profile)
 	}
-	word, refused := qp.remoteWord(request.RKey(), request.Address(), caps.RemoteAtomic)
+	word, refused := qp.remoteWord(request.RKey(), request.Address(), verbs.RemoteAtomic)
 	if refused != nil {
 		return refused
 	}
@@ -54,7 +54,7 @@ func (qp *QP) executeAtomic(p *link.Packet) *refusal {
 	return nil
 }
 
-func (qp *QP) executeAtomicWrite(p *link.Packet) *refusal {
+func (qp *QP) executeAtomicWrite(p *link.Packet) *nak {
 	reth, data := p.Data.RETH(), p.Payload()
 	if c := qp.nic.Caps; !c.AtomicWrite {
 		return invalidRequest("profile %s has no ATOMIC WRITE", c.Profile)
@@ -62,7 +62,7 @@ func (qp *QP) executeAtomicWrite(p *link.Packet) *refusal {
 	if reth.Length() != 8 || len(data) != 8 || p.Data.BTH().Pad() != 0 {
 		return invalidRequest("it must carry exactly 8 bytes")
 	}
-	word, refused := qp.remoteWord(reth.RKey(), reth.Address(), caps.RemoteWrite)
+	word, refused := qp.remoteWord(reth.RKey(), reth.Address(), verbs.RemoteWrite)
 	if refused != nil {
 		return refused
 	}

@@ -19,7 +19,7 @@ type message struct {
 	key             uint32
 }
 
-func (m *message) checkOrder(traits wire.Traits) *refusal {
+func (m *message) checkOrder(traits wire.Traits) *nak {
 	starts := traits&wire.Starts != 0
 	switch {
 	case starts && m.traits != 0:
@@ -31,7 +31,7 @@ func (m *message) checkOrder(traits wire.Traits) *refusal {
 }
 
 // executeData places a packet of a SEND or a WRITE.
-func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
+func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 	r, data := &qp.resp, p.Payload()
 	length, ends := int64(len(data)), traits&wire.Ends != 0
 	if !qp.fitsMTU(p, length, traits&wire.Starts != 0, ends) {
@@ -41,7 +41,7 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *refusal {
 	if traits&wire.Starts != 0 {
 		m = message{traits: traits & (wire.IsSend | wire.IsWrite)}
 	}
-	var refused *refusal
+	var refused *nak
 	switch {
 	case qp.agent != nil:
 		refused = qp.placeBesideAgent(p, &m, data, traits)
@@ -83,7 +83,7 @@ func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source
 	return c
 }
 
-func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Traits) *refusal {
+func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
 	if !qp.takeReceive() {
 		return notReady
 	}
@@ -92,27 +92,27 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 	}
 	if traits&wire.HasInvalidate != 0 {
 		if err := qp.domain.Invalidate(p.Data.Immediate(), qp.number); err != nil {
-			return &refusal{wire.NakAccess, LocalAccessError, err}
+			return &nak{wire.NakAccess, LocalAccessError, err}
 		}
 	}
 	return nil
 }
 
 // fillReceive places a payload in the receive that the responder holds.
-func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *refusal {
+func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *nak {
 	buffers := &qp.resp.receive
 	if end := offset + uint64(len(data)); end > min(buffers.length, maxWireLength) {
-		return &refusal{wire.NakInvalidRequest, LocalLengthError,
+		return &nak{wire.NakInvalidRequest, LocalLengthError,
 			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length)}
 	}
 	if err := scatter(qp.rq.domain, buffers.sges, offset, data, endsMessage); err != nil {
-		return &refusal{wire.NakOperation, LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
+		return &nak{wire.NakOperation, LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
 	}
 	return nil
 }
 
-func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Traits) *refusal {
-	if refused := qp.checkRight(caps.RemoteWrite); refused != nil {
+func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
+	if refused := qp.checkRight(verbs.RemoteWrite); refused != nil {
 		return refused
 	}
 	if traits&wire.Starts != 0 {
@@ -130,7 +130,7 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 		return nil
 	}
 	// All that is left is checked, so that a bad range changes no byte.
-	view, err := qp.domain.Remote(m.key, qp.number, m.address+m.placed, left, caps.RemoteWrite)
+	view, err := qp.domain.Remote(m.key, qp.number, m.address+m.placed, left, verbs.RemoteWrite)
 	if err != nil {
 		refused := accessError(err)
 		if traits&wire.HasImmediate != 0 && qp.kind == RC {
@@ -142,9 +142,9 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 }
 
 // memoryRefusal is the answer to an error in memory that a key did grant.
-func memoryRefusal(err error) *refusal {
+func memoryRefusal(err error) *nak {
 	if err == nil {
 		return nil
 	}
-	return &refusal{syndrome: wire.NakOperation, cause: err}
+	return &nak{syndrome: wire.NakOperation, cause: err}
 }

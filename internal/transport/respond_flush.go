@@ -11,28 +11,28 @@ import (
 // pendingFlush is a persistent FLUSH whose sync is running.
 type pendingFlush struct {
 	key   uint32
-	store mem.Store
+	store mr.Store
 }
 
 func validFlush(placement wire.Placement, selectivity wire.Selectivity) bool {
 	return placement != 0 && placement <= wire.PlaceGlobal|wire.PlacePersistent && selectivity <= wire.SelectRegion
 }
 
-func flushRights(placement wire.Placement) caps.Access {
-	return caps.Access(placement) * caps.FlushGlobal // the two sets have their bits in the same order
+func flushRights(placement wire.Placement) verbs.Access {
+	return verbs.Access(placement) * verbs.FlushGlobal // the two sets have their bits in the same order
 }
 
-func (n *NIC) flushRights() (rights caps.Access) {
+func (n *NIC) flushRights() (rights verbs.Access) {
 	if n.Caps.FlushGlobal {
-		rights |= caps.FlushGlobal
+		rights |= verbs.FlushGlobal
 	}
 	if n.Caps.FlushPersistent {
-		rights |= caps.FlushPersistent
+		rights |= verbs.FlushPersistent
 	}
 	return rights
 }
 
-func (qp *QP) executeFlush(p *link.Packet) *refusal {
+func (qp *QP) executeFlush(p *link.Packet) *nak {
 	n, r, feth := qp.nic, &qp.resp, p.Data.FETH()
 	if !validFlush(feth.Placement(), feth.Selectivity()) {
 		return invalidRequest("placement type %d or selectivity %d is unknown", feth.Placement(), feth.Selectivity())
@@ -49,7 +49,7 @@ func (qp *QP) executeFlush(p *link.Packet) *refusal {
 		return accessError(err)
 	}
 	// Earlier requests have been placed already, so visibility needs nothing more.
-	if need&caps.FlushPersistent == 0 || view.Len() == 0 {
+	if need&verbs.FlushPersistent == 0 || view.Len() == 0 {
 		qp.sendEmptyResponse(qp.answered(wire.Flush, 0))
 		return nil
 	}
@@ -60,13 +60,13 @@ func (qp *QP) executeFlush(p *link.Packet) *refusal {
 	return nil
 }
 
-func (qp *QP) flushedRange(reth wire.RETH, selectivity wire.Selectivity, need caps.Access) (mem.View, error) {
+func (qp *QP) flushedRange(reth wire.RETH, selectivity wire.Selectivity, need verbs.Access) (mr.View, error) {
 	if selectivity == wire.SelectRange {
 		return qp.domain.Remote(reth.RKey(), qp.number, reth.Address(), uint64(reth.Length()), need)
 	}
 	key, err := qp.domain.RemoteKey(reth.RKey(), qp.number, need)
 	if err != nil {
-		return mem.View{}, err
+		return mr.View{}, err
 	}
 	return key.All(), nil
 }
@@ -78,7 +78,7 @@ func (qp *QP) finishFlush(flush *pendingFlush, err error) {
 	}
 	r.flush = nil
 	// If the region went during the sync, its addresses may have held something else by then.
-	key, gone := qp.domain.RemoteKey(flush.key, qp.number, caps.FlushPersistent)
+	key, gone := qp.domain.RemoteKey(flush.key, qp.number, verbs.FlushPersistent)
 	switch {
 	case gone != nil:
 		qp.refuse(wire.Flush, r.expected, accessError(gone))
@@ -86,7 +86,7 @@ func (qp *QP) finishFlush(flush *pendingFlush, err error) {
 		qp.refuse(wire.Flush, r.expected, invalidRequest("key %#x was registered again during the sync", flush.key))
 	case err != nil:
 		qp.nic.Counters.Inc(stats.SyncErrors)
-		qp.refuse(wire.Flush, r.expected, &refusal{syndrome: wire.NakOperation, cause: err})
+		qp.refuse(wire.Flush, r.expected, &nak{syndrome: wire.NakOperation, cause: err})
 	default:
 		qp.sendEmptyResponse(qp.answered(wire.Flush, 0))
 		qp.releaseHeld()

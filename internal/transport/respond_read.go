@@ -20,22 +20,22 @@ type readResponse struct {
 
 var readResponses = [4]wire.Opcode{wire.ReadResponseFirst, wire.ReadResponseMiddle, wire.ReadResponseLast, wire.ReadResponseOnly}
 
-func (qp *QP) checkRead(p *link.Packet) (readResponse, *refusal) {
+func (qp *QP) checkRead(p *link.Packet) (readResponse, *nak) {
 	reth := p.Data.RETH()
 	read := readResponse{active: true, psn: p.Data.BTH().PSN(), key: reth.RKey(), address: reth.Address(), left: int64(reth.Length())}
 	if read.left > qp.nic.Caps.MaxMessage {
 		return read, invalidRequest("%d bytes are more than a message holds", read.left)
 	}
-	if refused := qp.checkRight(caps.RemoteRead); refused != nil || read.left == 0 {
+	if refused := qp.checkRight(verbs.RemoteRead); refused != nil || read.left == 0 {
 		return read, refused
 	}
-	if _, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(read.left), caps.RemoteRead); err != nil {
+	if _, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(read.left), verbs.RemoteRead); err != nil {
 		return read, accessError(err)
 	}
 	return read, nil
 }
 
-func (qp *QP) executeRead(p *link.Packet) *refusal {
+func (qp *QP) executeRead(p *link.Packet) *nak {
 	read, refused := qp.checkRead(p)
 	if refused != nil {
 		return refused
@@ -105,11 +105,11 @@ func (qp *QP) sendReadResponses() {
 	}
 }
 
-func (qp *QP) sendReadResponse(length int64) (refused *refusal, busy bool) {
+func (qp *QP) sendReadResponse(length int64) (refused *nak, busy bool) {
 	n, read := qp.nic, &qp.resp.read
 	n.gather.Reset()
 	if length > 0 {
-		view, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(length), caps.RemoteRead)
+		view, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(length), verbs.RemoteRead)
 		if err != nil {
 			return accessError(err), false
 		}

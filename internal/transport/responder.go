@@ -41,8 +41,8 @@ type responder struct {
 	blocked  bool // on a link without room
 }
 
-// refusal is why a request is not executed.
-type refusal struct {
+// nak is why a request is not executed.
+type nak struct {
 	syndrome wire.Syndrome
 	// status, if not Success, fails the receive that the request has taken.
 	status Status
@@ -50,13 +50,13 @@ type refusal struct {
 }
 
 // notReady is the one refusal that does a reliable connection no harm.
-var notReady = &refusal{syndrome: wire.NakRNR}
+var notReady = &nak{syndrome: wire.NakRNR}
 
-func invalidRequest(format string, args ...any) *refusal {
-	return &refusal{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf(format, args...)}
+func invalidRequest(format string, args ...any) *nak {
+	return &nak{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf(format, args...)}
 }
 
-func accessError(cause error) *refusal { return &refusal{syndrome: wire.NakAccess, cause: cause} }
+func accessError(cause error) *nak { return &nak{syndrome: wire.NakAccess, cause: cause} }
 
 func (qp *QP) receiveRequest(p *link.Packet) {
 	r := &qp.resp
@@ -97,7 +97,7 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 }
 
 // execute runs the request with the expected PSN.
-func (qp *QP) execute(p *link.Packet) *refusal {
+func (qp *QP) execute(p *link.Packet) *nak {
 	opcode := p.Data.BTH().Opcode()
 	traits := opcode.Traits()
 	if traits == 0 {
@@ -121,7 +121,7 @@ func (qp *QP) execute(p *link.Packet) *refusal {
 	return qp.executeAtomic(p)
 }
 
-func (qp *QP) checkRight(need caps.Access) *refusal {
+func (qp *QP) checkRight(need verbs.Access) *nak {
 	if missing := need &^ qp.attributes.Access; missing != 0 {
 		return invalidRequest("the QP lacks %v: add it to the QP's access flags", missing)
 	}
@@ -139,7 +139,7 @@ func (qp *QP) executed(packets int64, endsMessage bool) {
 	}
 }
 
-func (qp *QP) refuse(opcode wire.Opcode, psn uint32, refused *refusal) {
+func (qp *QP) refuse(opcode wire.Opcode, psn uint32, refused *nak) {
 	n, r := qp.nic, &qp.resp
 	if refused == notReady {
 		n.Counters.Inc(stats.RNRSent)
@@ -157,7 +157,7 @@ func (qp *QP) refuse(opcode wire.Opcode, psn uint32, refused *refusal) {
 
 // failResponder ends the connection. The application learns why from the receive that the request
 // took, or else from an event.
-func (qp *QP) failResponder(opcode wire.Opcode, refused *refusal) {
+func (qp *QP) failResponder(opcode wire.Opcode, refused *nak) {
 	cause := fmt.Errorf("refused a %v from %v: %w", opcode, qp.route.Addr, refused.cause)
 	qp.nic.explain(fmt.Errorf("QP %#x %w", qp.number, cause))
 	switch {

@@ -24,7 +24,7 @@ type SRQ struct {
 }
 
 // CreateSRQ makes a shared receive queue.
-func (n *NIC) CreateSRQ(domain *mem.Domain, depth, maxSGEs int) (*SRQ, error) {
+func (n *NIC) CreateSRQ(domain *mr.PD, depth, maxSGEs int) (*SRQ, error) {
 	if !n.Caps.SRQ {
 		return nil, n.Caps.Missing(syscall.EOPNOTSUPP, "shared receive queues")
 	}
@@ -34,7 +34,7 @@ func (n *NIC) CreateSRQ(domain *mem.Domain, depth, maxSGEs int) (*SRQ, error) {
 	if n.open.srqs >= n.Caps.MaxSRQs {
 		return nil, n.Caps.Exhausted("shared receive queues", n.Caps.MaxSRQs)
 	}
-	if err := domain.Hold(mem.UserSRQ); err != nil {
+	if err := domain.Hold(mr.UserSRQ); err != nil {
 		return nil, err
 	}
 	n.open.srqs++
@@ -110,7 +110,7 @@ func (s *SRQ) Destroy() error {
 	if !s.destroyed {
 		s.destroyed = true
 		s.nic.open.srqs--
-		s.queue.domain.Release(mem.UserSRQ)
+		s.queue.domain.Release(mr.UserSRQ)
 	}
 	return nil
 }

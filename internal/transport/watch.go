@@ -17,7 +17,7 @@ func (qp *QP) watchOperation() {
 	}
 }
 
-func (qp *QP) watchStore(view mem.View, length int, commit bool) {
+func (qp *QP) watchStore(view mr.View, length int, commit bool) {
 	if w := qp.nic.Watcher; w != nil && view.Store() != nil {
 		w.Storing(qp.number, view.Bytes()[:length], commit)
 	}

@@ -141,15 +141,15 @@ type WorkRequest struct {
 	Key             uint32
 	// NewKey and Access are what a bind or a fast registration gives its key.
 	NewKey uint32
-	Access caps.Access
+	Access verbs.Access
 	// DestQP, QKey and Dest say where a datagram goes.
 	DestQP, QKey uint32
 	Dest         Address
-	Ordering     mem.Ordering // fast registration
+	Ordering     mr.Ordering // fast registration
 	// Operand is the value to swap in, to add or, in the host's byte order, to write atomically.
 	Operand, Compare uint64
 }
 
-func (w *WorkRequest) registration() mem.Registration {
-	return mem.Registration{Key: w.NewKey, Access: w.Access, Ordering: w.Ordering}
+func (w *WorkRequest) registration() mr.Registration {
+	return mr.Registration{Key: w.NewKey, Access: w.Access, Ordering: w.Ordering}
 }

@@ -1,6 +1,6 @@
-// Package caps says what a device can do. Every check in the stack reads one Caps value, so a
+// Package verbs says what a device can do. Every check in the stack reads one Caps value, so a
 // device profile is data, not a code path.
-package caps
+package verbs
 
 // Caps is a device's capabilities and limits.
 type Caps struct {

@@ -120,12 +120,12 @@ func TestFieldsVariablesAndOtherNamesAreHeld(t *testing.T) {
 	for name := range new(stats.Counters).Snapshot() {
 		found = append(found, "json counters "+name)
 	}
-	for _, field := range caps.Fields() {
+	for _, field := range verbs.Fields() {
 		found = append(found, "profile "+field.Key)
 	}
 	found = append(found, "profile base")
 	for kind, names := range map[string][]string{
-		"built-in-profile": caps.Names(), "fault": instrument.FaultNames(), "variable": settings.Variables(), "probe": probe.Words(),
+		"built-in-profile": verbs.Names(), "fault": fault.FaultNames(), "variable": settings.Variables(), "probe": probe.Words(),
 	} {
 		for _, name := range names {
 			found = append(found, kind+" "+name)

@@ -53,7 +53,7 @@ func TestARealSyncHoldsItsQPAlone(t *testing.T) {
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
 		t.Parallel()
 		release := make(chan struct{})
-		w.config.Storage = persist.Files{Msync: func(pages []byte) error {
+		w.config.Storage = pmem.Files{Msync: func(pages []byte) error {
 			<-release
 			return unix.Msync(pages, unix.MS_SYNC)
 		}}
@@ -76,7 +76,7 @@ func TestARealSyncHoldsItsQPAlone(t *testing.T) {
 func TestAStorageErrorFailsEveryLaterFlushOfTheFile(t *testing.T) {
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
 		var failed atomic.Bool
-		w.config.Storage = persist.Files{Msync: func([]byte) error {
+		w.config.Storage = pmem.Files{Msync: func([]byte) error {
 			if failed.Swap(true) {
 				return nil // as Linux does, once it has reported the error
 			}
@@ -99,7 +99,7 @@ func TestConcurrentFlushesShareASync(t *testing.T) {
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
 		const flushes = 20
 		release, syncs := make(chan struct{}), new(atomic.Int32)
-		w.config.Storage = persist.Files{Msync: func([]byte) error {
+		w.config.Storage = pmem.Files{Msync: func([]byte) error {
 			syncs.Add(1)
 			<-release
 			return nil
@@ -131,7 +131,7 @@ func TestOnlySharedFilesOnDisksArePersistent(t *testing.T) {
 		readOnly := local.MapFile(t, 4096)
 		must.Do(unix.Mprotect(readOnly, unix.PROT_READ))
 		expectError(t, register(readOnly), syscall.EINVAL, "read-only")
-		if inMemory, err := os.CreateTemp("/dev/shm", "softverbs-test"); err == nil && persist.CheckDurable("/dev/shm") != nil {
+		if inMemory, err := os.CreateTemp("/dev/shm", "softverbs-test"); err == nil && pmem.CheckDurable("/dev/shm") != nil {
 			defer os.Remove(inMemory.Name())
 			expectError(t, register(local.MapPath(t, inMemory.Name(), 4096)), syscall.EINVAL, "tmpfs")
 		}
@@ -273,7 +273,7 @@ func TestAKilledPeerEndsOnlyItsOwnConnections(t *testing.T) {
 
 func TestSharedMemoryNeedsNoRetries(t *testing.T) {
 	w := newRealWorld(t, realLinks["shm"])
-	w.config.Storage = persist.Files{Msync: func([]byte) error { time.Sleep(40 * time.Millisecond); return nil }}
+	w.config.Storage = pmem.Files{Msync: func([]byte) error { time.Sleep(40 * time.Millisecond); return nil }}
 	a, b := newPair(t, w, sideOptions{size: 4 << 20}, rdma.Path{Tuning: rdma.Tuning{Retries: rdma.NoRetries, AckTimeout: time.Minute}})
 	read, write, flush := rdma.Read(a.region.All(), b.remote), rdma.Write(a.region.All(), b.remote), rdma.Flush(b.remote, rdma.Persistent)
 	a.expect(rdma.Success, read, write, flush, write, flush, read, read, read)

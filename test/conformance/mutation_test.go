@@ -87,7 +87,7 @@ func (v *target) revive(kind rdma.Transport) {
 // the expected one.
 func (v *target) send(packet []byte) {
 	if len(packet) >= wire.BTHSize {
-		bth, e := wire.BTH(packet), bridge.Engine(v.device)
+		bth, e := wire.BTH(packet), bridge.Shard(v.device)
 		fields := wire.BTHFields{DestQP: v.qp.Number(), PSN: bth.PSN()}
 		if bth.Opcode().Traits()&wire.IsResponse == 0 {
 			e.Lock()

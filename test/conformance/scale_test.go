@@ -107,7 +107,7 @@ func TestAFloodOfRequestsIsBoundedAndSparesConnections(t *testing.T) {
 	w := newRealWorld(t, realLinks["udp"])
 	a, b := newSide(t, w, sideOptions{}), newSide(t, w, sideOptions{})
 	conn, _ := dial(a, b, rdma.ConnOptions{})
-	listener, flooder := must.Get(b.device.Listen(0)), bridge.Engine(w.open())
+	listener, flooder := must.Get(b.device.Listen(0)), bridge.Shard(w.open())
 	for sent := 0; sent < 2*cm.MaxHalfOpen; {
 		flooder.Lock()
 		for range 64 {

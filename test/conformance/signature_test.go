@@ -15,9 +15,9 @@ import (
 // tagged lays out blocks with their tags, by the standard's rules and not by the key's code.
 func tagged(data []byte, size int, p rdma.Protection) (interleaved, tags []byte) {
 	for i, block := range slices.Collect(slices.Chunk(data, size)) {
-		guard, ref := dif.CRC(block), p.RefTag
+		guard, ref := t10dif.CRC(block), p.RefTag
 		if p.Guard == rdma.GuardIP {
-			guard = dif.IPChecksum(block)
+			guard = t10dif.IPChecksum(block)
 		}
 		if p.Type != 3 {
 			ref += uint32(i)

@@ -26,11 +26,11 @@ type world interface {
 // realWorld opens devices on loopback, on a port of its own.
 type realWorld struct {
 	t      *testing.T
-	config engine.Config
+	config device.Config
 	rand   *rand.Rand
 }
 
-var realLinks = map[string]engine.Config{
+var realLinks = map[string]device.Config{
 	"udp": {Link: "udp"}, "udp-unbatched": {Link: "udp", NoOffload: true, SocketBuffer: 212_992}, "shm": {Link: "shm"},
 }
 
@@ -40,7 +40,7 @@ func onRealLinks(t *testing.T, body func(t *testing.T, w *realWorld)) {
 	}
 }
 
-func newRealWorld(t *testing.T, config engine.Config) *realWorld {
+func newRealWorld(t *testing.T, config device.Config) *realWorld {
 	config.UDPPort = local.UDPPort(t)
 	return &realWorld{t, config, rand.New(rand.NewPCG(1, 2))}
 }
@@ -51,7 +51,7 @@ func onEveryLink(t *testing.T, body func(t *testing.T, w world)) {
 }
 
 func (w *realWorld) open() *rdma.Device {
-	device := bridge.Wrap(must.Get(engine.Open(w.config))).(*rdma.Device)
+	device := bridge.Wrap(must.Get(device.OpenShard(w.config))).(*rdma.Device)
 	w.t.Cleanup(func() { must.Do(device.Close()) })
 	return device
 }

@@ -27,7 +27,7 @@ func UDPPort(t testing.TB) uint16 {
 func DurableDir(t testing.TB) string {
 	t.Helper()
 	for _, parent := range []string{os.TempDir(), "/var/tmp", "."} {
-		if persist.CheckDurable(parent) != nil {
+		if pmem.CheckDurable(parent) != nil {
 			continue
 		}
 		if dir, err := os.MkdirTemp(parent, "softverbs-test"); err == nil {

@@ -64,7 +64,7 @@ func TestASurplusQPIsRefusedWhenItsRunEnds(t *testing.T) {
 	first := <-outcomes
 	must.Do(control.Close())
 	for _, err := range []error{first, <-outcomes} {
-		if refusal.Reason(err) != errEnded.Error() {
+		if reject.Reason(err) != errEnded.Error() {
 			t.Errorf("got %v, want a refusal", err)
 		}
 	}

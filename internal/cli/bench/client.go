@@ -91,7 +91,7 @@ func (e *endpoint) dial(ctx context.Context, peer string, qp *rdma.QP, h hello) 
 	if err == nil {
 		e.later(conn.Close)
 	}
-	return conn, refusal.Explain(peer, err)
+	return conn, reject.Explain(peer, err)
 }
 
 // prepare sets the data to send, and wipes what has arrived.
@@ -124,7 +124,7 @@ func (e *endpoint) finish(ctx context.Context, control *rdma.Conn, done summary)
 	}
 	verdict, err := control.Receive(ctx, region.All())
 	if err == nil && verdict.Length > 0 {
-		err = fmt.Errorf("the peer's check failed: %s", refusal.Text(message[:verdict.Length]))
+		err = fmt.Errorf("the peer's check failed: %s", reject.Text(message[:verdict.Length]))
 	}
 	return err
 }

@@ -55,12 +55,12 @@ func Serve(ctx context.Context, listener *rdma.Listener, dir string) error {
 		default:
 			runs.Go(func() {
 				if err := s.serve(ctx, in, h); err != nil {
-					refusal.Send(in, err) // once accepted, the client learns by the disconnect
+					reject.Send(in, err) // once accepted, the client learns by the disconnect
 				}
 			})
 		}
 		if err != nil {
-			refusal.Send(in, err)
+			reject.Send(in, err)
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (s *server) admit(spec Spec, token uint64, joining chan *rdma.Incoming) (le
 		s.memory -= cost
 		delete(s.joining, token)
 		if len(joining) > 0 {
-			refusal.Send(<-joining, errEnded)
+			reject.Send(<-joining, errEnded)
 		}
 	}, nil
 }

@@ -35,13 +35,13 @@ type client struct {
 
 func dial(ctx context.Context, device *rdma.Device, server, hello string) (*client, error) {
 	conn, err := device.Dial(ctx, server, rdma.ConnOptions{PrivateData: []byte(hello), QueueSizes: rdma.QueueSizes{SendDepth: 8, ReceiveDepth: 1}})
-	switch reason := refusal.Reason(err); {
+	switch reason := reject.Reason(err); {
 	case reason == ErrBusy.Error():
 		return nil, fmt.Errorf("%s: %w", server, ErrBusy)
 	case strings.HasPrefix(reason, cantPersist):
 		return nil, notDurableError(server + ": " + reason + "; nothing was appended")
 	case err != nil:
-		return nil, refusal.Explain(server, err)
+		return nil, reject.Explain(server, err)
 	}
 	c := &client{conn: conn}
 	if c.header, err = parseHeader(conn.PrivateData()); err == nil {

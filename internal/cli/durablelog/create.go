@@ -23,7 +23,7 @@ func create(path string, size int64) error {
 		return err
 	}
 	defer dir.Close()
-	if err := persist.CheckDurable(dir.Name()); err != nil {
+	if err := pmem.CheckDurable(dir.Name()); err != nil {
 		return err
 	}
 	// A file without a name vanishes with a server that is killed here. Not every file system has them.

@@ -72,7 +72,7 @@ func (f *File) mapLog() error {
 	if info.Size() < size {
 		return cutShort(info.Size(), r.header)
 	}
-	if err := persist.CheckDurable(f.file.Name()); err != nil {
+	if err := pmem.CheckDurable(f.file.Name()); err != nil {
 		return err
 	}
 	// A copy of a log may have holes, and a killed server may have left a tail that isn't stored.

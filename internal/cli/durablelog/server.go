@@ -78,14 +78,14 @@ func (s *server) run(ctx context.Context, listener *rdma.Listener, start func(fu
 		case err != nil:
 			return err
 		case s.clients.Load() >= maxClients:
-			refusal.Send(in, fmt.Errorf("the log has %d clients already", maxClients))
+			reject.Send(in, fmt.Errorf("the log has %d clients already", maxClients))
 			continue
 		}
 		s.clients.Add(1)
 		start(func() {
 			defer s.clients.Add(-1)
 			if err := s.serve(ctx, in); err != nil {
-				refusal.Send(in, err)
+				reject.Send(in, err)
 			}
 		})
 	}

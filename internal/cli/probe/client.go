@@ -66,7 +66,7 @@ func try(ctx context.Context, device *rdma.Device, server string, index int) (Re
 	defer cancel()
 	conn, err := device.Dial(ctx, server, rdma.ConnOptions{PrivateData: encode(hello{magic, uint8(index)})})
 	if err != nil {
-		return Result{}, refusal.Explain(server, err)
+		return Result{}, reject.Explain(server, err)
 	}
 	defer conn.Close()
 	var w welcome

@@ -36,12 +36,12 @@ func Serve(ctx context.Context, listener *rdma.Listener, dir string) error {
 		case slots <- struct{}{}:
 			running.Go(func() {
 				if err := serve(ctx, listener.Device(), in, dir); err != nil {
-					refusal.Send(in, err) // once accepted, the client learns by the disconnect
+					reject.Send(in, err) // once accepted, the client learns by the disconnect
 				}
 				<-slots
 			})
 		default:
-			refusal.Send(in, errors.New("too many probes are under way"))
+			reject.Send(in, errors.New("too many probes are under way"))
 		}
 	}
 }

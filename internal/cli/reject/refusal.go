@@ -1,5 +1,5 @@
-// Package refusal carries a server's reason for refusing a connection to its client, as text.
-package refusal
+// Package reject carries a server's reason for refusing a connection to its client, as text.
+package reject
 
 import (
 	"bytes"

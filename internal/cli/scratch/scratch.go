@@ -40,7 +40,7 @@ func Dir(parent string, size int64) (string, error) {
 }
 
 func dirIn(parent string, size int64) (string, error) {
-	if err := persist.CheckDurable(parent); err != nil {
+	if err := pmem.CheckDurable(parent); err != nil {
 		return "", err
 	}
 	var fs unix.Statfs_t

@@ -10,11 +10,11 @@ import (
 
 var (
 	// Wrap gives an engine its public face, an *rdma.Device.
-	Wrap func(*engine.Device) any
-	// Engine returns the engine behind an *rdma.Device.
-	Engine func(any) *engine.Device
+	Wrap func(*device.Shard) any
+	// Shard returns the engine behind an *rdma.Device.
+	Shard func(any) *device.Shard
 	// Caps checks and converts an *rdma.Capabilities; a nil one is the default.
-	Caps func(any) (caps.Caps, error)
+	Caps func(any) (verbs.Caps, error)
 	// Network returns the network of an *rdmatest.Fabric.
 	Network func(any) *sim.Network
 )

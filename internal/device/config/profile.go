@@ -15,34 +15,34 @@ import (
 
 // LoadProfile returns the built-in profile with this name, or else the one in this TOML file.
 // The empty name is the default profile.
-func LoadProfile(nameOrPath string) (caps.Caps, error) {
-	builtIn, unknown := caps.Lookup(cmp.Or(nameOrPath, "default"))
+func LoadProfile(nameOrPath string) (verbs.Caps, error) {
+	builtIn, unknown := verbs.Lookup(cmp.Or(nameOrPath, "default"))
 	if unknown == nil {
 		return builtIn, nil
 	}
 	text, err := readFile(nameOrPath)
 	if errors.Is(err, fs.ErrNotExist) && !strings.ContainsAny(nameOrPath, "./") {
-		return caps.Caps{}, fmt.Errorf("%w, and no file has that name", unknown)
+		return verbs.Caps{}, fmt.Errorf("%w, and no file has that name", unknown)
 	}
 	if err != nil {
-		return caps.Caps{}, fmt.Errorf("%w: name a built-in profile or a TOML file", err)
+		return verbs.Caps{}, fmt.Errorf("%w: name a built-in profile or a TOML file", err)
 	}
 	return parseProfile(nameOrPath, text)
 }
 
-func parseProfile(path string, text []byte) (caps.Caps, error) {
+func parseProfile(path string, text []byte) (verbs.Caps, error) {
 	var values map[string]any
 	source, err := Decode(path, text, &values)
 	if err != nil {
-		return caps.Caps{}, err
+		return verbs.Caps{}, err
 	}
 	if len(values) == 0 {
-		return caps.Caps{}, fmt.Errorf(`%s:1: the profile sets nothing; start it with a line such as base = "cx7"`, path)
+		return verbs.Caps{}, fmt.Errorf(`%s:1: the profile sets nothing; start it with a line such as base = "cx7"`, path)
 	}
-	profile := caps.Default()
+	profile := verbs.Default()
 	if base, given := values["base"]; given {
-		if profile, err = caps.Lookup(fmt.Sprint(base)); err != nil {
-			return caps.Caps{}, source.Errorf("base", "base: %w", err)
+		if profile, err = verbs.Lookup(fmt.Sprint(base)); err != nil {
+			return verbs.Caps{}, source.Errorf("base", "base: %w", err)
 		}
 		delete(values, "base")
 	}
@@ -50,19 +50,19 @@ func parseProfile(path string, text []byte) (caps.Caps, error) {
 	byLine := func(a, b string) int { return cmp.Compare(source.Line(a), source.Line(b)) }
 	for _, key := range slices.SortedFunc(maps.Keys(values), byLine) {
 		if err := override(&profile, key, values[key]); err != nil {
-			return caps.Caps{}, source.Errorf(key, "%w", err)
+			return verbs.Caps{}, source.Errorf(key, "%w", err)
 		}
 	}
-	if conflict, ok := errors.AsType[*caps.ConflictError](profile.Validate()); ok {
-		return caps.Caps{}, source.Errorf(slices.MaxFunc(conflict.Keys, byLine), "%w", conflict)
+	if conflict, ok := errors.AsType[*verbs.ConflictError](profile.Validate()); ok {
+		return verbs.Caps{}, source.Errorf(slices.MaxFunc(conflict.Keys, byLine), "%w", conflict)
 	}
 	profile.ClearUnusedLimits()
 	return profile, nil
 }
 
-func override(profile *caps.Caps, key string, written any) error {
+func override(profile *verbs.Caps, key string, written any) error {
 	keys := []string{"base"}
-	for _, field := range caps.Fields() {
+	for _, field := range verbs.Fields() {
 		if keys = append(keys, field.Key); field.Key == key {
 			value, err := convert(field, written)
 			if err != nil {
@@ -78,9 +78,9 @@ func override(profile *caps.Caps, key string, written any) error {
 }
 
 // convert turns a TOML value into one of the field's type.
-func convert(field caps.Field, written any) (any, error) {
+func convert(field verbs.Field, written any) (any, error) {
 	var expected string
-	switch field.Get(&caps.Caps{}).(type) {
+	switch field.Get(&verbs.Caps{}).(type) {
 	case bool:
 		if value, ok := written.(bool); ok {
 			return value, nil
@@ -94,7 +94,7 @@ func convert(field caps.Field, written any) (any, error) {
 			return ParseSize(text)
 		}
 		expected = "a whole number, without quotes"
-	case caps.Access:
+	case verbs.Access:
 		if names, ok := written.([]any); ok {
 			return parseAccess(names)
 		}
@@ -103,9 +103,9 @@ func convert(field caps.Field, written any) (any, error) {
 	return nil, fmt.Errorf("expected %s", expected)
 }
 
-func parseAccess(names []any) (access caps.Access, err error) {
+func parseAccess(names []any) (access verbs.Access, err error) {
 	for _, name := range names {
-		flag, err := caps.ParseAccess(fmt.Sprint(name))
+		flag, err := verbs.ParseAccess(fmt.Sprint(name))
 		if err != nil {
 			return 0, err
 		}

@@ -16,10 +16,10 @@ import (
 var sampleProfile string
 
 func TestProfileFileOverridesItsBase(t *testing.T) {
-	want, _ := caps.Lookup("cx7")
+	want, _ := verbs.Lookup("cx7")
 	want.Profile, want.FlushGlobal, want.MaxQPs, want.MaxMessage = "small.toml", true, 100, 1<<20
 	want.Multicast, want.MaxMulticastGroups, want.MaxMulticastQPs = false, 0, 0
-	want.DMAAccess = caps.LocalWrite | caps.RemoteRead
+	want.DMAAccess = verbs.LocalWrite | verbs.RemoteRead
 	for _, text := range []string{sampleProfile, "\uFEFF" + strings.ReplaceAll(sampleProfile, "\n", "\r\n")} {
 		path := filepath.Join(t.TempDir(), "small.toml")
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
@@ -75,8 +75,8 @@ func TestDocsNameEveryProfileAndKey(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	names := caps.Names()
-	for _, field := range caps.Fields() {
+	names := verbs.Names()
+	for _, field := range verbs.Fields() {
 		names = append(names, field.Key)
 	}
 	for _, name := range names {

@@ -14,8 +14,8 @@ import (
 
 // parsed is what the settings mean.
 type parsed struct {
-	config              engine.Config
-	faults              instrument.Faults
+	config              device.Config
+	faults              fault.Faults
 	checkFlush, explain bool
 	capture             string
 }
@@ -37,25 +37,25 @@ func (d Device) parse() (p parsed, err error) {
 }
 
 // Config checks the settings and translates them.
-func (d Device) Config() (engine.Config, error) {
+func (d Device) Config() (device.Config, error) {
 	p, err := d.parse()
-	c, report := p.config, instrument.NewReporter(os.Stderr).Report
+	c, report := p.config, fault.NewReporter(os.Stderr).Report
 	if p.explain {
 		c.Explain = report
 	}
 	// The capture lies beneath the faults, and so shows what really left.
 	if d.Capture != "" {
-		c.Instruments = append(c.Instruments, instrument.Capture(p.capture, report))
+		c.Instruments = append(c.Instruments, fault.Capture(p.capture, report))
 	}
 	if d.Faults != "" || p.checkFlush {
-		c.Instruments = append(c.Instruments, instrument.Inject(p.faults, p.checkFlush, report))
+		c.Instruments = append(c.Instruments, fault.Inject(p.faults, p.checkFlush, report))
 	}
 	return c, err
 }
 
 // CutsPower says whether the faults include a power cut.
 func (d Device) CutsPower() bool {
-	faults, _ := instrument.ParseFaults(d.Faults) // Config reports the error
+	faults, _ := fault.ParseFaults(d.Faults) // Config reports the error
 	return faults.PowerCut > 0
 }
 
@@ -84,12 +84,12 @@ func (p *parsed) udpPort(text string) error {
 // link checks what the engine will, since run and env open no device.
 func (p *parsed) link(text string) error {
 	p.config.Link = text
-	return engine.CheckLink(text)
+	return device.CheckLink(text)
 }
 
 func (p *parsed) shards(text string) (err error) {
-	if p.config.Shards, err = strconv.Atoi(text); err != nil || p.config.Shards < 1 || p.config.Shards > engine.MaxShards {
-		return fmt.Errorf("%q is not a count of shards: type a number from 1 to %d", text, engine.MaxShards)
+	if p.config.Shards, err = strconv.Atoi(text); err != nil || p.config.Shards < 1 || p.config.Shards > device.MaxShards {
+		return fmt.Errorf("%q is not a count of shards: type a number from 1 to %d", text, device.MaxShards)
 	}
 	return nil
 }
@@ -101,7 +101,7 @@ func (p *parsed) socketBuffer(text string) error {
 }
 
 func (p *parsed) faultList(text string) (err error) {
-	p.faults, err = instrument.ParseFaults(text)
+	p.faults, err = fault.ParseFaults(text)
 	return err
 }
 

@@ -82,18 +82,18 @@ func (d *Device) Settings() []Setting {
 	}}
 }
 
-// Open starts the device with one shard.
-func (d Device) Open() (*engine.Device, error) {
+// OpenShard starts the device with one shard.
+func (d Device) OpenShard() (*device.Shard, error) {
 	d.Shards = ""
-	shards, err := d.OpenShards()
+	shards, err := d.Open()
 	if err != nil {
 		return nil, err
 	}
 	return shards.First(), nil
 }
 
-// OpenShards starts the device. On the way it points out mistyped variables, which would do nothing.
-func (d Device) OpenShards() (*engine.Shards, error) {
+// Open starts the device. On the way it points out mistyped variables, which would do nothing.
+func (d Device) Open() (*device.Device, error) {
 	for _, slip := range mistyped(os.Environ()) {
 		fmt.Fprintln(os.Stderr, "softverbs:", slip)
 	}
@@ -101,7 +101,7 @@ func (d Device) OpenShards() (*engine.Shards, error) {
 	if err != nil {
 		return nil, err
 	}
-	shards, err := engine.OpenShards(c)
+	shards, err := device.Open(c)
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {
 		if usable := hostaddr.Usable(); len(usable) > 0 {
 			err = fmt.Errorf("%w: this host has %s", err, strings.Join(usable, ", "))

@@ -1,5 +1,5 @@
-// Package faults decides, from a seeded source, what a bad network does to each packet.
-package faults
+// Package netem decides, from a seeded source, what a bad network does to each packet.
+package netem
 
 import (
 	"math/rand/v2"

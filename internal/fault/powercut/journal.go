@@ -12,7 +12,7 @@ import (
 
 // Journal is a mem.Storage that keeps what each unflushed write replaced.
 type Journal struct {
-	under mem.Storage
+	under mr.Storage
 
 	mu      sync.Mutex
 	writes  []write // oldest first
@@ -38,7 +38,7 @@ const (
 )
 
 // NewJournal returns a journal in front of the real storage.
-func NewJournal(under mem.Storage) *Journal { return &Journal{under: under} }
+func NewJournal(under mr.Storage) *Journal { return &Journal{under: under} }
 
 // Storing records that a request on a QP is about to change memory.
 func (j *Journal) Storing(qp uint32, memory []byte) {
@@ -92,7 +92,7 @@ func (j *Journal) forget(memory []byte, before uint64) {
 }
 
 // Open implements mem.Storage.
-func (j *Journal) Open(memory []byte) (mem.Store, error) {
+func (j *Journal) Open(memory []byte) (mr.Store, error) {
 	under, err := j.under.Open(memory)
 	if err != nil {
 		return nil, err
@@ -105,7 +105,7 @@ func (j *Journal) Open(memory []byte) (mem.Store, error) {
 }
 
 type store struct {
-	mem.Store
+	mr.Store
 	journal *Journal
 	memory  []byte
 }

@@ -21,7 +21,7 @@ type Clock interface {
 
 // Network joins links, one at each address.
 type Network struct {
-	Faults faults.Rates
+	Faults netem.Rates
 	// Tap, if not nil, sees each packet as it is sent, and drops it by returning false.
 	Tap func(from, to netip.Addr, packet wire.Packet) bool
 

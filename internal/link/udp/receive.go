@@ -86,7 +86,7 @@ func (l *Link) deliver(a *arrival, to netip.AddrPort, r link.Receiver) int {
 		predicted = id + 1
 		l.packet = a.packet(datagram, to.Addr())
 		// GRO may have joined packets for others to one for this slot.
-		if datagram[share.SteeringByte] == l.member.Slot || to != l.local || !l.forward(&l.packet) {
+		if datagram[reuseport.SteeringByte] == l.member.Slot || to != l.local || !l.forward(&l.packet) {
 			r.Deliver(&l.packet)
 		}
 	}

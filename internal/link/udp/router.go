@@ -32,10 +32,10 @@ const (
 // packet. The group's secret vouches for the source that it names.
 const (
 	envelopeOpcode = 0xff // in the range left to manufacturers
-	envelopeClass  = share.SteeringByte + 1
+	envelopeClass  = reuseport.SteeringByte + 1
 	envelopeHops   = envelopeClass + 1
 	envelopeSecret = envelopeHops + 1
-	envelopeSource = envelopeSecret + share.SecretSize
+	envelopeSource = envelopeSecret + reuseport.SecretSize
 	envelopeSize   = envelopeSource + 16
 )
 
@@ -111,11 +111,11 @@ func (l *Link) addressee(p wire.Packet) uint8 {
 // forward sends a packet on if it is for another member, and reports whether it was.
 func (l *Link) forward(p *link.Packet) bool {
 	slot := l.addressee(p.Data)
-	if slot == 0 || slot > share.Slots || slot == l.member.Slot || !l.member.Holds(l.local.Addr(), slot) {
+	if slot == 0 || slot > reuseport.Slots || slot == l.member.Slot || !l.member.Holds(l.local.Addr(), slot) {
 		return false
 	}
 	envelope := make([]byte, envelopeSize, envelopeSize+len(p.Data))
-	envelope[0], envelope[share.SteeringByte] = envelopeOpcode, slot
+	envelope[0], envelope[reuseport.SteeringByte] = envelopeOpcode, slot
 	envelope[envelopeClass], envelope[envelopeHops] = p.TrafficClass, p.HopLimit
 	copy(envelope[envelopeSecret:], l.member.Secret[:])
 	*(*[16]byte)(envelope[envelopeSource:]) = p.Source.As16()

@@ -57,11 +57,11 @@ func TestProcessesThatStartAtOnceEachGetTheirPackets(t *testing.T) {
 func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
 	var limit unix.Rlimit
 	must.Do(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	if limit.Cur < 10*share.Slots {
+	if limit.Cur < 10*reuseport.Slots {
 		t.Skipf("%d descriptors are too few for every slot in one process", limit.Cur)
 	}
 	config := Config{Addr: loopback, Port: freePort(t)}
-	members := make([]*peer, share.Slots)
+	members := make([]*peer, reuseport.Slots)
 	for i := range members {
 		members[i] = open(t, config)
 	}

@@ -31,7 +31,7 @@ type sources struct {
 // sourceFor returns the socket for a destination, always the same one.
 func (l *Link) sourceFor(addr netip.Addr, slot uint8) *source {
 	s := &l.sources
-	if addr == l.local.Addr() || addr.IsLoopback() || slot > share.Slots {
+	if addr == l.local.Addr() || addr.IsLoopback() || slot > reuseport.Slots {
 		return s.open[0] // no card and no steering
 	}
 	if s.bySlot[slot] == nil {
@@ -55,7 +55,7 @@ func (l *Link) openSource() (*source, error) {
 		err = unix.Bind(fd, endpoint.Sockaddr())
 	}
 	if err == nil {
-		s.addr, err = share.LocalAddr(fd)
+		s.addr, err = reuseport.LocalAddr(fd)
 	}
 	if err != nil {
 		fds.Close(fd)

@@ -44,7 +44,7 @@ type Link struct {
 	socketBuffer int
 	window       int
 	device       networkInterface
-	member       *share.Member
+	member       *reuseport.Member
 	poller       int // an epoll set of all that Receive reads
 
 	out                 outbox
@@ -90,7 +90,7 @@ func Open(config Config) (*Link, error) {
 		socketBuffer: min(config.SocketBuffer, 1<<30), device: device, poller: -1, mail: mailbox{bell: -1},
 		in: newInbox(receiveBatch, maxDatagram), groups: map[netip.Addr]int{},
 	}
-	if l.member, err = share.Join(l.endpoint(l.local)); err != nil {
+	if l.member, err = reuseport.Join(l.endpoint(l.local)); err != nil {
 		return nil, err
 	}
 	if err := l.start(!config.NoOffload); err != nil {
@@ -99,8 +99,8 @@ func Open(config Config) (*Link, error) {
 	return l, nil
 }
 
-func (l *Link) endpoint(at netip.AddrPort) share.Endpoint {
-	return share.Endpoint{AddrPort: at, Interface: l.device.index}
+func (l *Link) endpoint(at netip.AddrPort) reuseport.Endpoint {
+	return reuseport.Endpoint{AddrPort: at, Interface: l.device.index}
 }
 
 func (l *Link) start(offload bool) (err error) {
@@ -186,7 +186,7 @@ func (l *Link) Presence(addr netip.Addr, qpn uint32) link.Presence {
 	addr = addr.Unmap().WithZone("")
 	slot := slotOf(qpn)
 	switch {
-	case slot == 0 || slot > share.Slots || !addr.IsValid():
+	case slot == 0 || slot > reuseport.Slots || !addr.IsValid():
 		return link.Unknown
 	case l.member.Holds(addr, slot):
 		return link.Present

@@ -1,6 +1,6 @@
-// Package persist takes shared file mappings to storage, for persistent FLUSH. It knows nothing
+// Package pmem takes shared file mappings to storage, for persistent FLUSH. It knows nothing
 // of RDMA.
-package persist
+package pmem
 
 import (
 	"errors"
@@ -21,7 +21,7 @@ type Files struct {
 }
 
 // Open implements mem.Storage.
-func (f Files) Open(memory []byte) (mem.Store, error) {
+func (f Files) Open(memory []byte) (mr.Store, error) {
 	files, err := filesUnder(memory)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-package dif
+package t10dif
 
 import "testing"
 

@@ -1,7 +1,7 @@
-// Package dif is T10-DIF protection information: the 8-byte tag that follows a block, and the
+// Package t10dif is T10-DIF protection information: the 8-byte tag that follows a block, and the
 // view of tagged memory that a signature key shows on the wire. It knows nothing of keys, packets
 // or NVMe, and doesn't allocate on the data path.
-package dif
+package t10dif
 
 import "encoding/binary"
 

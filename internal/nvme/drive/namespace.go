@@ -62,8 +62,8 @@ func ValidateFormat(f nvme.Format) error {
 		return errs.Invalid("metadata size %d isn't from 0 to 65535", f.MetadataSize)
 	case f.Protection > 3:
 		return errs.Invalid("protection type %d isn't 1, 2 or 3", f.Protection)
-	case f.Protection != 0 && f.MetadataSize < dif.TagSize:
-		return errs.Invalid("protection information needs %d bytes of metadata, and there are %d; give a metadata size of %[1]d or more", dif.TagSize, f.MetadataSize)
+	case f.Protection != 0 && f.MetadataSize < t10dif.TagSize:
+		return errs.Invalid("protection information needs %d bytes of metadata, and there are %d; give a metadata size of %[1]d or more", t10dif.TagSize, f.MetadataSize)
 	}
 	return nil
 }

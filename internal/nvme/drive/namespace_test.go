@@ -65,7 +65,7 @@ func tagged(f nvme.Format, io nvme.IO) []byte {
 		if f.Protection != 3 {
 			ref += uint32(i)
 		}
-		dif.Tag(block[size-8:]).Set(dif.CRC(block[:size-8]), io.AppTag, ref)
+		t10dif.Tag(block[size-8:]).Set(t10dif.CRC(block[:size-8]), io.AppTag, ref)
 	}
 	return data
 }
@@ -149,7 +149,7 @@ func TestFlippedBitIsReportedAtItsBlock(t *testing.T) {
 			}
 			flipOnDisk(77*size + at)
 			for _, err := range []error{writeErr, n.Read(io, make([]byte, len(data)))} {
-				if bad, _ := errors.AsType[dif.Error](err); StatusOf(err) != want|nvme.DoNotRetry || bad.Block != 77 {
+				if bad, _ := errors.AsType[t10dif.Error](err); StatusOf(err) != want|nvme.DoNotRetry || bad.Block != 77 {
 					t.Errorf("byte %d: got %v, want %v at block 77", at, err, want)
 				}
 			}
@@ -167,7 +167,7 @@ func TestUnwrittenAndZeroedBlocksPassTheirChecks(t *testing.T) {
 		io, size := checked(f, 0, 8), f.ExtendedSize()
 		want, unwritten := tagged(f, io), make([]byte, size)
 		if f.Protection != 0 {
-			dif.Tag(unwritten[size-8:]).Set(0xFFFF, 0xFFFF, 0xFFFFFFFF)
+			t10dif.Tag(unwritten[size-8:]).Set(0xFFFF, 0xFFFF, 0xFFFFFFFF)
 		}
 		if !bytes.Equal(read(t, n, io), bytes.Repeat(unwritten, 8)) {
 			t.Fatal("new blocks aren't zeros with escape tags")
@@ -178,7 +178,7 @@ func TestUnwrittenAndZeroedBlocksPassTheirChecks(t *testing.T) {
 		copy(want[size:], bytes.Repeat(unwritten, 3))
 		must.Do(n.WriteZeroes(nvme.IO{LBA: 5, Blocks: 1, Control: nvme.PRACT, RefTag: 5, AppTag: io.AppTag}))
 		if clear(want[5*size:][:size]); f.Protection != 0 {
-			dif.Tag(want[6*size-8:]).Set(0, io.AppTag, 5)
+			t10dif.Tag(want[6*size-8:]).Set(0, io.AppTag, 5)
 		}
 		if !bytes.Equal(read(t, n, io), want) {
 			t.Fatal("wrong blocks after zeroing")

@@ -15,31 +15,31 @@ var bounces = sync.Pool{New: func() any { return new(bounce) }}
 
 // protection is one command's rules for tags.
 type protection struct {
-	domain dif.Domain
-	mask   dif.Mask
+	domain t10dif.Domain
+	mask   t10dif.Mask
 	lba    uint64
 }
 
 func (n *Namespace) protection(io nvme.IO) protection {
-	p := protection{lba: io.LBA, domain: dif.Domain{
-		Type: dif.Type(n.info.Protection), AppTag: io.AppTag, AppIgnore: ^io.AppMask, RefTag: io.RefTag,
+	p := protection{lba: io.LBA, domain: t10dif.Domain{
+		Type: t10dif.Type(n.info.Protection), AppTag: io.AppTag, AppIgnore: ^io.AppMask, RefTag: io.RefTag,
 	}}
 	if io.Control&nvme.CheckGuard != 0 {
-		p.mask |= dif.CheckGuard
+		p.mask |= t10dif.CheckGuard
 	}
 	if io.Control&nvme.CheckApp != 0 {
-		p.mask |= dif.CheckApp
+		p.mask |= t10dif.CheckApp
 	}
 	if io.Control&nvme.CheckRef != 0 {
-		p.mask |= dif.CheckRef
+		p.mask |= t10dif.CheckRef
 	}
 	return p
 }
 
 // split divides a block into what its guard covers, which is the data and any other metadata, and
 // its tag.
-func split(block []byte) (guarded []byte, tag dif.Tag) {
-	return block[:len(block)-dif.TagSize], block[len(block)-dif.TagSize:]
+func split(block []byte) (guarded []byte, tag t10dif.Tag) {
+	return block[:len(block)-t10dif.TagSize], block[len(block)-t10dif.TagSize:]
 }
 
 // invertTag converts a block's tag to or from its form on storage. Tags are stored inverted, so a

@@ -31,7 +31,7 @@ type Queue struct {
 	running sync.WaitGroup
 
 	mu      sync.Mutex // held while fetching
-	ring    *ring.Controller
+	ring    *qpair.Controller
 	closed  bool
 	command nvme.Command
 }
@@ -43,11 +43,11 @@ type job struct {
 }
 
 // CreateQueue starts to serve a queue pair, and zeroes its completions and doorbells.
-func (d *Drive) CreateQueue(id uint16, memory ring.Memory) (*Queue, error) {
+func (d *Drive) CreateQueue(id uint16, memory qpair.Memory) (*Queue, error) {
 	q := &Queue{drive: d, nudged: make(chan struct{}, 1)}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	controller, err := ring.NewController(memory, id, q.rung)
+	controller, err := qpair.NewController(memory, id, q.rung)
 	if err != nil {
 		q.closed = true
 		return nil, err

@@ -22,9 +22,9 @@ import (
 type rig struct {
 	testing.TB
 	drive       *Drive
-	memory      ring.Memory
+	memory      qpair.Memory
 	buffer      []byte
-	host        *ring.Host
+	host        *qpair.Host
 	mu          sync.Mutex
 	interrupted chan struct{}
 }
@@ -38,12 +38,12 @@ func mapMemory(t testing.TB, length, protection int) []byte {
 
 func newRig(t testing.TB, n *Namespace, submissions, completions int) *rig {
 	r := &rig{TB: t, drive: New(), interrupted: make(chan struct{}, 1), buffer: mapMemory(t, 1<<20, unix.PROT_READ|unix.PROT_WRITE)}
-	r.memory = ring.Carve(make([]byte, ring.Size(submissions)), submissions)
+	r.memory = qpair.Carve(make([]byte, qpair.Size(submissions)), submissions)
 	r.memory.Completions = r.memory.Completions[:completions*nvme.CompletionSize]
 	must.Do(r.drive.Attach(1, n))
 	queue, err := r.drive.CreateQueue(1, r.memory)
 	must.Do(err)
-	r.host, err = ring.NewHost(r.memory, func() {
+	r.host, err = qpair.NewHost(r.memory, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		select {
@@ -260,8 +260,8 @@ func TestStalledDriveIsSilentAndFailedOneInterrupts(t *testing.T) {
 		held.results <- nil
 		synctest.Wait()
 		_, _, err := r.host.Poll()
-		must.FailWith(t, "Poll", err, ring.ErrFailed)
-		must.FailWith(t, "Ring", r.host.Ring(), ring.ErrFailed)
+		must.FailWith(t, "Poll", err, qpair.ErrFailed)
+		must.FailWith(t, "Ring", r.host.Ring(), qpair.ErrFailed)
 	})
 }
 

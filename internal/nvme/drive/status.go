@@ -37,10 +37,10 @@ func storageError(err error, status nvme.Status) error {
 	return fmt.Errorf("%w: %w", status, err)
 }
 
-var tagStatuses = [...]nvme.Status{dif.BadGuard: nvme.GuardCheck, dif.BadApp: nvme.AppCheck, dif.BadRef: nvme.RefCheck}
+var tagStatuses = [...]nvme.Status{t10dif.BadGuard: nvme.GuardCheck, t10dif.BadApp: nvme.AppCheck, t10dif.BadRef: nvme.RefCheck}
 
 // tagError reports a bad block of a command that starts at lba, by its address in the namespace.
-func tagError(bad dif.Error, lba uint64) error {
+func tagError(bad t10dif.Error, lba uint64) error {
 	bad.Block += int64(lba)
 	return fmt.Errorf("%w: %w", tagStatuses[bad.Kind], bad)
 }

@@ -40,7 +40,7 @@ type Caps struct {
 }
 
 // Query returns a device's Caps, which are zero if it has no offload.
-func Query(c *caps.Caps) Caps {
+func Query(c *verbs.Caps) Caps {
 	if !c.NVMeOffload {
 		return Caps{}
 	}

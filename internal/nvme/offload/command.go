@@ -120,7 +120,7 @@ func (s *Subsystem) check(c *command) nvme.Status {
 	}
 	// With PRACT, the tags may stay in the drive.
 	blocks, size := int(io.Blocks), mapped.extendedBlockSize
-	if length != blocks*size && (io.Control&nvme.PRACT == 0 || length != blocks*(size-dif.TagSize)) {
+	if length != blocks*size && (io.Control&nvme.PRACT == 0 || length != blocks*(size-t10dif.TagSize)) {
 		return nvme.InvalidSGLLength
 	}
 	return nvme.Success

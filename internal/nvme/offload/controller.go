@@ -37,7 +37,7 @@ type Controller struct {
 	Owner any
 
 	subsystem *Subsystem
-	ring      *ring.Host
+	ring      *qpair.Host
 	unpins    []func()
 	timeout   time.Duration
 	mapped    int
@@ -84,7 +84,7 @@ func (s *Subsystem) Attach(config ControllerConfig) (*Controller, error) {
 }
 
 func (c *Controller) open(config ControllerConfig) (err error) {
-	var m ring.Memory
+	var m qpair.Memory
 	for _, part := range []struct {
 		name   string
 		buffer transport.SGE
@@ -103,7 +103,7 @@ func (c *Controller) open(config ControllerConfig) (err error) {
 			return errs.Invalid("the NVMe %s lies in the staging buffer", part.name)
 		}
 	}
-	c.ring, err = ring.NewHost(m, c.interrupt)
+	c.ring, err = qpair.NewHost(m, c.interrupt)
 	return err
 }
 

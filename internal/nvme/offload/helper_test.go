@@ -40,7 +40,7 @@ type rig struct {
 	srq        *rdma.SRQ
 	received   []byte
 	receive    *rdma.Region
-	rings      ring.Memory
+	rings      qpair.Memory
 	ringRegion *rdma.Region
 	drive      *nvmf.Drive
 	stopDrive  func()
@@ -59,8 +59,8 @@ func newRig(t testing.TB, profile string, changes ...func(*rdma.OffloadOptions))
 	r.srq = must.Get(r.pd.NewOffloadSRQ(r.options))
 	r.received = make([]byte, capsuleSize)
 	r.receive = must.Get(r.pd.Register(r.received, rdma.LocalWrite))
-	memory := make([]byte, ring.Size(8))
-	r.rings, r.ringRegion = ring.Carve(memory, 8), must.Get(r.pd.Register(memory, rdma.LocalWrite))
+	memory := make([]byte, qpair.Size(8))
+	r.rings, r.ringRegion = qpair.Carve(memory, 8), must.Get(r.pd.Register(memory, rdma.LocalWrite))
 	return r
 }
 

@@ -41,7 +41,7 @@ type Subsystem struct {
 	engine Engine
 	nic    *transport.NIC
 	srq    *transport.SRQ
-	domain *mem.Domain
+	domain *mr.PD
 	config Config
 	caps   Caps
 
@@ -69,7 +69,7 @@ type namespace struct {
 }
 
 // CreateSRQ makes an SRQ whose QPs can be offloaded.
-func CreateSRQ(engine Engine, nic *transport.NIC, domain *mem.Domain, config Config) (*transport.SRQ, error) {
+func CreateSRQ(engine Engine, nic *transport.NIC, domain *mr.PD, config Config) (*transport.SRQ, error) {
 	if !nic.Caps.NVMeOffload {
 		return nil, nic.Caps.Missing(syscall.EOPNOTSUPP, "NVMe-oF target offload")
 	}

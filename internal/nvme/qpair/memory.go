@@ -1,9 +1,9 @@
-// Package ring runs an NVMe queue pair in this process's memory, from either end: Host submits
+// Package qpair runs an NVMe queue pair in this process's memory, from either end: Host submits
 // commands, and Controller serves them. It knows nothing of what the commands mean.
 //
 // Each end rings a doorbell.Bell after its stores: the host those of the two doorbells' addresses,
 // and the controller that of the completion ring's address, as its interrupt.
-package ring
+package qpair
 
 import (
 	"errors"

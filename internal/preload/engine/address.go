@@ -36,7 +36,7 @@ func destination(attr *C.struct_ibv_ah_attr) (to transport.Address, err error) {
 type addressHandle struct{ object }
 
 func (h *addressHandle) release() error {
-	device.NIC.ReleaseAddress(h.pd.keys)
+	first.NIC.ReleaseAddress(h.pd.keys)
 	return nil
 }
 
@@ -47,7 +47,7 @@ func sv_ibv_create_ah(result **C.struct_ibv_ah, pd *C.struct_ibv_pd, attr *C.str
 		if err != nil {
 			return err
 		}
-		if err := device.NIC.HoldAddress(d.keys, to); err != nil {
+		if err := first.NIC.HoldAddress(d.keys, to); err != nil {
 			return err
 		}
 		c := register[C.struct_sv_ah](&addressHandle{d.child()})

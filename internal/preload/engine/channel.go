@@ -15,14 +15,14 @@ type completionChannel struct {
 	object
 	events eventQueue[*completionQueue]
 	// armedOn is the shard of the queue that was armed last, and scattered says that it has changed.
-	armedOn   atomic.Pointer[engine.Device]
+	armedOn   atomic.Pointer[device.Shard]
 	scattered atomic.Bool
-	// habit is above 0 while the program's events come as it waits in ibv_get_cq_event. It may also
+	// blockingScore is above 0 while the program's events come as it waits in ibv_get_cq_event. It may also
 	// wait on the descriptor, so events that were there already wear the habit off.
-	habit int
+	blockingScore int
 }
 
-const fullHabit = 4
+const maxBlockingScore = 4
 
 func (ch *completionChannel) c() *C.struct_ibv_comp_channel {
 	return (*C.struct_ibv_comp_channel)(ch.memory)
@@ -57,7 +57,7 @@ func sv_ibv_destroy_comp_channel(c *C.struct_ibv_comp_channel) C.int {
 //export sv_arm_cq
 func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 	q := (*completionQueue)(c.link.self)
-	shard := shards.LockHome(&q.home)
+	shard := shards.LockQueue(&q.home)
 	defer shard.Unlock()
 	ch := q.channel
 	if ch != nil {
@@ -65,7 +65,7 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 			ch.scattered.Store(true)
 		}
 	}
-	if ch != nil && ch.habit > 0 && !ch.scattered.Load() {
+	if ch != nil && ch.blockingScore > 0 && !ch.scattered.Load() {
 		q.cq.Arm(solicitedOnly != 0) // its wait will make the progress, or else hand over
 	} else {
 		shard.Arm(q.cq, solicitedOnly != 0)
@@ -80,7 +80,7 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.int {
 	var awaited *completionChannel
 	outcome := withChannel(c, func(ch *completionChannel) error {
-		ch.habit = max(ch.habit-1, 0)
+		ch.blockingScore = max(ch.blockingScore-1, 0)
 		err := ch.take(result)
 		if err != nil && ch.events.Blocks() {
 			awaited = ch
@@ -90,12 +90,12 @@ func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.
 	if awaited == nil {
 		return outcome
 	}
-	shard := cmp.Or(awaited.armedOn.Load(), device)
+	shard := cmp.Or(awaited.armedOn.Load(), first)
 	shard.Expect(awaited.events.hasEvents)
 	return withChannel(c, func(ch *completionChannel) error {
 		err := ch.take(result)
-		if ch.habit = fullHabit; err != nil {
-			ch.habit = 0
+		if ch.blockingScore = maxBlockingScore; err != nil {
+			ch.blockingScore = 0
 			shard.HandOver()
 		}
 		return err

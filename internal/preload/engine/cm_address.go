@@ -59,7 +59,7 @@ func warnOnce(err error) error {
 var cmDomain *domain
 
 // useDevice shows the program that the ID is on the device.
-func (e *endpoint) useDevice() error {
+func (e *cmID) useDevice() error {
 	context, err := adoptContext(process.cm_context)
 	if err == nil && (cmDomain == nil || objects[cmDomain.memory] != cmDomain) {
 		cmDomain, err = newDomain(context)
@@ -73,12 +73,12 @@ func (e *endpoint) useDevice() error {
 	return nil
 }
 
-func (e *endpoint) showLocal(addr netip.Addr) {
+func (e *cmID) showLocal(addr netip.Addr) {
 	e.local = addr
 	writeSockaddr(&e.c.id.route.addr.src_storage, netip.AddrPortFrom(addr, e.id.Local().Port()))
 }
 
-func (e *endpoint) bind(sockaddr *C.struct_sockaddr) error {
+func (e *cmID) bind(sockaddr *C.struct_sockaddr) error {
 	addr, err := readSockaddr(sockaddr)
 	if err != nil {
 		return err
@@ -97,12 +97,12 @@ func (e *endpoint) bind(sockaddr *C.struct_sockaddr) error {
 
 //export sv_rdma_bind_addr
 func sv_rdma_bind_addr(c *C.struct_rdma_cm_id, sockaddr *C.struct_sockaddr) C.int {
-	return with(c, func(e *endpoint) error { return e.bind(sockaddr) })
+	return with(c, func(e *cmID) error { return e.bind(sockaddr) })
 }
 
 //export sv_rdma_listen
 func sv_rdma_listen(c *C.struct_rdma_cm_id, _ C.int) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		// Linux holds back requests beyond the backlog for the peer to repeat, where the manager
 		// would reject them. Its own limit is the nearer match.
 		if err := e.id.Listen(cm.MaxHalfOpen); err != nil {
@@ -117,7 +117,7 @@ func sv_rdma_listen(c *C.struct_rdma_cm_id, _ C.int) C.int {
 
 //export sv_resolve_addr
 func sv_resolve_addr(c *C.struct_rdma_cm_id, source, sockaddr *C.struct_sockaddr) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		dest, err := readSockaddr(sockaddr)
 		if err != nil || e.dest.IsValid() {
 			return errs.Invalid("resolving needs an IP address, and an ID that has no destination yet")
@@ -147,7 +147,7 @@ func sv_resolve_addr(c *C.struct_rdma_cm_id, source, sockaddr *C.struct_sockaddr
 	})
 }
 
-func (e *endpoint) showRoute(mtu int) {
+func (e *cmID) showRoute(mtu int) {
 	const exactly, rate100Gbps, lifetime = 2, 16, 16
 	route := &e.c.id.route
 	route.addr.addr.dgid = e.dest.Addr().As16()
@@ -161,11 +161,11 @@ func (e *endpoint) showRoute(mtu int) {
 
 //export sv_resolve_route
 func sv_resolve_route(c *C.struct_rdma_cm_id) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		if !e.dest.IsValid() || c.route.num_paths > 0 {
 			return errs.Invalid("a route is resolved once, after the address")
 		}
-		e.showRoute(device.NIC.MTU())
+		e.showRoute(first.NIC.MTU())
 		e.report(&cmEvent{kind: C.RDMA_CM_EVENT_ROUTE_RESOLVED})
 		return nil
 	})

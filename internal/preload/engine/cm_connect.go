@@ -16,12 +16,12 @@ import (
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
-func (e *endpoint) isDatagram() bool { return e.c.id.qp_type == C.IBV_QPT_UD }
+func (e *cmID) isDatagram() bool { return e.c.id.qp_type == C.IBV_QPT_UD }
 
 // attributesFor returns what takes the ID's QP to a state.
-func (e *endpoint) attributesFor(state transport.State) (transport.Attributes, transport.Mask, error) {
+func (e *cmID) attributesFor(state transport.State) (transport.Attributes, transport.Mask, error) {
 	const t = transport.SetState
-	a := device.PathAttributes(e.id)
+	a := first.PathAttributes(e.id)
 	a.State, a.Timeout = state, cmp.Or(e.ackTimeout, a.Timeout)
 	reliable := e.c.id.qp_type == C.IBV_QPT_RC
 	switch {
@@ -49,7 +49,7 @@ func (e *endpoint) attributesFor(state transport.State) (transport.Attributes, t
 
 //export sv_rdma_init_qp_attr
 func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, mask *C.int) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		if attr == nil || mask == nil {
 			return errNull
 		}
@@ -62,7 +62,7 @@ func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, ma
 }
 
 // ready takes the QP from INIT to RTS.
-func (e *endpoint) ready(q *queuePair, responderResources, initiatorDepth uint8) error {
+func (e *cmID) ready(q *queuePair, responderResources, initiatorDepth uint8) error {
 	for state := transport.Init; state <= transport.ReadyToSend; state++ {
 		a, mask, err := e.attributesFor(state)
 		if err != nil {
@@ -82,9 +82,9 @@ func (q *queuePair) fail() {
 }
 
 // readParams fills in what the program leaves out from the defaults.
-func (e *endpoint) readParams(c *C.struct_rdma_conn_param, responderResources, initiatorDepth uint8) (cm.Params, error) {
+func (e *cmID) readParams(c *C.struct_rdma_conn_param, responderResources, initiatorDepth uint8) (cm.Params, error) {
 	const mostRetries = 7
-	most := uint8(device.Caps.MaxReadsAndAtomics)
+	most := uint8(first.Caps.MaxReadsAndAtomics)
 	p := cm.Params{
 		ResponderResources: min(responderResources, most), InitiatorDepth: min(initiatorDepth, most),
 		RetryCount: mostRetries, RNRRetryCount: mostRetries,
@@ -105,8 +105,8 @@ func (e *endpoint) readParams(c *C.struct_rdma_conn_param, responderResources, i
 		p.QPN, p.SRQ = q.qp.Number(), e.c.id.qp.srq != nil
 	}
 	return p, errors.Join(
-		device.Caps.CheckSize("responder_resources", int(p.ResponderResources), int(most)),
-		device.Caps.CheckSize("initiator_depth", int(p.InitiatorDepth), int(most)))
+		first.Caps.CheckSize("responder_resources", int(p.ResponderResources), int(most)),
+		first.Caps.CheckSize("initiator_depth", int(p.InitiatorDepth), int(most)))
 }
 
 func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
@@ -118,44 +118,44 @@ func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
 
 //export sv_connect_id
 func sv_connect_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
-	return with(c, func(e *endpoint) (err error) {
+	return with(c, func(e *cmID) (err error) {
 		if c.route.num_paths == 0 {
 			return errs.Invalid("resolve the address and the route before connecting")
 		}
 		if e.params, err = e.readParams(param, C.RDMA_MAX_RESP_RES, C.RDMA_MAX_RESP_RES); err != nil {
 			return err
 		}
-		return e.id.Connect(device.Now(), e.dest, e.params)
+		return e.id.Connect(first.Now(), e.dest, e.params)
 	})
 }
 
 // askAgain repeats a request that found no listener, at the fallback address too, for a moment. A
 // card takes milliseconds to make a QP, and programs such as perftest count on that time for their
 // server to start listening.
-func (e *endpoint) askAgain() bool {
+func (e *cmID) askAgain() bool {
 	const mostRepeats, firstDelay = 8, time.Millisecond
 	if e.repeats == mostRepeats {
 		return false
 	}
-	id, _ := device.CM.NewID(e.id.Space()) // the space is that of an ID
+	id, _ := first.CM.NewID(e.id.Space()) // the space is that of an ID
 	closeConnection(e.id)
 	if e.adopt(id); e.fallback.IsValid() {
 		e.dest, e.fallback = netip.AddrPortFrom(e.fallback, e.dest.Port()), e.dest.Addr()
 	}
 	time.AfterFunc(firstDelay<<e.repeats, func() {
-		device.Lock()
-		defer device.Unlock()
-		_ = id.Connect(device.Now(), e.dest, e.params) // it fails only if the ID has been destroyed
+		first.Lock()
+		defer first.Unlock()
+		_ = id.Connect(first.Now(), e.dest, e.params) // it fails only if the ID has been destroyed
 	})
 	e.repeats++
 	return true
 }
 
-func (e *endpoint) completeConnect(q *queuePair) error {
-	a := device.PathAttributes(e.id)
+func (e *cmID) completeConnect(q *queuePair) error {
+	a := first.PathAttributes(e.id)
 	err := e.ready(q, a.ResponderResources, a.InitiatorDepth)
 	if err == nil {
-		err = e.id.Establish(device.Now())
+		err = e.id.Establish(first.Now())
 	}
 	if err != nil {
 		q.fail()
@@ -165,19 +165,19 @@ func (e *endpoint) completeConnect(q *queuePair) error {
 
 //export sv_rdma_establish
 func sv_rdma_establish(c *C.struct_rdma_cm_id) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		if c.qp != nil {
 			return errs.Invalid("an ID that has a QP is established when its event is taken")
 		}
-		return e.id.Establish(device.Now())
+		return e.id.Establish(first.Now())
 	})
 }
 
 //export sv_accept_id
 func sv_accept_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		if !e.passive {
-			return e.id.Establish(device.Now())
+			return e.id.Establish(first.Now())
 		}
 		asked, q := e.id.Path(), e.queuePair()
 		p, err := e.readParams(param, asked.ResponderResources, asked.InitiatorDepth)
@@ -188,7 +188,7 @@ func sv_accept_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int
 		if err != nil {
 			return err
 		}
-		if err = e.id.Accept(device.Now(), p); err != nil && connects {
+		if err = e.id.Accept(first.Now(), p); err != nil && connects {
 			q.fail()
 		}
 		will.Update(e.id)
@@ -197,7 +197,7 @@ func sv_accept_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int
 }
 
 func reject(c *C.struct_rdma_cm_id, reason mad.Reason, data unsafe.Pointer, length C.uint8_t) C.int {
-	return with(c, func(e *endpoint) error { return e.id.RejectWith(device.Now(), reason, privateData(data, length)) })
+	return with(c, func(e *cmID) error { return e.id.RejectWith(first.Now(), reason, privateData(data, length)) })
 }
 
 //export sv_rdma_reject
@@ -213,21 +213,21 @@ func sv_rdma_reject_ece(c *C.struct_rdma_cm_id, data unsafe.Pointer, length C.ui
 
 //export sv_rdma_notify
 func sv_rdma_notify(c *C.struct_rdma_cm_id, event C.int) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		if event != C.IBV_EVENT_COMM_EST || !e.negotiated {
 			return errs.Invalid("only a connection takes a notice, and only of IBV_EVENT_COMM_EST")
 		}
-		e.id.Notify(device.Now())
+		e.id.Notify(first.Now())
 		return nil
 	})
 }
 
 //export sv_disconnect_id
 func sv_disconnect_id(c *C.struct_rdma_cm_id) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		if q := e.queuePair(); q != nil {
 			q.fail()
 		}
-		return e.id.Disconnect(device.Now())
+		return e.id.Disconnect(first.Now())
 	})
 }

@@ -52,7 +52,7 @@ func sv_create_event_channel(result **C.struct_rdma_event_channel) C.int {
 func sv_destroy_event_channel(c *C.struct_rdma_event_channel) C.int {
 	return with(c, func(ch *cmChannel) error {
 		for id := range connections {
-			e, _ := id.Owner.(*endpoint)
+			e, _ := id.Owner.(*cmID)
 			if r, unseen := id.Owner.(*request); unseen {
 				e = r.listener
 			}
@@ -68,7 +68,7 @@ func sv_destroy_event_channel(c *C.struct_rdma_event_channel) C.int {
 type cmEvent struct {
 	object
 	// owner is the ID that the event counts against: for a request, the listener.
-	owner        *endpoint
+	owner        *cmID
 	kind, status C.int
 	privateData  []byte
 	request      *request
@@ -84,13 +84,13 @@ func (v *cmEvent) release() error {
 // request is an incoming connection that the program has yet to see. It keeps what happens to it.
 type request struct {
 	id       *cm.ID
-	listener *endpoint
+	listener *cmID
 	later    []cm.Event
 }
 
 func (r *request) HandleCM(event cm.Event) { r.later = append(r.later, event) }
 
-func (e *endpoint) report(event *cmEvent) {
+func (e *cmID) report(event *cmEvent) {
 	event.owner = e
 	e.channel.events.push(event)
 }
@@ -102,7 +102,7 @@ var cmEventKinds = [...]C.int{
 	cm.Disconnected: C.RDMA_CM_EVENT_DISCONNECTED, cm.TimewaitExit: C.RDMA_CM_EVENT_TIMEWAIT_EXIT,
 }
 
-func (e *endpoint) HandleCM(event cm.Event) {
+func (e *cmID) HandleCM(event cm.Event) {
 	will.Update(event.ID)
 	nobodyListens := event.Reason == mad.ReasonNoListener || event.Status == mad.SIDRNoListener
 	if nobodyListens && !e.negotiated && e.askAgain() {
@@ -110,7 +110,7 @@ func (e *endpoint) HandleCM(event cm.Event) {
 	}
 	// The manager stops counting a request that its peer abandons, but its event stays queued here.
 	if event.Kind == cm.Request && e.unseen == cm.MaxHalfOpen {
-		_ = event.ID.RejectWith(device.Now(), mad.ReasonNoResources, nil) // a new request can be rejected
+		_ = event.ID.RejectWith(first.Now(), mad.ReasonNoResources, nil) // a new request can be rejected
 		closeConnection(event.ID)
 		return
 	}
@@ -131,20 +131,20 @@ func (e *endpoint) HandleCM(event cm.Event) {
 		}
 	default:
 	}
-	if v.status != 0 && device.NIC.Explain != nil {
-		device.NIC.Explain(event.Err)
+	if v.status != 0 && first.NIC.Explain != nil {
+		first.NIC.Explain(event.Err)
 	}
 	e.report(v)
 }
 
 // open gives the request its ID.
-func (r *request) open() (*endpoint, error) {
+func (r *request) open() (*cmID, error) {
 	listener, channel := r.listener, r.listener.channel
 	listener.unseen--
 	if listener.c.synchronous {
 		channel = nil
 	}
-	e, err := newEndpoint(r.id, channel, listener.c.id.context)
+	e, err := newCMID(r.id, channel, listener.c.id.context)
 	if err != nil {
 		closeConnection(r.id)
 		return nil, err
@@ -166,7 +166,7 @@ func (r *request) open() (*endpoint, error) {
 }
 
 // act does what librdmacm does as the program takes an event, and returns the ID that it concerns.
-func (v *cmEvent) act() (*endpoint, error) {
+func (v *cmEvent) act() (*cmID, error) {
 	e, q := v.owner, v.owner.queuePair()
 	switch {
 	case v.request != nil:
@@ -187,7 +187,7 @@ func (v *cmEvent) act() (*endpoint, error) {
 	return e, nil
 }
 
-func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *endpoint) {
+func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *cmID) {
 	c.event = C.struct_rdma_cm_event{id: &e.c.id, event: v.kind, status: v.status}
 	if v.request != nil {
 		c.event.listen_id = &v.owner.c.id
@@ -243,7 +243,7 @@ func sv_rdma_ack_cm_event(c *C.struct_rdma_cm_event) C.int { return with(c, dest
 
 //export sv_write_cm_event
 func sv_write_cm_event(c *C.struct_rdma_cm_id, kind, status C.int, argument C.uint64_t) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		e.report(&cmEvent{kind: kind, status: status, argument: argument})
 		return nil
 	})

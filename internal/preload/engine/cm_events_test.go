@@ -17,28 +17,28 @@ import (
 )
 
 // openEndpoint returns an ID on a new device, whose lock the test then holds.
-func openEndpoint(t *testing.T) *endpoint {
+func openEndpoint(t *testing.T) *cmID {
 	t.Helper()
-	device, will = must.Get(engine.Open(engine.Config{UDPPort: local.UDPPort(t), Link: "udp"})), new(farewell.Will)
-	device.Lock()
-	e := must.Get(newEndpoint(must.Get(device.CM.NewID(mad.SpaceTCP)), nil, nil))
+	device, will = must.Get(device.OpenShard(device.Config{UDPPort: local.UDPPort(t), Link: "udp"})), new(reaper.Table)
+	first.Lock()
+	e := must.Get(newCMID(must.Get(first.CM.NewID(mad.SpaceTCP)), nil, nil))
 	t.Cleanup(func() {
 		err := destroy(e)
-		device.Unlock()
+		first.Unlock()
 		must.Do(errors.Join(err, device.Close()))
 	})
 	return e
 }
 
 func TestAbandonedRequestsDontPileUp(t *testing.T) {
-	listener, addr := openEndpoint(t), engine.Loopback
+	listener, addr := openEndpoint(t), device.Loopback
 	must.Do(listener.id.Listen(0))
 	req := mad.REQ{Service: mad.SpaceTCP.Service(listener.id.Local().Port()), MTU: wire.MinMTU, LocalGID: mad.GID(addr), RemoteGID: mad.GID(addr)}
 	mad.IPHeader{Source: netip.AddrPortFrom(addr, 1), Dest: addr}.Put(req.Private[:])
 	for range cm.MaxHalfOpen + 10 {
 		req.LocalID++
-		device.CM.Receive(device.Now(), addr, mad.Marshal(0, &req))
-		device.CM.Receive(device.Now(), addr, mad.Marshal(0, &mad.REJ{IDs: mad.IDs{Local: req.LocalID}, Reason: mad.ReasonTimeout}))
+		first.CM.Receive(first.Now(), addr, mad.Marshal(0, &req))
+		first.CM.Receive(first.Now(), addr, mad.Marshal(0, &mad.REJ{IDs: mad.IDs{Local: req.LocalID}, Reason: mad.ReasonTimeout}))
 	}
 	if events, requests := len(listener.channel.events.events), len(connections)-1; events != cm.MaxHalfOpen || requests != events {
 		t.Errorf("%d events and %d requests are kept, want %d of each", events, requests, cm.MaxHalfOpen)

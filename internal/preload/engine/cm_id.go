@@ -14,8 +14,8 @@ import (
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
-// endpoint is an rdma_cm_id.
-type endpoint struct {
+// cmID is an rdma_cm_id.
+type cmID struct {
 	object
 	c       *C.struct_sv_cm_id
 	id      *cm.ID
@@ -39,18 +39,18 @@ type endpoint struct {
 var connections = map[*cm.ID]struct{}{}
 
 func closeConnection(id *cm.ID) {
-	id.Close(device.Now())
+	id.Close(first.Now())
 	will.Forget(id)
 	delete(connections, id)
 }
 
-func (e *endpoint) adopt(id *cm.ID) {
+func (e *cmID) adopt(id *cm.ID) {
 	e.id, id.Owner, connections[id] = id, e, struct{}{}
 }
 
-// newEndpoint makes a synchronous ID if channel is nil.
-func newEndpoint(id *cm.ID, channel *cmChannel, context unsafe.Pointer) (*endpoint, error) {
-	e := &endpoint{groups: map[netip.Addr]*membership{}}
+// newCMID makes a synchronous ID if channel is nil.
+func newCMID(id *cm.ID, channel *cmChannel, context unsafe.Pointer) (*cmID, error) {
+	e := &cmID{groups: map[netip.Addr]*membership{}}
 	e.c = register[C.struct_sv_cm_id](e)
 	if err := e.moveTo(channel); err != nil {
 		e.forget()
@@ -63,7 +63,7 @@ func newEndpoint(id *cm.ID, channel *cmChannel, context unsafe.Pointer) (*endpoi
 	return e, nil
 }
 
-func (e *endpoint) moveTo(channel *cmChannel) (err error) {
+func (e *cmID) moveTo(channel *cmChannel) (err error) {
 	old, ownedOld := e.channel, bool(e.c.synchronous)
 	if e.channel = channel; channel == nil {
 		if e.channel, err = newCMChannel(); err != nil {
@@ -84,9 +84,9 @@ func (e *endpoint) moveTo(channel *cmChannel) (err error) {
 	return nil
 }
 
-func (e *endpoint) owns(event *cmEvent) bool { return event.owner == e }
+func (e *cmID) owns(event *cmEvent) bool { return event.owner == e }
 
-func (e *endpoint) release() error {
+func (e *cmID) release() error {
 	for group := range e.groups {
 		e.leave(group)
 	}
@@ -106,7 +106,7 @@ func (e *endpoint) release() error {
 }
 
 // queuePair returns the QP that rdma_create_qp made, or nil.
-func (e *endpoint) queuePair() *queuePair {
+func (e *cmID) queuePair() *queuePair {
 	q, _ := find[*queuePair](e.c.id.qp)
 	return q
 }
@@ -118,11 +118,11 @@ func sv_rdma_create_id(c *C.struct_rdma_event_channel, result **C.struct_rdma_cm
 		if err != nil || result == nil {
 			return errs.Invalid("an ID needs an open channel or none, and a place for the result")
 		}
-		id, err := device.CM.NewID(mad.PortSpace(min(C.uint(space), math.MaxUint16)))
+		id, err := first.CM.NewID(mad.PortSpace(min(C.uint(space), math.MaxUint16)))
 		if err != nil {
 			return err
 		}
-		e, err := newEndpoint(id, channel, context)
+		e, err := newCMID(id, channel, context)
 		if err == nil {
 			*result = &e.c.id
 		}
@@ -131,11 +131,11 @@ func sv_rdma_create_id(c *C.struct_rdma_event_channel, result **C.struct_rdma_cm
 }
 
 //export sv_destroy_id
-func sv_destroy_id(c *C.struct_rdma_cm_id) C.int { return with(c, destroy[*endpoint]) }
+func sv_destroy_id(c *C.struct_rdma_cm_id) C.int { return with(c, destroy[*cmID]) }
 
 //export sv_migrate_id
 func sv_migrate_id(c *C.struct_rdma_cm_id, to *C.struct_rdma_event_channel) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		channel, err := findOptional[*cmChannel](to)
 		switch {
 		case err != nil:
@@ -151,7 +151,7 @@ func sv_migrate_id(c *C.struct_rdma_cm_id, to *C.struct_rdma_event_channel) C.in
 
 //export sv_rdma_set_option
 func sv_rdma_set_option(c *C.struct_rdma_cm_id, level, name C.int, value unsafe.Pointer, size C.size_t) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		sizes := map[C.int]C.size_t{
 			C.RDMA_OPTION_ID_TOS: 1, C.RDMA_OPTION_ID_ACK_TIMEOUT: 1,
 			C.RDMA_OPTION_ID_REUSEADDR: C.sizeof_int, C.RDMA_OPTION_ID_AFONLY: C.sizeof_int,

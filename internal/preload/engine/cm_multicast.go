@@ -20,12 +20,12 @@ type membership struct {
 
 //export sv_join_multicast
 func sv_join_multicast(c *C.struct_rdma_cm_id, sockaddr *C.struct_sockaddr, sendOnly C.bool, context unsafe.Pointer) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		addr, err := readSockaddr(sockaddr)
 		group := addr.Addr().Unmap()
 		switch {
-		case !device.Caps.Multicast:
-			return device.Caps.Missing(syscall.EOPNOTSUPP, "multicast")
+		case !first.Caps.Multicast:
+			return first.Caps.Missing(syscall.EOPNOTSUPP, "multicast")
 		case err != nil || !group.IsMulticast() || group.Is4() != own.Is4():
 			return errs.Invalid("a group needs a multicast address of the same IP version as %v", own)
 		case c.verbs == nil || !e.isDatagram():
@@ -39,7 +39,7 @@ func sv_join_multicast(c *C.struct_rdma_cm_id, sockaddr *C.struct_sockaddr, send
 	})
 }
 
-func (e *endpoint) leave(group netip.Addr) {
+func (e *cmID) leave(group netip.Addr) {
 	if q := e.queuePair(); q != nil && q.groups[group] {
 		_ = q.detach(group) // it is attached
 	}
@@ -49,7 +49,7 @@ func (e *endpoint) leave(group netip.Addr) {
 
 //export sv_rdma_leave_multicast
 func sv_rdma_leave_multicast(c *C.struct_rdma_cm_id, sockaddr *C.struct_sockaddr) C.int {
-	return with(c, func(e *endpoint) error {
+	return with(c, func(e *cmID) error {
 		addr, err := readSockaddr(sockaddr)
 		if err != nil || e.groups[addr.Addr().Unmap()] == nil {
 			return errs.New(syscall.EADDRNOTAVAIL, "the ID is not in that group")

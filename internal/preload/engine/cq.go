@@ -16,7 +16,7 @@ import (
 type completionQueue struct {
 	eventSource
 	cq       *transport.CQ
-	home     engine.Home
+	home     device.QueueAffinity
 	channel  *completionChannel
 	notified uint32
 }
@@ -50,8 +50,8 @@ func checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) error {
 		return unsupported("completion queues that ignore overruns")
 	case attr.wc_flags&^(C.IBV_WC_STANDARD_FLAGS|timestamps) != 0:
 		return unsupported("VLANs, flow tags or tag matching")
-	case attr.wc_flags&timestamps != 0 && !device.Caps.Timestamps:
-		return device.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
+	case attr.wc_flags&timestamps != 0 && !first.Caps.Timestamps:
+		return first.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
 	}
 	return nil
 }
@@ -71,7 +71,7 @@ func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.stru
 				return errs.Invalid("the completion queue's domain must be a parent domain")
 			}
 		}
-		if q.cq, err = device.NIC.CreateCQ(int(attr.cqe)); err != nil {
+		if q.cq, err = first.NIC.CreateCQ(int(attr.cqe)); err != nil {
 			return err
 		}
 		if q.cq.Owner = q; q.channel != nil {
@@ -80,7 +80,7 @@ func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.stru
 		}
 		cq := register[C.struct_sv_cq](q)
 		cq.ex.sv_base = C.struct_ibv_cq{context: c, channel: attr.channel, cq_context: attr.cq_context, handle: newHandle(), cqe: C.int(q.cq.Depth())}
-		cq.epoch = C.uint64_t(time.Now().Add(-device.Now()).UnixNano())
+		cq.epoch = C.uint64_t(time.Now().Add(-first.Now()).UnixNano())
 		q.connect(&cq.link, unsafe.Pointer(q))
 		*result = cq
 		return nil

@@ -55,7 +55,7 @@ func checkPort(port uint32) error {
 
 //export sv_query_device
 func sv_query_device(attr *C.struct_ibv_device_attr_ex) C.int {
-	c := device.Caps
+	c := first.Caps
 	*attr = C.struct_ibv_device_attr_ex{orig_attr: deviceAttributes(), max_dm_size: C.uint64_t(c.DeviceMemory), phys_port_cnt_ex: 1}
 	attr.device_cap_flags_ex = C.uint64_t(attr.orig_attr.device_cap_flags)
 	if c.Timestamps {
@@ -78,7 +78,7 @@ func sv_query_device(attr *C.struct_ibv_device_attr_ex) C.int {
 
 func deviceAttributes() C.struct_ibv_device_attr {
 	const ackDelay = 15
-	c := device.Caps
+	c := first.Caps
 	a := C.struct_ibv_device_attr{
 		max_mr_size: math.MaxUint64, page_size_cap: 0xfffff000, vendor_id: vendorID, vendor_part_id: 1,
 		max_qp: C.int(c.MaxQPs), max_qp_wr: C.int(c.MaxQueueDepth), max_sge: C.int(c.MaxSGEs), max_sge_rd: C.int(c.MaxSGEs),
@@ -109,12 +109,12 @@ func sv_query_port(port C.uint32_t, attr *C.struct_ibv_port_attr) C.int {
 	return locked(func() error {
 		*attr = C.struct_ibv_port_attr{
 			state: C.IBV_PORT_ACTIVE, phys_state: linkUp, link_layer: C.IBV_LINK_LAYER_ETHERNET,
-			max_mtu: mtuCode(device.Caps.MaxMTU), active_mtu: mtuCode(device.NIC.MTU()),
-			gid_tbl_len: gidTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(device.Caps.MaxMessage),
+			max_mtu: mtuCode(first.Caps.MaxMTU), active_mtu: mtuCode(first.NIC.MTU()),
+			gid_tbl_len: gidTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(first.Caps.MaxMessage),
 			port_cap_flags: C.IBV_PORT_CM_SUP | C.IBV_PORT_IP_BASED_GIDS,
 			active_width:   width4X, active_speed: speedEDR, active_speed_ex: speedEDR, flags: grhRequired,
 		}
-		if device.PortDown {
+		if first.PortDown {
 			const portDown, linkDisabled = 1, 3
 			attr.state, attr.phys_state = portDown, linkDisabled
 		}
@@ -142,7 +142,7 @@ func sv_query_gid(port, index C.uint32_t, entry *C.struct_ibv_gid_entry) C.int {
 			return err
 		}
 		*entry = C.struct_ibv_gid_entry{gid: own.As16(), gid_index: index, port_num: port, gid_type: C.IBV_GID_TYPE_ROCE_V2}
-		if netdev, err := net.InterfaceByName(device.Info().Interface); err == nil {
+		if netdev, err := net.InterfaceByName(first.Info().Interface); err == nil {
 			entry.ndev_ifindex = C.uint32_t(netdev.Index)
 		}
 		return nil
@@ -153,13 +153,13 @@ func sv_query_gid(port, index C.uint32_t, entry *C.struct_ibv_gid_entry) C.int {
 func sv_query_rt_values(_ *C.struct_ibv_context, values *C.struct_ibv_values_ex) C.int {
 	return locked(func() error {
 		switch {
-		case !device.Caps.Timestamps:
-			return device.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
+		case !first.Caps.Timestamps:
+			return first.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
 		case values.comp_mask&^C.IBV_VALUES_MASK_RAW_CLOCK != 0:
 			return errs.Invalid("unknown values %#x", values.comp_mask)
 		}
 		// As on a card, the nanoseconds field holds the whole count of ticks.
-		values.raw_clock = C.struct_timespec{tv_nsec: C.long(device.Now())}
+		values.raw_clock = C.struct_timespec{tv_nsec: C.long(first.Now())}
 		return nil
 	})
 }
@@ -167,7 +167,7 @@ func sv_query_rt_values(_ *C.struct_ibv_context, values *C.struct_ibv_values_ex)
 var presentFiles = sync.OnceValues(func() (string, error) {
 	return sysfs.Present(sysfs.Device{
 		Name: C.SV_DEVICE_NAME, Firmware: firmware, Vendor: vendorID, GUID: nodeGUID(),
-		Addr: own, Interface: device.Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
+		Addr: own, Interface: first.Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
 	})
 })
 

@@ -14,8 +14,8 @@ import (
 // domain is a protection domain, or a parent domain, whose object.pd is the one that it stands for.
 type domain struct {
 	object
-	keys    *mem.Domain
-	spread  *engine.Spread
+	keys    *mr.PD
+	spread  *device.PDAffinity
 	thread  *threadDomain
 	parents int
 }
@@ -44,11 +44,11 @@ func (d *domain) release() error {
 }
 
 func newDomain(context *verbsContext) (*domain, error) {
-	keys, err := device.NIC.Keys.NewDomain()
+	keys, err := first.NIC.Keys.NewPD()
 	if err != nil {
 		return nil, err
 	}
-	d := &domain{object: object{context: context}, keys: keys, spread: new(engine.Spread)}
+	d := &domain{object: object{context: context}, keys: keys, spread: new(device.PDAffinity)}
 	register[C.struct_sv_pd](d).pd = C.struct_ibv_pd{context: context.c, handle: newHandle()}
 	return d, nil
 }

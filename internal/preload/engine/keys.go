@@ -20,7 +20,7 @@ import (
 type fastKey struct{ keyed }
 
 // ordering keeps a value that is too large unknown.
-func ordering(value C.uint32_t) mem.Ordering { return mem.Ordering(min(value, math.MaxUint8)) }
+func ordering(value C.uint32_t) mr.Ordering { return mr.Ordering(min(value, math.MaxUint8)) }
 
 //export sv_softverbs_alloc_key
 func sv_softverbs_alloc_key(result **C.struct_softverbs_key, pd *C.struct_ibv_pd, attr *C.struct_softverbs_key_attr) C.int {
@@ -28,11 +28,11 @@ func sv_softverbs_alloc_key(result **C.struct_softverbs_key, pd *C.struct_ibv_pd
 		if attr == nil || attr.flags&^C.SOFTVERBS_KEY_SIGNATURE != 0 {
 			return errs.Invalid("a key needs attributes, with no unknown flag")
 		}
-		kind := mem.Fast
+		kind := mr.Fast
 		if attr.flags&C.SOFTVERBS_KEY_SIGNATURE != 0 {
-			kind = mem.Signature
+			kind = mr.Signature
 		}
-		if err := d.spread.Confine(); err != nil {
+		if err := d.spread.PinToShard(); err != nil {
 			return err
 		}
 		key, err := d.keys.NewFastKey(kind, int(attr.max_pages), ordering(attr.ordering))
@@ -83,12 +83,12 @@ func sv_softverbs_map_key(c *C.struct_softverbs_key, iova C.uint64_t, data *C.st
 	})
 }
 
-func protection(p *C.struct_softverbs_protection) *dif.Domain {
+func protection(p *C.struct_softverbs_protection) *t10dif.Domain {
 	if p == nil {
 		return nil
 	}
-	return &dif.Domain{
-		Type: dif.Type(p._type), Guard: dif.Guard(p.guard),
+	return &t10dif.Domain{
+		Type: t10dif.Type(p._type), Guard: t10dif.Guard(p.guard),
 		AppTag: uint16(p.app_tag), AppIgnore: uint16(p.app_ignore), RefTag: uint32(p.ref_tag),
 	}
 }
@@ -106,9 +106,9 @@ func sv_softverbs_map_signature(c *C.struct_softverbs_key, iova C.uint64_t, s *C
 		if err := errors.Join(dataErr, tagErr); err != nil {
 			return err
 		}
-		config := dif.Config{
+		config := t10dif.Config{
 			BlockSize: int(s.block_size), Memory: protection(s.memory), Wire: protection(s.wire),
-			Check: dif.Mask(s.check), Separate: tagCount > 0,
+			Check: t10dif.Mask(s.check), Separate: tagCount > 0,
 		}
 		return k.staged(k.key.MapSignature(uint64(iova), config, dataBuffers, tagBuffers))
 	})
@@ -126,7 +126,7 @@ func sv_softverbs_post_register(qp *C.struct_ibv_qp, wr *C.struct_softverbs_regi
 		next := retag(wr.key.key, wr.key.key+1)
 		err := q.qp.Post(&transport.WorkRequest{
 			ID: uint64(wr.wr_id), Op: transport.OpRegister, Flags: transport.Flags(wr.send_flags),
-			NewKey: uint32(next), Access: caps.Access(wr.access), Ordering: ordering(wr.ordering),
+			NewKey: uint32(next), Access: verbs.Access(wr.access), Ordering: ordering(wr.ordering),
 		}, nil)
 		if err == nil {
 			wr.key.key = next
@@ -148,12 +148,12 @@ func sv_softverbs_query_ordering(c *C.struct_softverbs_key, result *C.uint32_t) 
 	})
 }
 
-var tagFields = [...]C.uint32_t{dif.BadGuard: C.SOFTVERBS_FIELD_GUARD, dif.BadApp: C.SOFTVERBS_FIELD_APP, dif.BadRef: C.SOFTVERBS_FIELD_REF}
+var tagFields = [...]C.uint32_t{t10dif.BadGuard: C.SOFTVERBS_FIELD_GUARD, t10dif.BadApp: C.SOFTVERBS_FIELD_APP, t10dif.BadRef: C.SOFTVERBS_FIELD_REF}
 
 //export sv_softverbs_check_signature
 func sv_softverbs_check_signature(c *C.struct_softverbs_key, result *C.struct_softverbs_signature_error) C.int {
 	return with(c, func(k *fastKey) error {
-		if result == nil || k.key.Kind() != mem.Signature {
+		if result == nil || k.key.Kind() != mr.Signature {
 			return errs.Invalid("checking needs a signature key and a place for the result")
 		}
 		*result = C.struct_softverbs_signature_error{}

@@ -31,11 +31,11 @@ import (
 // One device serves all of a process's contexts. Posting and polling take the lock of one of its
 // shards; all other calls take every lock, which guards everything in this package.
 var (
-	shards  *engine.Shards
-	device  *engine.Device // the first shard
+	shards  *device.Device
+	first   *device.Shard // the first shard
 	process *C.struct_sv_process
 	own     netip.Addr
-	will    *farewell.Will
+	will    *reaper.Table
 )
 
 // spareProcs keeps some of the runtime's Ps idle. A thread that returns to C, or sleeps, holds on to
@@ -48,17 +48,17 @@ func main() {}
 func sv_start(p *C.struct_sv_process) C.int {
 	process, fds.OnDescriptor = p, markDescriptor
 	var err error
-	if shards, err = settings.FromEnvironment().OpenShards(); err != nil {
+	if shards, err = settings.FromEnvironment().Open(); err != nil {
 		warn(err)
 		return C.int(errs.Errno(err))
 	}
-	device = shards.First()
+	first = shards.First()
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcs)
 	return locked(func() error {
-		info := device.Info()
+		info := first.Info()
 		own = info.Addr
 		shards.OnEvent(routeAsyncEvent)
-		will = farewell.NewWill(netip.AddrPortFrom(info.Addr, info.Port))
+		will = reaper.NewTable(netip.AddrPortFrom(info.Addr, info.Port))
 		return nil
 	})
 }
@@ -85,7 +85,7 @@ func sv_attach() C.int { return 0 }
 //export sv_settle
 func sv_settle() C.int {
 	return locked(func() error {
-		shards.Settle()
+		shards.FlushAcks()
 		return nil
 	})
 }
@@ -96,7 +96,7 @@ func sv_settle() C.int {
 //export sv_finish
 func sv_finish() C.int {
 	return locked(func() error {
-		shards.Settle()
+		shards.FlushAcks()
 		for id := range connections {
 			closeConnection(id)
 		}
@@ -119,7 +119,7 @@ func writeCounters(directory string) error {
 		return err
 	}
 	// Processes in different containers can have the same ID.
-	name := fmt.Sprintf("%d-%08x.json", os.Getpid(), uint32(device.CM.GUID()))
+	name := fmt.Sprintf("%d-%08x.json", os.Getpid(), uint32(first.CM.GUID()))
 	return os.WriteFile(filepath.Join(directory, name), append(report, '\n'), 0o666)
 }
 

@@ -17,7 +17,7 @@ import (
 // keyed is an object that has a key.
 type keyed struct {
 	object
-	key *mem.Key
+	key *mr.MKey
 }
 
 func (k *keyed) release() error { return k.key.Free() }
@@ -27,7 +27,7 @@ type (
 	window struct{ keyed }
 )
 
-func (d *domain) register(result **C.struct_ibv_mr, addr unsafe.Pointer, spec mem.RegionSpec) error {
+func (d *domain) register(result **C.struct_ibv_mr, addr unsafe.Pointer, spec mr.RegionSpec) error {
 	key, err := d.keys.Register(spec)
 	if err != nil {
 		return err
@@ -43,8 +43,8 @@ func (d *domain) register(result **C.struct_ibv_mr, addr unsafe.Pointer, spec me
 //export sv_ibv_reg_mr_iova2
 func sv_ibv_reg_mr_iova2(result **C.struct_ibv_mr, pd *C.struct_ibv_pd, addr unsafe.Pointer, length C.size_t, iova C.uint64_t, access C.uint) C.int {
 	return with(pd, func(d *domain) error {
-		return d.register(result, addr, mem.RegionSpec{
-			Address: uint64(uintptr(addr)), Length: uint64(length), Start: uint64(iova), Access: caps.Access(access),
+		return d.register(result, addr, mr.RegionSpec{
+			Address: uint64(uintptr(addr)), Length: uint64(length), Start: uint64(iova), Access: verbs.Access(access),
 		})
 	})
 }
@@ -67,7 +67,7 @@ func sv_rereg_mr(c *C.struct_ibv_mr, flags C.int, pd *C.struct_ibv_pd, addr unsa
 			changed.addr, changed.length = addr, length
 		}
 		if flags&C.IBV_REREG_MR_CHANGE_ACCESS != 0 {
-			spec.Access = caps.Access(access)
+			spec.Access = verbs.Access(access)
 		}
 		if err := r.key.Reregister(d.keys, spec); err != nil {
 			return err
@@ -102,10 +102,10 @@ func sv_advise_mr(pd *C.struct_ibv_pd, advice, flags C.uint32_t, list *C.struct_
 //export sv_alloc_mw
 func sv_alloc_mw(result **C.struct_ibv_mw, pd *C.struct_ibv_pd, kind C.int) C.int {
 	return with(pd, func(d *domain) error {
-		if err := d.spread.Confine(); err != nil {
+		if err := d.spread.PinToShard(); err != nil {
 			return err
 		}
-		key, err := d.keys.NewWindow(map[C.int]mem.Kind{C.IBV_MW_TYPE_1: mem.Window1, C.IBV_MW_TYPE_2: mem.Window2}[kind])
+		key, err := d.keys.NewWindow(map[C.int]mr.Kind{C.IBV_MW_TYPE_1: mr.Window1, C.IBV_MW_TYPE_2: mr.Window2}[kind])
 		if err != nil {
 			return err
 		}
@@ -124,7 +124,7 @@ func sv_bind_mw(qp *C.struct_ibv_qp, mw *C.struct_ibv_mw, bind *C.struct_ibv_mw_
 		request := transport.WorkRequest{ID: uint64(bind.wr_id), Op: transport.OpBind, Flags: transport.Flags(bind.send_flags)}
 		next := retag(mw.rkey, mw.rkey+1)
 		describeBind(&request, next, &bind.bind_info)
-		if request.Access&caps.ZeroBased != 0 {
+		if request.Access&verbs.ZeroBased != 0 {
 			return errs.Invalid("a type 1 window can't be zero-based")
 		}
 		if err := q.qp.Post(&request, nil); err != nil {
@@ -136,7 +136,7 @@ func sv_bind_mw(qp *C.struct_ibv_qp, mw *C.struct_ibv_mw, bind *C.struct_ibv_mw_
 }
 
 func describeBind(request *transport.WorkRequest, key C.uint32_t, info *C.struct_ibv_mw_bind_info) {
-	request.NewKey, request.Access = uint32(key), caps.Access(info.mw_access_flags)
+	request.NewKey, request.Access = uint32(key), verbs.Access(info.mw_access_flags)
 	if request.Address, request.Length = uint64(info.addr), uint64(info.length); info.mr != nil {
 		request.Key = uint32(info.mr.lkey)
 	}
@@ -147,7 +147,7 @@ func sv_dealloc_mw(c *C.struct_ibv_mw) C.int { return with(c, destroy[*window]) 
 
 type deviceMemory struct {
 	object
-	bytes *mem.DeviceMemory
+	bytes *mr.DeviceMemory
 }
 
 func (m *deviceMemory) release() error { return m.bytes.Free() }
@@ -158,7 +158,7 @@ func sv_alloc_dm(result **C.struct_ibv_dm, c *C.struct_ibv_context, attr *C.stru
 		if attr.comp_mask != 0 {
 			return errs.Invalid("unknown device memory attributes %#x", attr.comp_mask)
 		}
-		bytes, err := device.NIC.Keys.NewDeviceMemory(uint64(attr.length))
+		bytes, err := first.NIC.Keys.NewDeviceMemory(uint64(attr.length))
 		if err != nil {
 			return err
 		}
@@ -181,7 +181,7 @@ func programBytes(start unsafe.Pointer, length C.size_t) ([]byte, error) {
 	return dma.At(address, uint64(length)), nil
 }
 
-func copyDeviceMemory(c *C.struct_ibv_dm, offset C.uint64_t, host unsafe.Pointer, length C.size_t, move func(*mem.DeviceMemory, []byte, uint64) error) C.int {
+func copyDeviceMemory(c *C.struct_ibv_dm, offset C.uint64_t, host unsafe.Pointer, length C.size_t, move func(*mr.DeviceMemory, []byte, uint64) error) C.int {
 	return with(c, func(m *deviceMemory) error {
 		bytes, err := programBytes(host, length)
 		if err != nil {
@@ -193,12 +193,12 @@ func copyDeviceMemory(c *C.struct_ibv_dm, offset C.uint64_t, host unsafe.Pointer
 
 //export sv_copy_to_dm
 func sv_copy_to_dm(c *C.struct_ibv_dm, offset C.uint64_t, host unsafe.Pointer, length C.size_t) C.int {
-	return copyDeviceMemory(c, offset, host, length, (*mem.DeviceMemory).Write)
+	return copyDeviceMemory(c, offset, host, length, (*mr.DeviceMemory).Write)
 }
 
 //export sv_copy_from_dm
 func sv_copy_from_dm(host unsafe.Pointer, c *C.struct_ibv_dm, offset C.uint64_t, length C.size_t) C.int {
-	return copyDeviceMemory(c, offset, host, length, (*mem.DeviceMemory).Read)
+	return copyDeviceMemory(c, offset, host, length, (*mr.DeviceMemory).Read)
 }
 
 //export sv_reg_dm_mr
@@ -208,6 +208,6 @@ func sv_reg_dm_mr(result **C.struct_ibv_mr, pd *C.struct_ibv_pd, dm *C.struct_ib
 		if err != nil {
 			return err
 		}
-		return d.register(result, nil, mem.RegionSpec{Address: uint64(offset), Length: uint64(length), Access: caps.Access(access), Device: m.bytes})
+		return d.register(result, nil, mr.RegionSpec{Address: uint64(offset), Length: uint64(length), Access: verbs.Access(access), Device: m.bytes})
 	})
 }

@@ -26,23 +26,23 @@ type nvmeDrive struct {
 
 func (*nvmeDrive) release() error { return nil }
 
-func (d *domain) ringMemory(queues *C.struct_softverbs_nvme_ctrl_attr) (m ring.Memory, err error) {
+func (d *domain) ringMemory(queues *C.struct_softverbs_nvme_ctrl_attr) (m qpair.Memory, err error) {
 	resolve := func(b C.struct_softverbs_buffer) []byte {
-		view, refused := d.keys.Local(uint32(b.lkey), uint64(b.addr), uint64(b.length), caps.LocalWrite)
+		view, refused := d.keys.Local(uint32(b.lkey), uint64(b.addr), uint64(b.length), verbs.LocalWrite)
 		if refused != nil {
 			err = errs.Invalid("the NVMe queues: %v", refused)
 			return nil
 		}
 		return view.Bytes()
 	}
-	m = ring.Memory{
+	m = qpair.Memory{
 		Submissions: resolve(queues.submissions), Completions: resolve(queues.completions),
 		SubmissionTail: resolve(queues.submission_tail), CompletionHead: resolve(queues.completion_head),
 	}
 	return m, errors.Join(err, m.Validate())
 }
 
-func openDrive(attr *C.struct_softverbs_nvme_drive_attr, memory ring.Memory) (d *nvmeDrive, err error) {
+func openDrive(attr *C.struct_softverbs_nvme_drive_attr, memory qpair.Memory) (d *nvmeDrive, err error) {
 	d = &nvmeDrive{drive: drive.New()}
 	d.namespace, err = drive.Open(C.GoString(attr.path), drive.Options{
 		Size: int64(attr.size), ReadOnly: attr.read_only != 0, RecordPath: C.GoString(attr.record_path),
@@ -64,7 +64,7 @@ func openDrive(attr *C.struct_softverbs_nvme_drive_attr, memory ring.Memory) (d 
 func sv_softverbs_open_nvme_drive(result **C.struct_softverbs_nvme_drive, pd *C.struct_ibv_pd,
 	attr *C.struct_softverbs_nvme_drive_attr, queues *C.struct_softverbs_nvme_ctrl_attr,
 ) C.int {
-	var memory ring.Memory
+	var memory qpair.Memory
 	if refused := with(pd, func(d *domain) (err error) {
 		if attr == nil || attr.path == nil || queues == nil {
 			return errNull

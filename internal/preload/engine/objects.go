@@ -133,8 +133,8 @@ func errno(err error) C.int {
 		return C.SV_UNACKNOWLEDGED
 	case errors.Is(err, errMustWait):
 		return C.SV_MUST_WAIT
-	case device.NIC.Explain != nil && !errors.Is(err, syscall.EAGAIN):
-		device.NIC.Explain(err)
+	case first.NIC.Explain != nil && !errors.Is(err, syscall.EAGAIN):
+		first.NIC.Explain(err)
 	}
 	return C.int(errs.Errno(err))
 }

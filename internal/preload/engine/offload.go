@@ -20,7 +20,7 @@ func sv_softverbs_query_nvmf_caps(c *C.struct_ibv_context, result *C.struct_soft
 		if result == nil {
 			return errNull
 		}
-		can := offload.Query(device.Caps)
+		can := offload.Query(first.Caps)
 		*result = C.struct_softverbs_nvmf_caps{
 			ops: C.uint32_t(can.Ops), support_non_offload: C.uint32_t(bit(can.NonOffload)),
 			max_controllers: C.uint32_t(can.MaxControllers), max_namespaces: C.uint32_t(can.MaxNamespaces),
@@ -56,7 +56,7 @@ func sv_softverbs_create_nvmf_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd
 		if err := checkReserved(attr.reserved[:]); err != nil {
 			return err
 		}
-		srq, err := offload.CreateSRQ(device, device.NIC, d.keys, offload.Config{
+		srq, err := offload.CreateSRQ(first, first.NIC, d.keys, offload.Config{
 			ReceiveDepth: int(made.attr.max_wr), SGEs: int(made.attr.max_sge), Ops: offload.Ops(attr.ops), MaxNamespaces: int(attr.max_namespaces),
 			CapsuleSize: int(attr.capsule_size), DataOffset: int(attr.data_offset),
 			MaxTransfer: int(attr.max_transfer), QueueEntries: int(attr.queue_entries), Staging: sgeOf(attr.staging),

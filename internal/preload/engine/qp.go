@@ -19,7 +19,7 @@ type queuePair struct {
 	eventSource
 	c         *C.struct_sv_qp
 	qp        *transport.QP
-	shard     *engine.Device
+	shard     *device.Shard
 	signalAll C.int
 	// address is as the program gave it, with the fields that RoCE ignores.
 	address C.struct_ibv_ah_attr
@@ -53,7 +53,7 @@ func requestedOps(kind transport.QPKind, flags C.uint64_t) (opcodes C.uint64_t, 
 		if !known {
 			return 0, unsupported("such send operation")
 		}
-		if err := device.NIC.CheckOp(kind, op); err != nil {
+		if err := first.NIC.CheckOp(kind, op); err != nil {
 			return 0, errors.Join(unsupported("such QP"), err)
 		}
 		opcodes |= 1 << op
@@ -92,14 +92,14 @@ func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.Q
 }
 
 // createQP makes a QP on the shard that suits its queues. An SRQ brings the keys of its own domain.
-func createQP(d *domain, config transport.QPConfig) (qp *transport.QP, shard *engine.Device, err error) {
-	domains := []*engine.Spread{d.spread}
-	homes := []*engine.Home{&config.SendCQ.Owner.(*completionQueue).home, &config.ReceiveCQ.Owner.(*completionQueue).home}
+func createQP(d *domain, config transport.QPConfig) (qp *transport.QP, shard *device.Shard, err error) {
+	domains := []*device.PDAffinity{d.spread}
+	homes := []*device.QueueAffinity{&config.SendCQ.Owner.(*completionQueue).home, &config.ReceiveCQ.Owner.(*completionQueue).home}
 	if config.SRQ != nil {
 		shared := config.SRQ.Owner.(*sharedQueue)
 		domains, homes = append(domains, shared.pd.spread), append(homes, &shared.home)
 	}
-	err = shards.Place(domains, homes, func(chosen *engine.Device) (err error) {
+	err = shards.Place(domains, homes, func(chosen *device.Shard) (err error) {
 		shard = chosen
 		qp, err = shard.NIC.CreateQP(config)
 		return err
@@ -163,7 +163,7 @@ func sv_ibv_modify_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int
 func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask transport.Mask) (err error) {
 	a := transport.Attributes{
 		State: transport.State(min(C.uint(attr.qp_state), math.MaxUint8)), NotifyDrained: attr.en_sqd_async_notify != 0,
-		Access: caps.Access(attr.qp_access_flags), QKey: uint32(attr.qkey), DestQP: uint32(attr.dest_qp_num),
+		Access: verbs.Access(attr.qp_access_flags), QKey: uint32(attr.qkey), DestQP: uint32(attr.dest_qp_num),
 		MTU: 128 << min(C.uint(attr.path_mtu), 16), ReceivePSN: uint32(attr.rq_psn), SendPSN: uint32(attr.sq_psn),
 		Timeout: uint8(attr.timeout), RNRTimer: uint8(attr.min_rnr_timer), Retries: uint8(attr.retry_cnt), RNRRetries: uint8(attr.rnr_retry),
 		InitiatorDepth: uint8(attr.max_rd_atomic), ResponderResources: uint8(attr.max_dest_rd_atomic),

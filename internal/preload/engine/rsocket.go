@@ -29,7 +29,7 @@ var (
 )
 
 func socketHost() *rsocket.Host {
-	return &rsocket.Host{Device: device, Close: closeConnection, Track: func(id *cm.ID) {
+	return &rsocket.Host{Device: first, Close: closeConnection, Track: func(id *cm.ID) {
 		connections[id] = struct{}{}
 		will.Update(id)
 	}}
@@ -157,7 +157,7 @@ func sv_rsocket_transfer(fd, direction C.int, data unsafe.Pointer, length C.size
 			n, err = s.Receive(bytes, flags&unix.MSG_PEEK != 0)
 		}
 		if *done = C.size_t(n); errors.Is(err, syscall.EAGAIN) {
-			device.Step()
+			first.Step()
 		}
 		return s.orWait(err, flags)
 	})

@@ -33,7 +33,7 @@ func (s *socket) wake() {
 //export sv_rsocket_poll
 func sv_rsocket_poll(fds, others *C.struct_pollfd, count C.size_t, result *C.int) C.int {
 	return locked(func() error {
-		device.Step()
+		first.Step()
 		list, rest, w, anyReady := unsafe.Slice(fds, count), unsafe.Slice(others, count), new(watch), false
 		for i := range list {
 			list[i].revents = 0

@@ -14,7 +14,7 @@ import (
 type sharedQueue struct {
 	eventSource
 	srq  *transport.SRQ
-	home engine.Home
+	home device.QueueAffinity
 }
 
 func (s *sharedQueue) release() error {
@@ -35,7 +35,7 @@ func sv_ibv_create_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd, made *C.s
 		if made == nil {
 			return errNull
 		}
-		srq, err := device.NIC.CreateSRQ(d.keys, int(made.attr.max_wr), int(made.attr.max_sge))
+		srq, err := first.NIC.CreateSRQ(d.keys, int(made.attr.max_wr), int(made.attr.max_sge))
 		if err == nil {
 			*result = d.adoptSRQ(srq, made)
 		}
@@ -95,7 +95,7 @@ func sv_ibv_destroy_srq(c *C.struct_ibv_srq) C.int { return with(c, destroy[*sha
 //export sv_post_srq_recv
 func sv_post_srq_recv(c *C.struct_sv_srq, wr *C.struct_ibv_recv_wr, bad **C.struct_ibv_recv_wr) (result C.int) {
 	s := (*sharedQueue)(c.link.self)
-	shard := shards.LockHome(&s.home)
+	shard := shards.LockQueue(&s.home)
 	for ; wr != nil; wr = wr.next {
 		sges, err := scatterList(wr.sg_list, wr.num_sge)
 		if err == nil {

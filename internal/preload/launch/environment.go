@@ -59,7 +59,7 @@ func Environment(device settings.Device, libraries string) ([]string, error) {
 	}
 	// The program may change its directory before it opens the device.
 	paths := []*string{&device.Capture}
-	if !slices.Contains(caps.Names(), device.Profile) {
+	if !slices.Contains(verbs.Names(), device.Profile) {
 		paths = append(paths, &device.Profile)
 	}
 	for _, path := range paths {

@@ -25,7 +25,7 @@ func (s *Socket) Map(memory []byte, offset uint64) error {
 	if index >= t.peer.mappings || len(memory) > math.MaxUint32 {
 		return errs.New(syscall.ENOMEM, "the peer takes %d mappings, each under 4 GiB", t.peer.mappings)
 	}
-	key, err := t.register(memory, caps.RemoteWrite)
+	key, err := t.register(memory, verbs.RemoteWrite)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 
 // Host is what sockets need from their process.
 type Host struct {
-	Device *engine.Device
+	Device *device.Shard
 	// Track is told of each connection ID when it is made or changes, and Close closes one.
 	Track, Close func(*cm.ID)
 }
@@ -203,7 +203,7 @@ func (s *Socket) start(privateData []byte) error {
 	if !ok {
 		return errs.New(syscall.EPROTO, "the peer is not an rsocket")
 	}
-	if err := engine.Ready(s.stream.qp, s.host.Device.PathAttributes(s.id)); err != nil {
+	if err := device.Ready(s.stream.qp, s.host.Device.PathAttributes(s.id)); err != nil {
 		return err
 	}
 	s.state = connected

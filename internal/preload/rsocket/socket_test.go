@@ -19,7 +19,7 @@ import (
 	"github.com/softverbs/softverbs/test/must"
 )
 
-var address = netip.AddrPortFrom(engine.Loopback, 7471)
+var address = netip.AddrPortFrom(device.Loopback, 7471)
 
 // rig is a device whose lock the test holds, except in until.
 type rig struct {
@@ -29,7 +29,7 @@ type rig struct {
 
 func newRig(t *testing.T) rig {
 	t.Helper()
-	device := must.Get(engine.Open(engine.Config{UDPPort: local.UDPPort(t), Link: "udp"}))
+	device := must.Get(device.OpenShard(device.Config{UDPPort: local.UDPPort(t), Link: "udp"}))
 	device.Lock()
 	t.Cleanup(func() {
 		device.Unlock()

@@ -15,7 +15,7 @@ import (
 // stream is a connected socket's queues and buffers.
 type stream struct {
 	socket *Socket
-	domain *mem.Domain
+	domain *mr.PD
 	cq     *transport.CQ
 	qp     *transport.QP
 	peer   hello
@@ -40,7 +40,7 @@ type stream struct {
 
 type buffer struct {
 	bytes []byte
-	key   *mem.Key
+	key   *mr.MKey
 }
 
 func (b buffer) span(offset, length int) span {
@@ -70,16 +70,16 @@ func newStream(s *Socket) (t *stream, err error) {
 	s.SendBuffer, s.ReceiveBuffer = min(max(s.SendBuffer, minBuffer), maxBuffer), min(max(s.ReceiveBuffer, minBuffer), maxBuffer)&^1
 
 	t = &stream{socket: s}
-	allocate := func(size int, access caps.Access) (b buffer) {
+	allocate := func(size int, access verbs.Access) (b buffer) {
 		if err == nil {
 			b.bytes = make([]byte, size)
 			b.key, err = t.register(b.bytes, access)
 		}
 		return b
 	}
-	t.domain, err = nic.Keys.NewDomain()
-	t.out, t.in = allocate(s.SendBuffer, 0), allocate(s.ReceiveBuffer, caps.RemoteWrite)
-	t.table = allocate(tableSpans*spanSize+s.Mappings*mappingSize, caps.RemoteWrite)
+	t.domain, err = nic.Keys.NewPD()
+	t.out, t.in = allocate(s.SendBuffer, 0), allocate(s.ReceiveBuffer, verbs.RemoteWrite)
+	t.table = allocate(tableSpans*spanSize+s.Mappings*mappingSize, verbs.RemoteWrite)
 	if err == nil {
 		t.cq, err = nic.CreateCQ(s.SendDepth + 2*s.ReceiveDepth)
 	}
@@ -103,9 +103,9 @@ func newStream(s *Socket) (t *stream, err error) {
 	return t, nil
 }
 
-func (t *stream) register(bytes []byte, access caps.Access) (*mem.Key, error) {
+func (t *stream) register(bytes []byte, access verbs.Access) (*mr.MKey, error) {
 	address := dma.Address(bytes)
-	return t.domain.Register(mem.RegionSpec{Address: address, Start: address, Length: uint64(len(bytes)), Access: caps.LocalWrite | access})
+	return t.domain.Register(mr.RegionSpec{Address: address, Start: address, Length: uint64(len(bytes)), Access: verbs.LocalWrite | access})
 }
 
 // close frees each thing before what it uses, so nothing is busy.

@@ -1,22 +1,22 @@
 package mad
 
-// ProbeKind is a probe's question or answer.
-type ProbeKind uint8
+// KeepaliveKind is a probe's question or answer.
+type KeepaliveKind uint8
 
 // The kinds. A receiver ignores any other.
 const (
-	ProbeAsk       ProbeKind = iota + 1
-	ProbeAlive               // the device is there, and has connections with the asker
-	ProbeGone                // another device answers in its place
-	ProbeForgotten           // the device is there, but has no connection with the asker
+	KeepaliveAsk       KeepaliveKind = iota + 1
+	KeepaliveAlive                   // the device is there, and has connections with the asker
+	KeepaliveGone                    // another device answers in its place
+	KeepaliveForgotten               // the device is there, but has no connection with the asker
 )
 
-// Probe asks or tells whether a softverbs device still exists. It travels as an MRA about no
+// Keepalive asks or tells whether a softverbs device still exists. It travels as an MRA about no
 // particular message, which another stack would drop, and is told from one by its private data.
 // Only the top byte of each communication ID, the device's slot, matters.
-type Probe struct {
+type Keepalive struct {
 	IDs
-	Kind ProbeKind
+	Kind KeepaliveKind
 	// Asker and Target are GUIDs. An answer repeats them.
 	Asker, Target uint64
 }
@@ -28,9 +28,9 @@ func isProbe(b []byte) bool {
 	return Subject(b[8]>>6) == AboutOther && string(b[10:20]) == probeMagic
 }
 
-func (*Probe) attribute() uint16 { return attrMRA }
+func (*Keepalive) attribute() uint16 { return attrMRA }
 
-func (m *Probe) encode(b []byte) {
+func (m *Keepalive) encode(b []byte) {
 	m.IDs.encode(b)
 	b[8] = uint8(AboutOther) << 6
 	copy(b[10:], probeMagic)
@@ -39,7 +39,7 @@ func (m *Probe) encode(b []byte) {
 	be.PutUint64(b[32:], m.Target)
 }
 
-func (m *Probe) decode(b []byte) {
+func (m *Keepalive) decode(b []byte) {
 	m.IDs.decode(b)
-	m.Kind, m.Asker, m.Target = ProbeKind(b[20]), be.Uint64(b[24:]), be.Uint64(b[32:])
+	m.Kind, m.Asker, m.Target = KeepaliveKind(b[20]), be.Uint64(b[24:]), be.Uint64(b[32:])
 }

@@ -74,7 +74,7 @@ func Parse(b []byte) (transaction uint64, m Message, err error) {
 	case attrMRA:
 		m = new(MRA)
 		if isProbe(body) {
-			m = new(Probe)
+			m = new(Keepalive)
 		}
 	case attrREJ:
 		m = new(REJ)

@@ -92,7 +92,7 @@ func TestFieldsThatTheCapturesLeaveZeroAreInPlace(t *testing.T) {
 		{&REJ{Private: [148]byte{0: 1}}, 84, "01"},
 		{&SIDRREP{QPN: 0x123456, QKey: 0x01234567}, 8, "12345600000000000000000001234567"},
 		{&SIDRREP{Private: [136]byte{0: 1}}, 96, "01"},
-		{&Probe{IDs: IDs{1 << 24, 2 << 24}, Kind: ProbeGone}, 0, "01000000020000008000736f667476657262730103"},
+		{&Keepalive{IDs: IDs{1 << 24, 2 << 24}, Kind: KeepaliveGone}, 0, "01000000020000008000736f667476657262730103"},
 	} {
 		b := Marshal(0, c.message)
 		if got := hex.EncodeToString(b[HeaderSize+c.offset:][:len(c.want)/2]); got != c.want {
@@ -164,7 +164,7 @@ func FuzzParse(f *testing.F) {
 	for name := range linux {
 		f.Add(captured(f, name))
 	}
-	f.Add(Marshal(1, &Probe{Kind: ProbeAsk}))
+	f.Add(Marshal(1, &Keepalive{Kind: KeepaliveAsk}))
 	f.Add(captured(f, "REQ")[HeaderSize+140:])
 	f.Fuzz(checkStable)
 }

@@ -1,4 +1,4 @@
-package share
+package reuseport
 
 import (
 	"crypto/sha256"

@@ -1,4 +1,4 @@
-// Package share lets the devices of one user, in any processes, share a UDP address and port.
+// Package reuseport lets the devices of one user, in any processes, share a UDP address and port.
 // It hands each a socket and knows nothing of packets but where the steering byte is.
 //
 // The first member binds a fixed group of SO_REUSEPORT sockets: one for each slot and a common
@@ -10,7 +10,7 @@
 //
 // A slot is held by binding an abstract name, and a service ID by locking a range of a file in
 // the vault. The kernel frees both when their holder dies, and no member waits for another's lock.
-package share
+package reuseport
 
 import (
 	"errors"

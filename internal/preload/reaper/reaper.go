@@ -1,4 +1,4 @@
-package farewell
+package reaper
 
 import (
 	"crypto/rand"
@@ -39,9 +39,9 @@ func Listen() (listener *os.File, name string, err error) {
 // lookInterval is how often an idle keeper asks whether it is still wanted.
 const lookInterval = 250 * time.Millisecond
 
-// Keep takes wills, and calls send, on any goroutine, with each one's messages when its process is
+// Serve takes wills, and calls send, on any goroutine, with each one's messages when its process is
 // gone. It returns once it holds none and wanted says no, and closes the listener.
-func Keep(listener *os.File, wanted func() bool, send func(from netip.AddrPort, messages []Message)) {
+func Serve(listener *os.File, wanted func() bool, send func(from netip.AddrPort, messages []Message)) {
 	defer func() { _ = listener.Close() }()
 	var held atomic.Int32
 	for fd := int(listener.Fd()); ; {

@@ -1,4 +1,4 @@
-package farewell
+package reaper
 
 import (
 	"io"
@@ -11,12 +11,12 @@ import (
 
 type connection string
 
-func (c connection) Farewell() (netip.Addr, []byte) {
+func (c connection) PendingDREQ() (netip.Addr, []byte) {
 	return netip.MustParseAddr("192.0.2.2"), []byte(c)
 }
 
 func TestWillHoldsOnlyOpenConnections(t *testing.T) {
-	w := NewWill(netip.AddrPort{})
+	w := NewTable(netip.AddrPort{})
 	var err error
 	if w.file, err = unix.MemfdCreate("will", unix.MFD_CLOEXEC); err != nil {
 		t.Fatal(err)

@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	"context"
@@ -12,15 +12,15 @@ import (
 	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
-// thread is the real Driver: a background goroutine that makes progress when the application
+// progressThread is the real Driver: a background goroutine that makes progress when the application
 // doesn't, as one-sided operations need.
 //
 // While the application polls, the goroutine stands by and doesn't watch the link, since waking
 // for each packet would cost more than the packet. If the application then stops without saying
 // so, a packet waits until the next look. That counts as a miss, and for a while after a miss the
 // goroutine watches regardless.
-type thread struct {
-	device  *Device
+type progressThread struct {
+	shard   *Shard
 	kickFD  int
 	linkFD  int
 	spin    time.Duration
@@ -54,9 +54,9 @@ const (
 	// lookInterval is how often a thread that stands by looks, and how late a timer may run.
 	lookInterval           = time.Millisecond
 	minPenalty, maxPenalty = 2 * time.Millisecond, 256 * time.Millisecond
-	// drowsyTime is how long after activity the thread wakes regularly, to spare posters a kick.
-	drowsyTime = 10 * time.Millisecond
-	spinTime   = 100 * time.Microsecond
+	// activeWindow is how long after activity the thread wakes regularly, to spare posters a kick.
+	activeWindow = 10 * time.Millisecond
+	spinTime     = 100 * time.Microsecond
 	// yieldAfter is how long an application polls in vain before it lets others have its CPU.
 	yieldAfter = 30 * time.Microsecond
 )
@@ -64,12 +64,12 @@ const (
 // epoch is one for all devices, so that the shards of one agree on the time.
 var epoch = time.Now().Add(-time.Second)
 
-func newThread(linkFD int) (*thread, error) {
+func newProgressThread(linkFD int) (*progressThread, error) {
 	kickFD, err := fds.Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
 	if err != nil {
 		return nil, fmt.Errorf("create an eventfd: %w", err)
 	}
-	t := &thread{kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
+	t := &progressThread{kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
 	t.nudge, t.look = make(chan struct{}, 1), time.NewTimer(lookInterval)
 	if runtime.NumCPU() > 1 && runtime.GOMAXPROCS(0) > 1 {
 		t.spin = spinTime
@@ -77,34 +77,34 @@ func newThread(linkFD int) (*thread, error) {
 	return t, nil
 }
 
-func (t *thread) Now() time.Duration  { return time.Since(epoch) }
-func (t *thread) Spin() time.Duration { return t.spin }
+func (t *progressThread) Now() time.Duration  { return time.Since(epoch) }
+func (t *progressThread) Spin() time.Duration { return t.spin }
 
-func (t *thread) Polled(now time.Duration) {
+func (t *progressThread) Polled(now time.Duration) {
 	t.lastPoll = now
 	t.polls.Add(1)
 }
 
-func (t *thread) Schedule() {
-	if t.state == watching && t.device.Deadline() < t.sleepUntil-lookInterval {
+func (t *progressThread) Schedule() {
+	if t.state == watching && t.shard.Deadline() < t.sleepUntil-lookInterval {
 		t.kick()
 	}
 }
 
-func (t *thread) HandOver(now time.Duration) {
+func (t *progressThread) HandOver(now time.Duration) {
 	t.lastPoll, t.watchUntil = 0, max(t.watchUntil, now+pollGap*2)
 	if t.state == standingBy {
 		t.kick()
 	}
 }
 
-func (t *thread) Idle(since time.Duration) {
+func (t *progressThread) Idle(since time.Duration) {
 	if since > yieldAfter {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 }
 
-func (t *thread) Block(ctx context.Context, s *Sleeper) error {
+func (t *progressThread) Block(ctx context.Context, s *Sleeper) error {
 	select {
 	case <-s.Woken:
 		return nil
@@ -113,15 +113,15 @@ func (t *thread) Block(ctx context.Context, s *Sleeper) error {
 	}
 }
 
-func (t *thread) Stop() {
-	t.device.mu.Lock()
+func (t *progressThread) Stop() {
+	t.shard.mu.Lock()
 	t.kick()
-	t.device.mu.Unlock()
+	t.shard.mu.Unlock()
 	<-t.stopped
 	fds.Close(t.kickFD)
 }
 
-func (t *thread) kick() {
+func (t *progressThread) kick() {
 	if t.state == watching {
 		_, _ = unix.Write(t.kickFD, []byte{1, 7: 0}) // it can't fail: the count is read before it could fill
 	} else if len(t.nudge) == 0 {
@@ -130,9 +130,9 @@ func (t *thread) kick() {
 	t.state = running
 }
 
-func (t *thread) run() {
+func (t *progressThread) run() {
 	defer close(t.stopped)
-	d := t.device
+	d := t.shard
 	for d.Lock(); !d.closed; d.Lock() {
 		d.readied = false
 		next := t.turn()
@@ -153,8 +153,8 @@ func (t *thread) run() {
 }
 
 // turn does what is to be done now, and says what to do next.
-func (t *thread) turn() threadState {
-	d := t.device
+func (t *progressThread) turn() threadState {
+	d := t.shard
 	wasStandingBy := t.state == standingBy
 	t.state = running
 	if d.now-t.lastPoll < pollGap && d.now >= t.watchUntil {
@@ -174,13 +174,13 @@ func (t *thread) turn() threadState {
 	if next <= d.now || d.now-t.lastPoll > lookInterval && d.syncs.Load() == 0 && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
 		return running
 	}
-	if t.sleepUntil = next; d.now-max(d.lastWork, t.lastPoll) < drowsyTime {
+	if t.sleepUntil = next; d.now-max(d.lastWork, t.lastPoll) < activeWindow {
 		t.sleepUntil = min(next, d.now+lookInterval)
 	}
 	return watching
 }
 
-func (t *thread) missed(now time.Duration) {
+func (t *progressThread) missed(now time.Duration) {
 	if now-t.watchUntil > 4*t.penalty {
 		t.penalty = 0
 	}
@@ -190,7 +190,7 @@ func (t *thread) missed(now time.Duration) {
 
 // standBy returns when the application has all but stopped polling. It goes by the count of polls,
 // since the last one is bound to look old to a thread that has just taken the poller's CPU.
-func (t *thread) standBy() {
+func (t *progressThread) standBy() {
 	for {
 		before := t.polls.Load()
 		t.look.Reset(lookInterval)
@@ -205,7 +205,7 @@ func (t *thread) standBy() {
 	}
 }
 
-func (t *thread) watch(timeout time.Duration) {
+func (t *progressThread) watch(timeout time.Duration) {
 	watched := [2]unix.PollFd{{Fd: int32(t.kickFD), Events: unix.POLLIN}, {Fd: int32(t.linkFD), Events: unix.POLLIN}}
 	limit := unix.NsecToTimespec(int64(min(timeout, time.Hour)))
 	_, _ = unix.Ppoll(watched[:], &limit, nil) // an interrupted sleep is only an early look

@@ -16,33 +16,33 @@ import (
 	"github.com/softverbs/softverbs/internal/preload/reaper"
 )
 
-// KeeperCommand is the hidden command that must call Keeper with its arguments.
-const KeeperCommand = "keeper"
+// ReaperCommand is the hidden command that must call Keeper with its arguments.
+const ReaperCommand = "keeper"
 
 // listenerFD is where a keeper finds its socket.
 const listenerFD = 3
 
-// StartKeeper starts a process that disconnects the connections of this one, and of its children,
+// StartReaper starts a process that disconnects the connections of this one, and of its children,
 // when they die. It returns the variable that leads them to it.
-func StartKeeper() (variable string, err error) {
-	listener, name, err := farewell.Listen()
+func StartReaper() (variable string, err error) {
+	listener, name, err := reaper.Listen()
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = listener.Close() }()
 	// Through a go-between, so that the program has no child that it didn't start.
-	return farewell.Variable + "=" + name, keeperCommand(listener, strconv.Itoa(os.Getpid()), "detach").Run()
+	return reaper.Variable + "=" + name, reaperCommand(listener, strconv.Itoa(os.Getpid()), "detach").Run()
 }
 
-func keeperCommand(listener *os.File, arguments ...string) *exec.Cmd {
+func reaperCommand(listener *os.File, arguments ...string) *exec.Cmd {
 	return &exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{"softverbs", KeeperCommand}, arguments...), Dir: "/",
+		Path: "/proc/self/exe", Args: append([]string{"softverbs", ReaperCommand}, arguments...), Dir: "/",
 		ExtraFiles: []*os.File{listener}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 }
 
-// Keeper is the process that StartKeeper starts.
-func Keeper(arguments []string) error {
+// Reaper is the process that StartKeeper starts.
+func Reaper(arguments []string) error {
 	program, err := strconv.Atoi(arguments[0])
 	if err != nil {
 		return err
@@ -51,16 +51,16 @@ func Keeper(arguments []string) error {
 	if len(arguments) > 1 {
 		// The keeper must not hold the program's pipes open. Before Linux 5.11 it does, until it ends.
 		_ = unix.CloseRange(listenerFD+1, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
-		return keeperCommand(listener, arguments[0]).Start()
+		return reaperCommand(listener, arguments[0]).Start()
 	}
-	farewell.Keep(listener, func() bool { return !errors.Is(unix.Kill(program, 0), unix.ESRCH) }, sendFarewells)
+	reaper.Serve(listener, func() bool { return !errors.Is(unix.Kill(program, 0), unix.ESRCH) }, sendDREQs)
 	return nil
 }
 
-// sendFarewells repeats itself against loss, since it doesn't read the answers.
-func sendFarewells(from netip.AddrPort, messages []farewell.Message) {
+// sendDREQs repeats itself against loss, since it doesn't read the answers.
+func sendDREQs(from netip.AddrPort, messages []reaper.Message) {
 	const copies, interval = 3, 100 * time.Millisecond
-	device, err := engine.Open(engine.Config{Addr: from.Addr(), UDPPort: from.Port(), Link: "udp"})
+	device, err := device.OpenShard(device.Config{Addr: from.Addr(), UDPPort: from.Port(), Link: "udp"})
 	if err != nil {
 		return // the address is gone, or another user's now
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// Agent is a part of the device that takes a QP's messages and posts on its send queue, unseen by
+// Offload is a part of the device that takes a QP's messages and posts on its send queue, unseen by
 // the application. Its methods may not call back into the NIC.
-type Agent interface {
+type Offload interface {
 	// Begin is offered the first AgentHeadSize bytes of a SEND, or all of a shorter one, and told
 	// whether more follow. It takes the message by returning nil and the room for those. Otherwise
 	// it returns ErrAgentBusy, or an error that matches ErrNotOffloaded. A message may begin again.
@@ -41,7 +41,7 @@ var (
 
 // agentLink is what a QP keeps of its Agent.
 type agentLink struct {
-	Agent
+	Offload
 	// exclusive says that the application has one SEND left, and gets no messages.
 	exclusive bool
 	// lastTurn is where the send queue's tail stands until the application has used that SEND.
@@ -51,7 +51,7 @@ type agentLink struct {
 }
 
 // SetAgent gives a connected RC QP an Agent, until the QP is reset.
-func (qp *QP) SetAgent(agent Agent, exclusive bool) error {
+func (qp *QP) SetAgent(agent Offload, exclusive bool) error {
 	switch {
 	case qp.kind != RC:
 		return errs.Invalid("only an RC QP can be offloaded, not a %v one", qp.kind)
@@ -62,7 +62,7 @@ func (qp *QP) SetAgent(agent Agent, exclusive bool) error {
 	case qp.resp.messages == 0:
 		return errs.Invalid("the QP has received nothing: offload it after its CONNECT has arrived")
 	}
-	qp.agent = &agentLink{Agent: agent, exclusive: exclusive, lastTurn: qp.sq.tail}
+	qp.agent = &agentLink{Offload: agent, exclusive: exclusive, lastTurn: qp.sq.tail}
 	return nil
 }
 
@@ -70,7 +70,7 @@ func (qp *QP) SetAgent(agent Agent, exclusive bool) error {
 func (qp *QP) SRQ() *SRQ { return qp.srq }
 
 // Domain returns the QP's protection domain.
-func (qp *QP) Domain() *mem.Domain { return qp.domain }
+func (qp *QP) Domain() *mr.PD { return qp.domain }
 
 // Messages returns how many messages the responder has executed.
 func (qp *QP) Messages() uint32 { return qp.resp.messages }
@@ -129,11 +129,11 @@ func (a *agentLink) checkPost(op Op, tail uint32) error {
 }
 
 // placeBesideAgent places a packet of a SEND or a WRITE on a QP that has an agent.
-func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data []byte, traits wire.Traits) *refusal {
+func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
 	a := qp.agent
 	if traits&wire.IsWrite != 0 {
 		if a.exclusive && traits&wire.HasImmediate != 0 {
-			return &refusal{syndrome: wire.NakInvalidRequest, cause: ErrNotOffloaded}
+			return &nak{syndrome: wire.NakInvalidRequest, cause: ErrNotOffloaded}
 		}
 		return qp.placeWrite(p, m, data, traits)
 	}
@@ -145,7 +145,7 @@ func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data []byte, traits w
 		case errors.Is(err, ErrAgentBusy):
 			return notReady
 		case err != nil && a.exclusive:
-			return &refusal{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf("%w, and the message starts % x", err, a.head[:min(skip, 8)])}
+			return &nak{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf("%w, and the message starts % x", err, a.head[:min(skip, 8)])}
 		}
 		m.forAgent = err == nil
 	}
@@ -156,7 +156,7 @@ func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data []byte, traits w
 }
 
 // place copies a payload, but for its first skip bytes, to an offset in the agent's room.
-func (a *agentLink) place(offset int, data []byte, skip int, traits wire.Traits) *refusal {
+func (a *agentLink) place(offset int, data []byte, skip int, traits wire.Traits) *nak {
 	end := offset + len(data) - skip
 	switch {
 	case traits&(wire.HasImmediate|wire.HasInvalidate) != 0:
@@ -183,9 +183,9 @@ func (qp *QP) raiseIfOffloaded() {
 }
 
 // Agent returns the QP's agent, or nil.
-func (qp *QP) Agent() Agent {
+func (qp *QP) Agent() Offload {
 	if qp.agent == nil {
 		return nil
 	}
-	return qp.agent.Agent
+	return qp.agent.Offload
 }

@@ -1,4 +1,4 @@
-package engine
+package device
 
 import (
 	"bytes"
@@ -20,23 +20,23 @@ import (
 
 type queue struct {
 	*transport.CQ
-	home Home
+	home QueueAffinity
 }
 
 // sharded is a device with one protection domain.
 type sharded struct {
-	*Shards
-	domain *mem.Domain
-	spread Spread
+	*Device
+	domain *mr.PD
+	spread PDAffinity
 }
 
 func openSharded(t *testing.T, config Config) *sharded {
 	config.UDPPort = local.UDPPort(t)
-	s := &sharded{Shards: must.Get(OpenShards(config))}
+	s := &sharded{Device: must.Get(Open(config))}
 	t.Cleanup(func() { must.Do(s.Close()) })
 	s.Lock()
 	defer s.Unlock()
-	s.domain = must.Get(s.First().NIC.Keys.NewDomain())
+	s.domain = must.Get(s.First().NIC.Keys.NewPD())
 	return s
 }
 
@@ -46,10 +46,10 @@ func (s *sharded) newQueue() *queue {
 	return &queue{CQ: must.Get(s.First().NIC.CreateCQ(4))}
 }
 
-func (s *sharded) newQP(send, receive *queue, others ...*Spread) (qp *transport.QP, err error) {
+func (s *sharded) newQP(send, receive *queue, others ...*PDAffinity) (qp *transport.QP, err error) {
 	s.Lock()
 	defer s.Unlock()
-	err = s.Place(append(others, &s.spread), []*Home{&send.home, &receive.home}, func(d *Device) error {
+	err = s.Place(append(others, &s.spread), []*QueueAffinity{&send.home, &receive.home}, func(d *Shard) error {
 		qp, err = d.NIC.CreateQP(transport.QPConfig{
 			Kind: transport.RC, Domain: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
 		})
@@ -63,22 +63,22 @@ func (s *sharded) connect(qps []*transport.QP, a transport.Attributes) {
 	s.Lock()
 	defer s.Unlock()
 	for i, qp := range qps {
-		a.Port, a.Access, a.MTU, a.Dest.GID, a.DestQP = 1, caps.RemoteWrite, 1024, Loopback.As16(), qps[i^1].Number()
+		a.Port, a.Access, a.MTU, a.Dest.GID, a.DestQP = 1, verbs.RemoteWrite, 1024, Loopback.As16(), qps[i^1].Number()
 		must.Do(Ready(qp, a))
 	}
 }
 
-func (s *sharded) register(memory []byte) *mem.Key {
+func (s *sharded) register(memory []byte) *mr.MKey {
 	s.Lock()
 	defer s.Unlock()
 	address := dma.Address(memory)
-	return must.Get(s.domain.Register(mem.RegionSpec{
-		Address: address, Start: address, Length: uint64(len(memory)), Access: caps.LocalWrite | caps.RemoteWrite, Keep: memory,
+	return must.Get(s.domain.Register(mr.RegionSpec{
+		Address: address, Start: address, Length: uint64(len(memory)), Access: verbs.LocalWrite | verbs.RemoteWrite, Keep: memory,
 	}))
 }
 
 func (s *sharded) write(qp *transport.QP, q *queue, from, to []byte, key uint32) transport.Status {
-	d := s.LockHome(&q.home)
+	d := s.LockQueue(&q.home)
 	must.Do(qp.Post(&transport.WorkRequest{Op: transport.OpWrite, Address: dma.Address(to), Key: key},
 		[]transport.SGE{{Address: dma.Address(from), Length: uint32(len(from)), Key: key}}))
 	d.Unlock()
@@ -132,18 +132,18 @@ func TestAQPGoesWhereItsQueuesAre(t *testing.T) {
 	a, b, fresh := s.newQueue(), s.newQueue(), s.newQueue()
 	must.Get(s.newQP(a, a))
 	onB := must.Get(s.newQP(b, b))
-	if qp := must.Get(s.newQP(fresh, b)); qp.Number()>>16 != onB.Number()>>16 || s.Of(&fresh.home) != s.Of(&b.home) {
+	if qp := must.Get(s.newQP(fresh, b)); qp.Number()>>16 != onB.Number()>>16 || s.ShardOf(&fresh.home) != s.ShardOf(&b.home) {
 		t.Error("a new queue did not follow the one in use")
 	}
 	_, err := s.newQP(a, b)
 	must.FailWith(t, "a QP across shards", err, syscall.EINVAL)
-	must.FailWith(t, "a window across shards", s.spread.Confine(), syscall.EOPNOTSUPP)
+	must.FailWith(t, "a window across shards", s.spread.PinToShard(), syscall.EOPNOTSUPP)
 }
 
 func TestADomainWithWindowsStaysOnOneShard(t *testing.T) {
 	s := openSharded(t, Config{Shards: 2})
-	ofSRQ := new(Spread)
-	must.Do(ofSRQ.Confine())
+	ofSRQ := new(PDAffinity)
+	must.Do(ofSRQ.PinToShard())
 	a, b := s.newQueue(), s.newQueue()
 	if must.Get(s.newQP(a, a, ofSRQ)).Number()>>16 != must.Get(s.newQP(b, b, ofSRQ)).Number()>>16 {
 		t.Error("its QPs are on two shards")
@@ -151,7 +151,7 @@ func TestADomainWithWindowsStaysOnOneShard(t *testing.T) {
 }
 
 func TestShardsShareTheLimits(t *testing.T) {
-	limits := caps.Default()
+	limits := verbs.Default()
 	limits.MaxQPs = 2
 	s := openSharded(t, Config{Shards: 3, Caps: &limits})
 	for i := range 3 {
@@ -166,7 +166,7 @@ func TestShardsShareAClock(t *testing.T) {
 	s := openSharded(t, Config{Shards: 3})
 	s.Lock()
 	defer s.Unlock()
-	if !slices.IsSortedFunc(s.all, func(a, b *Device) int { return cmp.Compare(a.Now(), b.Now()) }) {
+	if !slices.IsSortedFunc(s.shards, func(a, b *Shard) int { return cmp.Compare(a.Now(), b.Now()) }) {
 		t.Error("a shard that was locked later has an earlier time")
 	}
 }
@@ -181,7 +181,7 @@ func TestAcksThatCameDuringAPauseBeatTheirTimers(t *testing.T) {
 		}
 		s.connect(qps, transport.Attributes{Timeout: 14})
 		for _, pause := range []time.Duration{0, 200 * time.Millisecond} {
-			d := s.LockHome(&q.home)
+			d := s.LockQueue(&q.home)
 			d.Step()
 			for i := 0; i < len(qps); i += 2 {
 				must.Do(qps[i].Post(&transport.WorkRequest{Op: transport.OpWrite, Key: key}, nil))

@@ -1,8 +1,8 @@
-// Package farewell disconnects the connections of a process that dies, as Linux's kernel does. The
+// Package reaper disconnects the connections of a process that dies, as Linux's kernel does. The
 // process keeps a will: a memory file that holds the disconnect request of each connection. A
 // keeper, in another process, holds the file too, and sends what is in it when the process is gone.
 // The package doesn't know what the requests say.
-package farewell
+package reaper
 
 import (
 	"encoding/binary"
@@ -27,12 +27,12 @@ const (
 
 // Connection is what a will needs to know of one.
 type Connection interface {
-	// Farewell returns the datagram that would end the connection, or nil.
-	Farewell() (to netip.Addr, datagram []byte)
+	// PendingDREQ returns the datagram that would end the connection, or nil.
+	PendingDREQ() (to netip.Addr, datagram []byte)
 }
 
-// Will is one process's. Without a keeper it does nothing. It is not safe for concurrent use.
-type Will struct {
+// Table is one process's. Without a keeper it does nothing. It is not safe for concurrent use.
+type Table struct {
 	from    netip.AddrPort
 	keeper  string
 	file    int // -1 until the first connection
@@ -40,14 +40,14 @@ type Will struct {
 	free    []int64
 }
 
-// NewWill returns an empty will for the device at an address, for the environment's keeper.
-func NewWill(from netip.AddrPort) *Will {
-	return &Will{from: from, keeper: os.Getenv(Variable), file: -1, entries: map[Connection]int64{}}
+// NewTable returns an empty will for the device at an address, for the environment's keeper.
+func NewTable(from netip.AddrPort) *Table {
+	return &Table{from: from, keeper: os.Getenv(Variable), file: -1, entries: map[Connection]int64{}}
 }
 
 // Update records a connection's present state.
-func (w *Will) Update(c Connection) {
-	to, datagram := c.Farewell()
+func (w *Table) Update(c Connection) {
+	to, datagram := c.PendingDREQ()
 	if datagram == nil {
 		w.Forget(c)
 		return
@@ -65,7 +65,7 @@ func (w *Will) Update(c Connection) {
 }
 
 // Forget takes a connection out.
-func (w *Will) Forget(c Connection) {
+func (w *Table) Forget(c Connection) {
 	if index, known := w.entries[c]; known {
 		delete(w.entries, c)
 		w.free = append(w.free, index)
@@ -73,12 +73,12 @@ func (w *Will) Forget(c Connection) {
 	}
 }
 
-func (w *Will) write(index int64, entry []byte) {
+func (w *Table) write(index int64, entry []byte) {
 	_, _ = unix.Pwrite(w.file, entry, index*entrySize) // at worst, the peer is left to its timeouts
 }
 
 // open hands the file to the keeper. The socket stays open, since its closing is the news of death.
-func (w *Will) open() bool {
+func (w *Table) open() bool {
 	if w.file >= 0 || w.keeper == "" {
 		return w.file >= 0
 	}
