@@ -19,7 +19,7 @@ import (
 // openEndpoint returns an ID on a new device, whose lock the test then holds.
 func openEndpoint(t *testing.T) *cmID {
 	t.Helper()
-	device, will = must.Get(device.OpenShard(device.Config{UDPPort: local.UDPPort(t), Link: "udp"})), new(reaper.Table)
+	first, will = must.Get(device.OpenShard(device.Config{UDPPort: local.UDPPort(t), Link: "udp"})), new(reaper.Table)
 	first.Lock()
 	e := must.Get(newCMID(must.Get(first.CM.NewID(mad.SpaceTCP)), nil, nil))
 	t.Cleanup(func() {
