@@ -92,7 +92,7 @@ func (c Completion) Err() error {
 func (d *Device) Clock() time.Duration { return get(d, d.shard.Now) }
 
 func (d *Device) completion(c *transport.Completion) Completion {
-	out := Completion{ID: c.ID, Status: Status(c.Status), Op: Op(c.Kind), Length: int(c.Length), QP: c.QP, SourceQP: c.SourceQP}
+	out := Completion{ID: c.ID, Status: Status(c.Status), Op: Op(c.Kind), Length: int(c.Length), QP: uint32(c.QP), SourceQP: uint32(c.SourceQP)}
 	switch {
 	case c.Flags&transport.WithImmediate != 0:
 		out.HasImmediate, out.Immediate = true, c.Immediate

@@ -109,7 +109,7 @@ func (c *Conn) freeQueues(pd *PD, cqs ...*CQ) (err error) {
 func (c *Conn) params(o ConnOptions) cm.Params {
 	resources := o.resources(c.device.shard.Caps)
 	return cm.Params{
-		QPN: c.qp.Number(), PrivateData: o.PrivateData, ResponderResources: resources, InitiatorDepth: resources,
+		QPN: c.qp.qp.Number(), PrivateData: o.PrivateData, ResponderResources: resources, InitiatorDepth: resources,
 		RetryCount: retryCount(o.Retries), RNRRetryCount: retryCount(o.RNRRetries), AckTimeout: o.ackTimeoutCode(),
 		TrafficClass: o.TrafficClass, MTU: o.MTU, SRQ: c.qp.qp.Sizes().ReceiveDepth == 0,
 	}

@@ -72,7 +72,7 @@ func (qp *QP) Announce(port uint16) (io.Closer, error) {
 func (a *announcement) HandleCM(event cm.Event) {
 	now := a.qp.pd.device.shard.Now()
 	// If this fails, Close refuses the lookup.
-	_ = event.ID.Accept(now, cm.Params{QPN: a.qp.Number(), QKey: a.qp.qp.Query().QKey})
+	_ = event.ID.Accept(now, cm.Params{QPN: a.qp.qp.Number(), QKey: a.qp.qp.Query().QKey})
 	event.ID.Close(now)
 }
 
@@ -118,7 +118,7 @@ func (d *Device) Lookup(ctx context.Context, address string) (found Destination,
 			return err
 		}
 		if l.answer.Err == nil {
-			found = Destination{Addr: id.Remote().Addr(), QP: id.Path().RemoteQPN, QKey: id.Path().QKey}
+			found = Destination{Addr: id.Remote().Addr(), QP: uint32(id.Path().RemoteQPN), QKey: id.Path().QKey}
 		}
 		return l.answer.Err
 	})

@@ -4,6 +4,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Ordering chooses a FastKey's relaxed ordering.
@@ -71,7 +72,7 @@ func (k *FastKey) Register(access Access, ordering Ordering) (Request, Buffer, R
 	local := get(k.key.pd.device, func() Buffer { return k.mapped })
 	local.Key = k.key.next()
 	return Request{work: transport.WorkRequest{
-		Op: transport.OpRegister, NewKey: local.Key, Access: verbs.Access(access), Ordering: mr.Ordering(ordering),
+		Op: transport.OpRegister, NewKey: wire.Key(local.Key), Access: verbs.Access(access), Ordering: mr.Ordering(ordering),
 	}}, local, remoteOf(local, access)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Transport is a QP's kind of service.
@@ -93,7 +94,7 @@ func (pd *PD) newQP(o QPOptions) (*QP, error) {
 }
 
 // Number returns the QP number, by which peers address it.
-func (qp *QP) Number() uint32 { return qp.qp.Number() }
+func (qp *QP) Number() uint32 { return uint32(qp.qp.Number()) }
 
 // PD returns the QP's protection domain.
 func (qp *QP) PD() *PD { return qp.pd }
@@ -143,7 +144,7 @@ func appendSGEs(sges []transport.SGE, buffers ...Buffer) ([]transport.SGE, error
 		if b.Length < 0 || b.Length > math.MaxUint32 {
 			return sges, errs.Invalid("a buffer of %d bytes doesn't fit a message, which holds at most 2 GiB", b.Length)
 		}
-		sges = append(sges, transport.SGE{Address: b.Address, Length: uint32(b.Length), Key: b.Key})
+		sges = append(sges, transport.SGE{Address: b.Address, Length: uint32(b.Length), Key: wire.Key(b.Key)})
 	}
 	return sges, nil
 }

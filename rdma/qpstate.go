@@ -111,8 +111,8 @@ func (qp *QP) Connect(p Path) error {
 		}
 		return device.Ready(qp.qp, transport.Attributes{
 			Access: verbs.Remote &^ verbs.Access(p.Deny), MTU: cmp.Or(p.MTU, e.NIC.MTU()),
-			Dest: Destination{Addr: p.Addr, TrafficClass: p.TrafficClass}.address(), DestQP: p.QP,
-			SendPSN: p.SendPSN, ReceivePSN: p.ReceivePSN, Timeout: p.ackTimeoutCode(), RNRTimer: rnrTimer,
+			Dest: Destination{Addr: p.Addr, TrafficClass: p.TrafficClass}.address(), DestQP: wire.QPN(p.QP),
+			SendPSN: wire.NewPSN(p.SendPSN), ReceivePSN: wire.NewPSN(p.ReceivePSN), Timeout: p.ackTimeoutCode(), RNRTimer: rnrTimer,
 			Retries: retryCount(p.Retries), RNRRetries: retryCount(p.RNRRetries),
 			InitiatorDepth: p.resources(e.Caps), ResponderResources: p.resources(e.Caps),
 		})

@@ -6,6 +6,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // PD is a protection domain: a key works only through a QP or SRQ of its own domain.
@@ -114,7 +115,7 @@ func (pd *PD) register(spec mr.RegionSpec) (*Region, error) {
 
 func (r *Region) refresh() {
 	start, length := r.key.Range()
-	r.all, r.access = Buffer{start, int(length), r.key.Value()}, Access(r.key.Access())
+	r.all, r.access = Buffer{start, int(length), uint32(r.key.Value())}, Access(r.key.Access())
 }
 
 // All returns the whole region, for a request.
@@ -151,7 +152,7 @@ func (r *Region) Reregister(pd *PD, memory []byte, access Access) error {
 
 // Prefetch faults in part of an OnDemand region, to be read or also written.
 func (pd *PD) Prefetch(b Buffer, write bool) error {
-	return pd.device.do(func() error { return pd.domain.Prefetch(b.Key, b.Address, uint64(b.Length), write) })
+	return pd.device.do(func() error { return pd.domain.Prefetch(wire.Key(b.Key), b.Address, uint64(b.Length), write) })
 }
 
 // Close deregisters the region. The device doesn't touch its memory afterwards.

@@ -20,7 +20,7 @@ type Request struct {
 
 func remoteRequest(op transport.Op, local Buffer, remote Remote, need Access) Request {
 	return Request{
-		work:  transport.WorkRequest{Op: op, Address: remote.Address, Key: remote.Key},
+		work:  transport.WorkRequest{Op: op, Address: remote.Address, Key: wire.Key(remote.Key)},
 		first: local, remote: remote, need: need,
 	}
 }
@@ -162,7 +162,7 @@ func (r Request) Solicited() Request {
 
 // To says where a SEND on a UD QP goes.
 func (r Request) To(d Destination) Request {
-	r.work.Dest, r.work.DestQP, r.work.QKey = d.address(), d.QP, d.QKey
+	r.work.Dest, r.work.DestQP, r.work.QKey = d.address(), wire.QPN(d.QP), d.QKey
 	return r
 }
 

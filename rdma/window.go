@@ -4,6 +4,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // WindowType is a kind of memory window.
@@ -24,13 +25,13 @@ const (
 type changingKey struct {
 	pd     *PD
 	key    *mr.MKey
-	latest uint32 // under the lock
+	latest wire.Key // under the lock
 }
 
 func (k *changingKey) next() uint32 {
 	return get(k.pd.device, func() uint32 {
-		k.latest = k.latest&^0xff | (k.latest+1)&0xff
-		return k.latest
+		k.latest = k.latest.WithTag(k.latest.Tag() + 1)
+		return uint32(k.latest)
 	})
 }
 
@@ -56,8 +57,8 @@ func (w *Window) Bind(memory Buffer, access Access) (Request, Remote) {
 		lent.Address = 0
 	}
 	return Request{work: transport.WorkRequest{
-		Op: transport.OpBind, NewKey: lent.Key, Access: verbs.Access(access),
-		Key: memory.Key, Address: memory.Address, Length: uint64(memory.Length),
+		Op: transport.OpBind, NewKey: wire.Key(lent.Key), Access: verbs.Access(access),
+		Key: wire.Key(memory.Key), Address: memory.Address, Length: uint64(memory.Length),
 	}}, remoteOf(lent, access)
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/fault/powercut"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // PowerCut is Crash for the whole machine. Of what peers have written to its files and no persistent
@@ -84,5 +85,7 @@ func (f *File) CutEverywhere(workload func(), check func(image []byte) error) er
 // journalWatcher tells a host's journal of remote writes.
 type journalWatcher struct{ journal *powercut.Journal }
 
-func (journalWatcher) Stopped(uint32)                             {}
-func (w journalWatcher) Storing(qp uint32, memory []byte, _ bool) { w.journal.Storing(qp, memory) }
+func (journalWatcher) Stopped(wire.QPN) {}
+func (w journalWatcher) Storing(qp wire.QPN, memory []byte, _ bool) {
+	w.journal.Storing(qp, memory)
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -253,7 +254,7 @@ func TestHalfOpenRequestsAreBounded(t *testing.T) {
 		_, _, server := newNetwork(t, 1)
 		server.listen(mad.SpaceTCP, backlog)
 		for i := range uint32(want + 1) {
-			server.inject(clientAddr, linuxREQ(i+1, i))
+			server.inject(clientAddr, linuxREQ(i+1, wire.QPN(i)))
 		}
 		equal(t, "requests", len(server.events), want)
 		equal(t, "reason", sentOne[*mad.REJ](server).Reason, mad.ReasonNoResources)
@@ -288,7 +289,7 @@ func TestUDLookup(t *testing.T) {
 	net.drop = nil
 	net.run(time.Minute)
 	equal(t, "reply data", string(client.expect(Established).PrivateData), padded("me", 136))
-	equal(t, "QPN and Q_Key", [2]uint32{active.Path().RemoteQPN, active.Path().QKey}, [2]uint32{33, 0x01234567})
+	equal(t, "QPN and Q_Key", [2]uint32{uint32(active.Path().RemoteQPN), active.Path().QKey}, [2]uint32{33, 0x01234567})
 	server.expect()
 	server.expectEmpty()
 }

@@ -69,7 +69,9 @@ func (m *Manager) onDREP(in arrival, drep *mad.DREP) {
 	}
 }
 
-func (id *ID) qpKey() remoteKey { return remoteKey{deviceKey: id.device, number: id.path.RemoteQPN} }
+func (id *ID) qpKey() remoteKey {
+	return remoteKey{deviceKey: id.device, number: uint32(id.path.RemoteQPN)}
+}
 
 // track records the peer's QP and device, once a REQ or REP has named them.
 func (id *ID) track() {

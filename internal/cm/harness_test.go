@@ -11,6 +11,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -103,8 +104,8 @@ func (n *node) Claim(service uint64) error {
 	return nil
 }
 
-func (n *node) Release(service uint64)                    { delete(n.claims, service) }
-func (n *node) Presence(netip.Addr, uint32) link.Presence { return n.presence }
+func (n *node) Release(service uint64)                      { delete(n.claims, service) }
+func (n *node) Presence(netip.Addr, wire.QPN) link.Presence { return n.presence }
 
 func (n *node) Event(e Event) {
 	n.events = append(n.events, e)
@@ -243,7 +244,7 @@ func is[M mad.Message](message mad.Message) bool {
 }
 
 // linuxREQ is a request from another stack at clientAddr.
-func linuxREQ(commID, qpn uint32) *mad.REQ {
+func linuxREQ(commID uint32, qpn wire.QPN) *mad.REQ {
 	req := &mad.REQ{
 		LocalID: commID, Service: mad.SpaceTCP.Service(port), GUID: linuxGUID, QPN: qpn, MTU: 1024,
 		LocalGID: mad.GID(clientAddr), RemoteGID: mad.GID(serverAddr),

@@ -79,7 +79,7 @@ func (m *Manager) NewID(space mad.PortSpace) (*ID, error) {
 
 func (m *Manager) newID(space mad.PortSpace, kind Type) *ID {
 	id := &ID{m: m, space: space, local: netip.AddrPortFrom(m.config.Addr, 0)}
-	id.path = Path{Type: kind, ReceivePSN: m.config.Rand.Uint32() & wire.Mask24, HopLimit: DefaultHopLimit}
+	id.path = Path{Type: kind, ReceivePSN: wire.NewPSN(m.config.Rand.Uint32()), HopLimit: DefaultHopLimit}
 	if kind == UD {
 		id.path.QKey = DefaultQKey
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -81,7 +82,7 @@ func (p *peer) expire(now time.Duration) {
 	if p.heard {
 		p.misses = 0
 	} else {
-		switch presence := m.config.Host.Presence(p.addr, uint32(p.slot)<<16); {
+		switch presence := m.config.Host.Presence(p.addr, wire.NewQPN(p.slot, 0)); {
 		case presence == link.Gone:
 			p.lose(now, errPeerDied)
 			return

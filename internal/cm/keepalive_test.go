@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -67,7 +68,7 @@ func TestLossDoesNotKillALivePeer(t *testing.T) {
 
 func TestProbesArePerDeviceAndRoutedToItsSlot(t *testing.T) {
 	net, client, _, _, _ := connected(t)
-	for qpn := range uint32(100) {
+	for qpn := range wire.QPN(100) {
 		client.connect(Params{QPN: 100 + qpn})
 	}
 	net.run(0)

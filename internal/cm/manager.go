@@ -30,7 +30,7 @@ type Host interface {
 	// Claim, Release and Presence are those of link.Link. QPN 1 stands for anyone at the address.
 	Claim(service uint64) error
 	Release(service uint64)
-	Presence(addr netip.Addr, qpn uint32) link.Presence
+	Presence(addr netip.Addr, qpn wire.QPN) link.Presence
 	// Event is called before the call that caused the event returns, when the manager's state is
 	// whole. Calls never nest: what a handler causes is reported after it returns.
 	Event(Event)

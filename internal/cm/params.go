@@ -33,7 +33,7 @@ const (
 
 // Params is what one side brings to Connect or Accept.
 type Params struct {
-	QPN         uint32
+	QPN         wire.QPN
 	PrivateData []byte
 
 	ResponderResources, InitiatorDepth uint8
@@ -58,8 +58,8 @@ type Params struct {
 // event on, or for a UD lookup from Established. Accept then puts in its own resources and timeout.
 type Path struct {
 	Type                Type
-	LocalQPN, RemoteQPN uint32
-	SendPSN, ReceivePSN uint32
+	LocalQPN, RemoteQPN wire.QPN
+	SendPSN, ReceivePSN wire.PSN
 	QKey                uint32
 	MTU                 int
 
@@ -73,7 +73,7 @@ type Path struct {
 
 func (p *Params) check(maxData int) error {
 	switch {
-	case p.QPN > wire.Mask24:
+	case p.QPN > wire.MaxQPN:
 		return errs.Invalid("QP number %#x has more than 24 bits", p.QPN)
 	case p.AckTimeout > 31:
 		return errs.Invalid("ACK timeout %d is over 31", p.AckTimeout)

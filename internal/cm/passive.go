@@ -25,7 +25,7 @@ func (m *Manager) onREQ(in arrival, req *mad.REQ) {
 	// the connection that its successor made.
 	case listener != nil && (req.MTU == 0 || req.MTU > mtu):
 		rej.Reason, rej.MTU = mad.ReasonInvalidMTU, mtu
-	case m.endStale(in.now, remoteKey{deviceKey: device, number: req.QPN}):
+	case m.endStale(in.now, remoteKey{deviceKey: device, number: uint32(req.QPN)}):
 		rej.Reason = mad.ReasonStale
 	case listener == nil:
 		rej.Reason = mad.ReasonNoListener

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -66,7 +67,7 @@ func play(t *testing.T, seed uint64, fickle bool) string {
 	client.handler, server.handler = handler, handler
 
 	const connections = 8
-	for qpn := range uint32(connections) {
+	for qpn := range wire.QPN(connections) {
 		s := &story{id: client.connect(Params{QPN: qpn})}
 		s.id.Owner, stories = s, append(stories, s)
 		net.run(time.Duration(random.IntN(500)) * time.Millisecond)
@@ -133,7 +134,7 @@ func TestManyConnectionsLeaveNothingBehind(t *testing.T) {
 	}
 	open := []*ID{first}
 	for i := range uint32(110_000) {
-		id := client.connect(Params{QPN: 100 + i})
+		id := client.connect(Params{QPN: wire.QPN(100 + i)})
 		net.run(0)
 		equal(t, "state", id.state, established)
 		if len(open) < 10_000 {

@@ -23,10 +23,10 @@ func (s *Device) describe() monitor.Device {
 }
 
 func describeQP(qp *transport.QP) monitor.QP {
-	described := monitor.QP{Number: qp.Number(), Type: qp.Kind().String(), State: qp.State().String()}
+	described := monitor.QP{Number: uint32(qp.Number()), Type: qp.Kind().String(), State: qp.State().String()}
 	described.Sends, described.Receives = qp.Outstanding()
 	if a := qp.Query(); !a.Dest.IP().IsUnspecified() {
-		described.Peer, described.PeerQP = a.Dest.IP().String(), a.DestQP
+		described.Peer, described.PeerQP = a.Dest.IP().String(), uint32(a.DestQP)
 	}
 	if cause := qp.Cause(); cause != nil {
 		described.Error = cause.Error()

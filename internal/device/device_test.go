@@ -14,6 +14,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"
 )
@@ -77,7 +78,7 @@ func (s *sharded) register(memory []byte) *mr.MKey {
 	}))
 }
 
-func (s *sharded) write(qp *transport.QP, q *queue, from, to []byte, key uint32) transport.Status {
+func (s *sharded) write(qp *transport.QP, q *queue, from, to []byte, key wire.Key) transport.Status {
 	d := s.LockQueue(&q.home)
 	must.Do(qp.Post(&transport.WorkRequest{Op: transport.OpWrite, Address: dma.Address(to), Key: key},
 		[]transport.SGE{{Address: dma.Address(from), Length: uint32(len(from)), Key: key}}))
@@ -96,13 +97,13 @@ func TestShardsWriteToEachOtherWhileKeysComeAndGo(t *testing.T) {
 		var (
 			queues [threads]*queue
 			qps    [threads]*transport.QP
-			slots  = map[uint32]bool{}
+			slots  = map[uint8]bool{}
 			all    sync.WaitGroup
 		)
 		for i := range qps {
 			queues[i] = s.newQueue()
 			qps[i] = must.Get(s.newQP(queues[i], queues[i]))
-			slots[qps[i].Number()>>16] = true
+			slots[qps[i].Number().Slot()] = true
 		}
 		if len(slots) != threads {
 			t.Fatalf("%d QPs are on %d shards", threads, len(slots))
@@ -132,7 +133,7 @@ func TestAQPGoesWhereItsQueuesAre(t *testing.T) {
 	a, b, fresh := s.newQueue(), s.newQueue(), s.newQueue()
 	must.Get(s.newQP(a, a))
 	onB := must.Get(s.newQP(b, b))
-	if qp := must.Get(s.newQP(fresh, b)); qp.Number()>>16 != onB.Number()>>16 || s.ShardOf(&fresh.home) != s.ShardOf(&b.home) {
+	if qp := must.Get(s.newQP(fresh, b)); qp.Number().Slot() != onB.Number().Slot() || s.ShardOf(&fresh.home) != s.ShardOf(&b.home) {
 		t.Error("a new queue did not follow the one in use")
 	}
 	_, err := s.newQP(a, b)
@@ -145,7 +146,7 @@ func TestADomainWithWindowsStaysOnOneShard(t *testing.T) {
 	ofSRQ := new(PDAffinity)
 	must.Do(ofSRQ.PinToShard())
 	a, b := s.newQueue(), s.newQueue()
-	if must.Get(s.newQP(a, a, ofSRQ)).Number()>>16 != must.Get(s.newQP(b, b, ofSRQ)).Number()>>16 {
+	if must.Get(s.newQP(a, a, ofSRQ)).Number().Slot() != must.Get(s.newQP(b, b, ofSRQ)).Number().Slot() {
 		t.Error("its QPs are on two shards")
 	}
 }

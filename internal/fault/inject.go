@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // injector makes faults happen at their operations, and checks for missing FLUSHes.
@@ -25,13 +26,13 @@ type injector struct {
 	operations uint64
 	failed     bool
 	// reported holds the QPs whose end has been checked.
-	reported map[uint32]bool
+	reported map[wire.QPN]bool
 }
 
 // Inject returns the instrument behind --faults and --check-flush.
 func Inject(f Faults, checkFlush bool, report func(error)) device.Instrument {
 	return func(parts *device.Parts) (func(*device.Shard), error) {
-		in := &injector{Faults: f, checkFlush: checkFlush, report: report, reported: map[uint32]bool{}}
+		in := &injector{Faults: f, checkFlush: checkFlush, report: report, reported: map[wire.QPN]bool{}}
 		in.Seed = cmp.Or(f.Seed, 1+rand.Uint64N(1e9))
 		in.rand = rand.New(rand.NewPCG(in.Seed, 0))
 		parts.Watcher, parts.Relax = in, f.Relax
@@ -114,7 +115,7 @@ func (in *injector) cutPower() {
 	select {}
 }
 
-func (in *injector) Storing(qp uint32, memory []byte, commit bool) {
+func (in *injector) Storing(qp wire.QPN, memory []byte, commit bool) {
 	if in.journal == nil {
 		return
 	}
@@ -125,13 +126,13 @@ func (in *injector) Storing(qp uint32, memory []byte, commit bool) {
 	in.journal.Storing(qp, memory)
 }
 
-func (in *injector) Stopped(qp uint32) {
+func (in *injector) Stopped(qp wire.QPN) {
 	if in.checkFlush && !in.reported[qp] && in.reportUnflushed(qp, nil, "its disconnect") {
 		in.reported[qp] = true
 	}
 }
 
-func (in *injector) reportUnflushed(qp uint32, except []byte, when string) (any bool) {
+func (in *injector) reportUnflushed(qp wire.QPN, except []byte, when string) (any bool) {
 	if !in.checkFlush {
 		return false
 	}

@@ -55,7 +55,7 @@ type Link interface {
 	Leave(group netip.Addr)
 
 	// Presence says whether the process that owns a QP number at an address still exists.
-	Presence(addr netip.Addr, qpn uint32) Presence
+	Presence(addr netip.Addr, qpn wire.QPN) Presence
 
 	Close() error
 }
@@ -86,7 +86,7 @@ const PacketOverhead = 512
 // Route is where a packet goes.
 type Route struct {
 	Addr         netip.Addr
-	QPN          uint32
+	QPN          wire.QPN
 	TrafficClass uint8 // DSCP and ECN
 	HopLimit     uint8 // 0 for the system's default
 	// MayBeRxe says that the peer is not known to take a FLUSH with the standard ICRC. A second

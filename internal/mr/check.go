@@ -5,10 +5,11 @@ import (
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Local checks an access through an lkey. Reading needs no right.
-func (d *PD) Local(lkey uint32, address, length uint64, need verbs.Access) (View, error) {
+func (d *PD) Local(lkey wire.Key, address, length uint64, need verbs.Access) (View, error) {
 	key, err := d.granting(lkey, need)
 	if err != nil {
 		return View{}, err
@@ -21,7 +22,7 @@ func (d *PD) Local(lkey uint32, address, length uint64, need verbs.Access) (View
 
 // Plain is the usual case of Local and Remote in one step: it returns the memory if a region that is
 // not persistent grants the access. Otherwise it returns nil, and they decide.
-func (d *PD) Plain(value uint32, address, length uint64, need verbs.Access) []byte {
+func (d *PD) Plain(value wire.Key, address, length uint64, need verbs.Access) []byte {
 	k := d.table.keys.find(value)
 	if k == nil || k.domain != d || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil {
 		return nil
@@ -34,7 +35,7 @@ func (d *PD) Plain(value uint32, address, length uint64, need verbs.Access) []by
 }
 
 // Remote checks an access through an rkey by the peer of QP qp.
-func (d *PD) Remote(rkey, qp uint32, address, length uint64, need verbs.Access) (View, error) {
+func (d *PD) Remote(rkey wire.Key, qp wire.QPN, address, length uint64, need verbs.Access) (View, error) {
 	key, err := d.RemoteKey(rkey, qp, need)
 	if err != nil {
 		return View{}, err
@@ -43,7 +44,7 @@ func (d *PD) Remote(rkey, qp uint32, address, length uint64, need verbs.Access) 
 }
 
 // RemoteKey is Remote without a range.
-func (d *PD) RemoteKey(rkey, qp uint32, need verbs.Access) (*MKey, error) {
+func (d *PD) RemoteKey(rkey wire.Key, qp wire.QPN, need verbs.Access) (*MKey, error) {
 	key, err := d.granting(rkey, need)
 	if err == nil && key.kind == Window2 && key.qp != qp {
 		return nil, key.otherQPError()
@@ -51,7 +52,7 @@ func (d *PD) RemoteKey(rkey, qp uint32, need verbs.Access) (*MKey, error) {
 	return key, err
 }
 
-func (d *PD) granting(value uint32, need verbs.Access) (*MKey, error) {
+func (d *PD) granting(value wire.Key, need verbs.Access) (*MKey, error) {
 	key, err := d.Find(value)
 	switch {
 	case err != nil:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/test/must"
 )
 
@@ -21,7 +22,7 @@ func TestPlainGrantsExactlyWhatLocalAndRemoteGrantOfARegion(t *testing.T) {
 		if random.IntN(8) == 0 {
 			must.Do(key.Free())
 		}
-		d, value, need := pick(random, domains...), key.Value()^pick[uint32](random, 0, 0, 0, 1, 1<<31), pick(random, rights...)
+		d, value, need := pick(random, domains...), key.Value()^pick[wire.Key](random, 0, 0, 0, 1, 1<<31), pick(random, rights...)
 		address, length := start+pick[uint64](random, 0, 1, 63, 64, 65, 1<<64-1), pick[uint64](random, 1, 63, 64, 65, 1<<64-1)
 		plain := d.Plain(value, address, length, need)
 		view, localErr := d.Local(value, address, length, need)

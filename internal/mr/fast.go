@@ -7,6 +7,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/t10dif"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Ordering is a request for a fast-registration key's relaxed ordering.
@@ -108,7 +109,7 @@ func (k *MKey) TakeSignatureError() *t10dif.Error {
 // Registration is what a fast-registration request asks for.
 type Registration struct {
 	// Key is the key's next value: its own index, with any tag.
-	Key      uint32
+	Key      wire.Key
 	Access   verbs.Access
 	Ordering Ordering
 }

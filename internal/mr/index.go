@@ -3,6 +3,8 @@ package mr
 import (
 	"math/rand/v2"
 	"sync/atomic"
+
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // index finds a key by the top 24 bits of its value. Values are chosen so that no two keys share a
@@ -20,8 +22,8 @@ func slotIn(slots []atomic.Pointer[MKey], number uint32) *atomic.Pointer[MKey] {
 	return &slots[int(number)&(len(slots)-1)]
 }
 
-func (x *index) find(value uint32) *MKey {
-	if key := slotIn(*x.slots.Load(), value>>8).Load(); key != nil && key.number == value>>8 {
+func (x *index) find(value wire.Key) *MKey {
+	if key := slotIn(*x.slots.Load(), value.Index()).Load(); key != nil && key.number == value.Index() {
 		return key
 	}
 	return nil
@@ -34,8 +36,8 @@ func (x *index) add(key *MKey, random *rand.Rand) {
 		slots = x.grow(slots)
 	}
 	for key.number == 0 || slotIn(slots, key.number).Load() != nil {
-		key.value = random.Uint32()
-		key.number = key.value >> 8
+		key.value = wire.Key(random.Uint32())
+		key.number = key.value.Index()
 	}
 	slotIn(slots, key.number).Store(key)
 }

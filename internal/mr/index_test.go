@@ -3,6 +3,8 @@ package mr
 import (
 	"math/rand/v2"
 	"testing"
+
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 func TestIndexAgreesWithAMap(t *testing.T) {
@@ -16,18 +18,18 @@ func TestIndexAgreesWithAMap(t *testing.T) {
 	for range 5000 {
 		key := new(MKey)
 		x.add(key, random)
-		if live[key.value>>8] != nil || key.value>>8 == 0 {
+		if live[key.value.Index()] != nil || key.value.Index() == 0 {
 			t.Fatalf("key %#x is taken or 0", key.value)
 		}
-		all, live[key.value>>8] = append(all, key), key
+		all, live[key.value.Index()] = append(all, key), key
 		if old := all[random.IntN(len(all))]; live[old.number] == old {
 			x.remove(old)
 			delete(live, old.number)
 		}
 	}
 	for _, key := range all {
-		for _, value := range []uint32{key.value, key.value ^ 0xff, key.value ^ 1<<31, random.Uint32()} {
-			if x.find(value) != live[value>>8] {
+		for _, value := range []wire.Key{key.value, key.value ^ 0xff, key.value ^ 1<<31, wire.Key(random.Uint32())} {
+			if x.find(value) != live[value.Index()] {
 				t.Fatalf("value %#x finds the wrong key", value)
 			}
 		}

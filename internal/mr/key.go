@@ -7,6 +7,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/t10dif"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Kind says how a key gets its memory.
@@ -27,8 +28,8 @@ func (k Kind) isWindow() bool { return k == Window1 || k == Window2 }
 type MKey struct {
 	kind    Kind
 	domain  *PD
-	number  uint32 // the top 24 bits of value, which never change
-	value   uint32
+	number  uint32 // value.Index(), which never changes
+	value   wire.Key
 	valid   bool
 	freed   bool
 	relaxed bool
@@ -48,14 +49,14 @@ type MKey struct {
 	windows  int   // bound to this region
 	pins     int   // see Pin
 	parent   *MKey // of a bound window
-	qp       uint32
+	qp       wire.QPN
 
 	maxPages int
 	staged   *layout
 }
 
 // Value returns the key as requests present it, both as lkey and as rkey.
-func (k *MKey) Value() uint32 { return k.value }
+func (k *MKey) Value() wire.Key { return k.value }
 
 // Kind returns what sort of key it is.
 func (k *MKey) Kind() Kind { return k.kind }
@@ -106,7 +107,7 @@ func (k *MKey) revoke() {
 }
 
 // Invalidate ends a type 2 window's binding or a fast registration, for a request on QP qp.
-func (d *PD) Invalidate(value, qp uint32) error {
+func (d *PD) Invalidate(value wire.Key, qp wire.QPN) error {
 	key, err := d.Find(value)
 	switch {
 	case err != nil:
@@ -124,7 +125,7 @@ func (d *PD) Invalidate(value, qp uint32) error {
 	return nil
 }
 
-func (k *MKey) staleError(value uint32) error {
+func (k *MKey) staleError(value wire.Key) error {
 	return fmt.Errorf("key %#x is stale: its low byte is not that of the current registration", value)
 }
 

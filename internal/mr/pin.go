@@ -5,11 +5,12 @@ import (
 
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Pin returns writable memory of a region for the device to keep. Until unpin is called, the region
 // can't be freed or registered again.
-func (d *PD) Pin(lkey uint32, address, length uint64) (memory []byte, unpin func(), err error) {
+func (d *PD) Pin(lkey wire.Key, address, length uint64) (memory []byte, unpin func(), err error) {
 	view, err := d.Local(lkey, address, length, verbs.LocalWrite)
 	if err != nil {
 		return nil, nil, errs.Invalid("%v", err)

@@ -6,6 +6,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Storage makes memory persistent.
@@ -154,7 +155,7 @@ func (t *Table) coverMemory(key *MKey, spec RegionSpec) (err error) {
 }
 
 // Prefetch faults in part of an on-demand region.
-func (d *PD) Prefetch(lkey uint32, address, length uint64, write bool) error {
+func (d *PD) Prefetch(lkey wire.Key, address, length uint64, write bool) error {
 	if !d.table.caps.OnDemand {
 		return d.table.caps.Missing(syscall.EOPNOTSUPP, "on-demand paging")
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Table holds the keys of one device. A key's value is a random 24-bit index and an 8-bit tag,
@@ -113,7 +114,7 @@ func (d *PD) add(key *MKey) error {
 }
 
 // Find returns the domain's key with value's index, whatever its tag and state.
-func (d *PD) Find(value uint32) (*MKey, error) {
+func (d *PD) Find(value wire.Key) (*MKey, error) {
 	key := d.table.keys.find(value)
 	switch {
 	case key == nil:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // NewWindow allocates a memory window, Window1 or Window2, which grants nothing until bound.
@@ -24,14 +25,14 @@ func (d *PD) NewWindow(kind Kind) (*MKey, error) {
 // Binding is what a bind request asks for.
 type Binding struct {
 	// Key is the window's next value: its own index, with any tag.
-	Key             uint32
-	RegionKey       uint32
+	Key             wire.Key
+	RegionKey       wire.Key
 	Address, Length uint64
 	Access          verbs.Access
 }
 
 // Bind executes a bind request that was posted on QP qp.
-func (d *PD) Bind(b Binding, qp uint32) error {
+func (d *PD) Bind(b Binding, qp wire.QPN) error {
 	window, err := d.Find(b.Key)
 	switch {
 	case err != nil:

@@ -30,11 +30,11 @@ func (qp *QP) noteAwaitedAck(p *link.Packet) {
 func (qp *QP) sendAck() {
 	// An ACK that overtook a READ's responses would tell the requester that they were lost.
 	if r := &qp.resp; r.ackDue && !r.read.active && len(r.late) == 0 {
-		qp.sendAcknowledge(r.expected-1, wire.Ack)
+		qp.sendAcknowledge(r.expected.Add(-1), wire.Ack)
 	}
 }
 
-func (qp *QP) responseHeader(opcode wire.Opcode, psn uint32, syndrome wire.Syndrome, length int64) []byte {
+func (qp *QP) responseHeader(opcode wire.Opcode, psn wire.PSN, syndrome wire.Syndrome, length int64) []byte {
 	bth := wire.BTHFields{Opcode: opcode, Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: psn}
 	header := bth.Append(qp.nic.header[:0])
 	if opcode.Traits()&wire.HasAETH != 0 {
@@ -43,18 +43,18 @@ func (qp *QP) responseHeader(opcode wire.Opcode, psn uint32, syndrome wire.Syndr
 	return header
 }
 
-func (qp *QP) sendAcknowledge(psn uint32, syndrome wire.Syndrome) {
+func (qp *QP) sendAcknowledge(psn wire.PSN, syndrome wire.Syndrome) {
 	qp.resp.ackDue = false
 	if qp.settleWrites(); !qp.resp.unsettled {
 		qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome, 0))
 	}
 }
 
-func (qp *QP) sendEmptyResponse(psn uint32) {
+func (qp *QP) sendEmptyResponse(psn wire.PSN) {
 	qp.sendResponse(qp.responseHeader(wire.ReadResponseOnly, psn, wire.Ack, 0))
 }
 
-func (qp *QP) sendAtomicResult(psn uint32, found uint64) {
+func (qp *QP) sendAtomicResult(psn wire.PSN, found uint64) {
 	qp.sendResponse(binary.BigEndian.AppendUint64(qp.responseHeader(wire.AtomicAcknowledge, psn, wire.Ack, 0), found))
 }
 

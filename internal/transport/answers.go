@@ -11,12 +11,12 @@ type savedAnswers struct {
 
 type savedAnswer struct {
 	opcode wire.Opcode
-	psn    uint32
+	psn    wire.PSN
 	found  uint64
 }
 
 // find looks from the newest back, since PSNs come round again.
-func (a *savedAnswers) find(opcode wire.Opcode, psn uint32) (found uint64, saved bool) {
+func (a *savedAnswers) find(opcode wire.Opcode, psn wire.PSN) (found uint64, saved bool) {
 	for age := range a.ring {
 		if answer := a.ring[(a.next+len(a.ring)-1-age)%len(a.ring)]; answer.psn == psn {
 			return answer.found, answer.opcode == opcode
@@ -27,7 +27,7 @@ func (a *savedAnswers) find(opcode wire.Opcode, psn uint32) (found uint64, saved
 
 // answered moves past a one-packet request whose own response follows, and returns its PSN. It keeps
 // as many answers as any requester may have outstanding, whatever this QP agreed to.
-func (qp *QP) answered(opcode wire.Opcode, found uint64) (psn uint32) {
+func (qp *QP) answered(opcode wire.Opcode, found uint64) (psn wire.PSN) {
 	r, a := &qp.resp, &qp.resp.answers
 	answer := savedAnswer{opcode, r.expected, found}
 	if len(a.ring) < qp.nic.Caps.MaxReadsAndAtomics {

@@ -13,7 +13,7 @@ import (
 // receiveResponse handles an ACK, a NAK, or the response to a READ, an atomic or a FLUSH.
 func (qp *QP) receiveResponse(p *link.Packet) {
 	r, bth := &qp.req, p.Data.BTH()
-	psn := r.unacked + int64(wire.PSNDistance(bth.PSN(), uint32(r.unacked)))
+	psn := r.unacked.add(bth.PSN().Sub(r.unacked.onWire()))
 	syndrome := wire.Ack
 	if bth.Opcode().Traits()&wire.HasAETH != 0 {
 		syndrome = p.Data.AETH().Syndrome()
@@ -49,7 +49,7 @@ func (qp *QP) receiveResponse(p *link.Packet) {
 
 // acknowledge completes what lies before a PSN. It stops, and returns false, at a request whose
 // response carries data that has not arrived, or if the QP fails.
-func (qp *QP) acknowledge(through int64) bool {
+func (qp *QP) acknowledge(through extendedPSN) bool {
 	for qp.state != Error && qp.req.unacked < through {
 		entry := qp.sq.at(qp.sq.head)
 		if ops[entry.Op].class == returnsData {
@@ -61,7 +61,7 @@ func (qp *QP) acknowledge(through int64) bool {
 }
 
 // advance moves unacked to a PSN within the oldest request.
-func (qp *QP) advance(entry *sendEntry, psn int64) {
+func (qp *QP) advance(entry *sendEntry, psn extendedPSN) {
 	r := &qp.req
 	if ops[entry.Op].class != carriesData && psn <= r.next && psn == entry.chunkEnd(psn-1) {
 		r.awaiting--
@@ -133,7 +133,7 @@ func (qp *QP) failOldest(status Status, cause error) {
 func (qp *QP) placeResponse(p *link.Packet) {
 	n, q := qp.nic, &qp.sq
 	entry, opcode, data := q.at(q.head), p.Data.BTH().Opcode(), p.Payload()
-	offset, length := (qp.req.unacked-entry.first)*qp.mtu, int64(len(data))
+	offset, length := qp.req.unacked.sub(entry.first)*qp.mtu, int64(len(data))
 	last := offset+length == entry.length
 
 	var fits bool
@@ -145,7 +145,7 @@ func (qp *QP) placeResponse(p *link.Packet) {
 	case OpRead, OpFlush, OpAtomicWrite:
 		// A resent READ's responses may start anywhere, so the length decides and not the opcode.
 		fits = opcode != wire.AtomicAcknowledge && offset+length <= entry.length &&
-			qp.fitsMTU(p, length, offset == 0, last) && qp.req.unacked+qp.packets(length) <= entry.chunkEnd(qp.req.unacked)
+			qp.fitsMTU(p, length, offset == 0, last) && qp.req.unacked.add(qp.packets(length)) <= entry.chunkEnd(qp.req.unacked)
 	}
 	if !fits {
 		qp.failOldest(BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
@@ -155,7 +155,7 @@ func (qp *QP) placeResponse(p *link.Packet) {
 		qp.failOldest(LocalProtectionError, err)
 		return
 	}
-	qp.advance(entry, qp.req.unacked+qp.packets(length))
+	qp.advance(entry, qp.req.unacked.add(qp.packets(length)))
 }
 
 func (qp *QP) receiveNak(syndrome wire.Syndrome) {

@@ -3,6 +3,8 @@ package transport
 import (
 	"fmt"
 	"time"
+
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Status is how a work request ended, numbered as in libibverbs.
@@ -77,7 +79,7 @@ type Completion struct {
 	Length uint32
 	// Immediate is the immediate data, in host order, or the key that was invalidated.
 	Immediate    uint32
-	QP, SourceQP uint32
+	QP, SourceQP wire.QPN
 	Status       Status
 	Kind         CompletionKind
 	Flags        CompletionFlags

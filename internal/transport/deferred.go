@@ -14,7 +14,7 @@ type heldRequests struct {
 	bytes   int
 	// overflowed says that some were dropped, the last with PSN droppedPSN.
 	overflowed bool
-	droppedPSN uint32
+	droppedPSN wire.PSN
 	releasing  bool
 }
 
@@ -36,7 +36,7 @@ func (qp *QP) hold(p *link.Packet) {
 		qp.oweAck()
 		return
 	}
-	if last := len(h.packets) - 1; last >= 0 && wire.PSNDistance(psn, h.packets[last].Data.BTH().PSN()) <= 0 {
+	if last := len(h.packets) - 1; last >= 0 && psn.Sub(h.packets[last].Data.BTH().PSN()) <= 0 {
 		n.Counters.Inc(stats.Duplicates)
 		return
 	}
@@ -79,7 +79,7 @@ func (qp *QP) releaseHeld() {
 	if r.suspended() {
 		return
 	}
-	if h.overflowed && wire.PSNDistance(h.droppedPSN, r.expected) >= 0 {
+	if h.overflowed && h.droppedPSN.Sub(r.expected) >= 0 {
 		qp.reportGap(h.droppedPSN)
 	}
 	*h = heldRequests{}

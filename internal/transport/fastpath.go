@@ -45,7 +45,7 @@ func (qp *QP) sendExpress(request *WorkRequest, sge SGE) (sent bool) {
 	}
 	bth := wire.BTHFields{
 		Opcode: wire.WriteOnly, AckRequest: !lossless || qp.signals(request),
-		Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: uint32(r.next),
+		Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: r.next.onWire(),
 	}
 	if request.Op == OpSend {
 		bth.Opcode, bth.Solicited = wire.SendOnly, request.Flags&Solicited != 0

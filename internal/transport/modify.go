@@ -42,9 +42,9 @@ type Attributes struct {
 	Access                       verbs.Access
 	QKey                         uint32
 	Dest                         Address
-	DestQP                       uint32
+	DestQP                       wire.QPN
 	MTU                          int
-	ReceivePSN, SendPSN          uint32
+	ReceivePSN, SendPSN          wire.PSN
 	// Timeout and RNRTimer are InfiniBand's five-bit codes.
 	Timeout, RNRTimer   uint8
 	Retries, RNRRetries uint8
@@ -188,7 +188,7 @@ func (n *NIC) checkAttributes(a *Attributes, mask Mask) (err error) {
 		}
 	}
 	limit(SetPKeyIndex, int(a.PKeyIndex), 0)
-	limit(SetDestQP, int(a.DestQP), wire.Mask24)
+	limit(SetDestQP, int(a.DestQP), wire.MaxQPN)
 	limit(SetTimeout, int(a.Timeout), 31)
 	limit(SetRNRTimer, int(a.RNRTimer), 31)
 	limit(SetRetries, int(a.Retries), 7)
@@ -225,9 +225,9 @@ func (qp *QP) setAttributes(a *Attributes, mask Mask) {
 	setIf(mask&SetRNRRetries, &to.RNRRetries, a.RNRRetries)
 	setIf(mask&SetInitiatorDepth, &to.InitiatorDepth, a.InitiatorDepth)
 	setIf(mask&SetResponderResources, &to.ResponderResources, a.ResponderResources)
-	setIf(mask&SetReceivePSN, &qp.resp.expected, a.ReceivePSN&wire.Mask24)
+	setIf(mask&SetReceivePSN, &qp.resp.expected, a.ReceivePSN)
 	if mask&SetSendPSN != 0 {
-		qp.req.startAt(int64(a.SendPSN & wire.Mask24))
+		qp.req.startAt(extendedPSN(a.SendPSN))
 	}
 	if qp.kind == UD {
 		to.MTU = qp.nic.MTU()
@@ -246,7 +246,7 @@ func setIf[T any](chosen Mask, field *T, value T) {
 func (qp *QP) Query() Attributes {
 	a := qp.attributes
 	a.State, a.StillDraining = qp.state, qp.state == Draining && qp.sq.head != qp.sq.started
-	a.ReceivePSN, a.SendPSN = qp.resp.expected, uint32(qp.req.assigned)&wire.Mask24
+	a.ReceivePSN, a.SendPSN = qp.resp.expected, qp.req.assigned.onWire()
 	return a
 }
 

@@ -62,9 +62,9 @@ type NIC struct {
 
 	now     time.Duration
 	addr    netip.Addr
-	slot    uint32
+	slot    uint8
 	nextQPN uint16
-	qps     map[uint32]*QP
+	qps     map[wire.QPN]*QP
 	lastQP  *QP // that was looked up
 	groups  map[netip.Addr][]*QP
 	open    *objectCounts
@@ -95,9 +95,9 @@ func NewNIC(config Config) *NIC {
 	n := &NIC{
 		Config:  config,
 		addr:    info.Addr,
-		slot:    uint32(info.Slot),
+		slot:    info.Slot,
 		nextQPN: uint16(config.Rand.Uint32()),
-		qps:     map[uint32]*QP{},
+		qps:     map[wire.QPN]*QP{},
 		groups:  map[netip.Addr][]*QP{},
 		window:  newWindow(info.Window),
 	}
@@ -116,7 +116,7 @@ func (n *NIC) SetTime(now time.Duration) { n.now = now }
 func (n *NIC) MTU() int { return min(n.Network.Info().MTU, n.Caps.MaxMTU) }
 
 // QP returns the queue pair with this number, or nil.
-func (n *NIC) QP(number uint32) *QP {
+func (n *NIC) QP(number wire.QPN) *QP {
 	if n.lastQP == nil || n.lastQP.number != number {
 		n.lastQP = n.qps[number]
 	}

@@ -65,7 +65,7 @@ type QP struct {
 	NextReceive func() (id uint64, sges []SGE, ok bool)
 
 	nic               *NIC
-	number            uint32
+	number            wire.QPN
 	kind              QPKind
 	state             State
 	signalAll         bool
@@ -161,10 +161,10 @@ func (n *NIC) mayUse(owner *NIC, qps int) bool { return owner == n || owner.open
 
 // newQPNumber goes round the device's 65,536 numbers, so that a late packet for a destroyed QP
 // is unlikely to meet a new one.
-func (n *NIC) newQPNumber() uint32 {
+func (n *NIC) newQPNumber() wire.QPN {
 	for {
 		n.nextQPN++
-		if number := n.slot<<16 | uint32(n.nextQPN); n.qps[number] == nil {
+		if number := wire.NewQPN(n.slot, n.nextQPN); n.qps[number] == nil {
 			return number
 		}
 	}
@@ -180,7 +180,7 @@ func (n *NIC) QPs() []*QP {
 }
 
 // Number returns the QP number.
-func (qp *QP) Number() uint32 { return qp.number }
+func (qp *QP) Number() wire.QPN { return qp.number }
 
 // Kind returns the transport service.
 func (qp *QP) Kind() QPKind { return qp.kind }

@@ -15,7 +15,7 @@ import (
 // without progress counts against the retries.
 type recovery struct {
 	smoothedRTT, rttVariation time.Duration
-	timedPSN                  int64
+	timedPSN                  extendedPSN
 	timedAt                   time.Duration // 0 when no packet is being timed
 
 	timeouts uint8         // in a row
@@ -26,9 +26,9 @@ type recovery struct {
 	lossless bool
 
 	rnrRetries uint8
-	rewoundPSN int64
+	rewoundPSN extendedPSN
 	rewoundAt  time.Duration
-	lastGap    int64 // the newest response that came after a missing one, or 0
+	lastGap    extendedPSN // the newest response that came after a missing one, or 0
 }
 
 const (
@@ -163,7 +163,7 @@ func (qp *QP) responderIsWorking() {
 
 // responseMissing handles a response that came after one that was lost. The rest of that round
 // follows with rising PSNs, so only a falling one shows that the resent request lost it again.
-func (qp *QP) responseMissing(psn int64) {
+func (qp *QP) responseMissing(psn extendedPSN) {
 	r := &qp.req
 	if qp.state == Error {
 		return

@@ -15,7 +15,7 @@ import (
 
 // lateWrite is data that has been accepted and not yet placed.
 type lateWrite struct {
-	key     uint32
+	key     wire.Key
 	address uint64
 	data    []byte
 }
@@ -48,7 +48,7 @@ func (qp *QP) store(view mr.View, address uint64, data []byte, traits wire.Trait
 }
 
 // overlapsLate is true of any other key too, which may cover the same memory.
-func (r *responder) overlapsLate(key uint32, address uint64, length int) bool {
+func (r *responder) overlapsLate(key wire.Key, address uint64, length int) bool {
 	return slices.ContainsFunc(r.late, func(w lateWrite) bool {
 		return w.key != key || address < w.address+uint64(len(w.data)) && w.address < address+uint64(length)
 	})

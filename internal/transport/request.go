@@ -19,7 +19,7 @@ func (qp *QP) sendNext(t *turn) error {
 // sendData sends a packet of a SEND or a WRITE.
 func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	n, r, q := qp.nic, &qp.req, &qp.sq
-	offset := (r.next - entry.first) * qp.mtu
+	offset := r.next.sub(entry.first) * qp.mtu
 	length := min(entry.length-offset, t.segment)
 	last := offset+length == entry.length
 	n.gather.Reset()
@@ -38,10 +38,10 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 		AckRequest: qp.kind == RC && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.window.stride()),
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
-		PSN:        uint32(r.next),
+		PSN:        r.next.onWire(),
 	}
 	if qp.kind == UD {
-		qp.route = link.Route{Addr: entry.Dest.IP(), QPN: entry.DestQP & wire.Mask24, TrafficClass: entry.Dest.TrafficClass, HopLimit: entry.Dest.HopLimit}
+		qp.route = link.Route{Addr: entry.Dest.IP(), QPN: entry.DestQP & wire.MaxQPN, TrafficClass: entry.Dest.TrafficClass, HopLimit: entry.Dest.HopLimit}
 		bth.DestQP = qp.route.QPN
 	}
 	if err := n.Network.Send(&qp.route, qp.appendDataHeaders(bth, entry), n.gather.Parts); err != nil {
@@ -80,21 +80,21 @@ func (qp *QP) sendAsking(t *turn, entry *sendEntry) error {
 		return err
 	}
 	r.awaiting++
-	qp.sent(t, entry, entry.chunkEnd(r.next)-r.next)
+	qp.sent(t, entry, entry.chunkEnd(r.next).sub(r.next))
 	return nil
 }
 
 // ask sends such a request's packet with this PSN.
-func (qp *QP) ask(entry *sendEntry, psn int64) error {
+func (qp *QP) ask(entry *sendEntry, psn extendedPSN) error {
 	n := qp.nic
 	begin := func(opcode wire.Opcode) []byte {
-		return wire.BTHFields{Opcode: opcode, AckRequest: true, DestQP: qp.route.QPN, PSN: uint32(psn)}.Append(n.header[:0])
+		return wire.BTHFields{Opcode: opcode, AckRequest: true, DestQP: qp.route.QPN, PSN: psn.onWire()}.Append(n.header[:0])
 	}
 	var header []byte
 	switch entry.Op {
 	case OpRead:
-		offset := (psn - entry.first) * qp.mtu
-		length := min((entry.chunkEnd(psn)-psn)*qp.mtu, entry.length-offset)
+		offset := psn.sub(entry.first) * qp.mtu
+		length := min(entry.chunkEnd(psn).sub(psn)*qp.mtu, entry.length-offset)
 		header = wire.AppendRETH(begin(wire.ReadRequest), entry.Address+uint64(offset), entry.Key, uint32(length))
 	case OpCompareSwap:
 		header = wire.AppendAtomicETH(begin(wire.CompareSwap), entry.Address, entry.Key, entry.Operand, entry.Compare)
@@ -114,10 +114,10 @@ func (qp *QP) ask(entry *sendEntry, psn int64) error {
 }
 
 // chunkEnd returns the first PSN after the request packet that covers psn.
-func (e *sendEntry) chunkEnd(psn int64) int64 {
+func (e *sendEntry) chunkEnd(psn extendedPSN) extendedPSN {
 	if e.Op != OpRead {
 		return e.end
 	}
 	chunk := int64(e.chunk)
-	return min(psn+chunk-(psn-e.first)%chunk, e.end)
+	return min(psn.add(chunk-psn.sub(e.first)%chunk), e.end)
 }

@@ -9,15 +9,22 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// requester is the state of a QP's outgoing requests. Its PSNs don't wrap: only their low 24 bits
-// go on the wire. unacked ≤ next ≤ highest ≤ assigned.
+// extendedPSN is a PSN that keeps counting where its 24 bits wrap, so that < and > order two of them.
+type extendedPSN int64
+
+func (p extendedPSN) onWire() wire.PSN                      { return wire.NewPSN(uint32(p)) }
+func (p extendedPSN) add(packets int64) extendedPSN         { return p + extendedPSN(packets) }
+func (p extendedPSN) sub(other extendedPSN) (packets int64) { return int64(p - other) }
+
+// requester is the state of a QP's outgoing requests. Always, unacked ≤ next ≤ highest ≤ assigned.
 type requester struct {
-	unacked  int64 // the oldest PSN that is not acknowledged
-	next     int64 // the next to send
-	highest  int64 // the first that has never been sent
-	assigned int64 // the first that no request has
+	unacked  extendedPSN // the oldest PSN that is not acknowledged
+	next     extendedPSN // the next to send
+	highest  extendedPSN // the first that has never been sent
+	assigned extendedPSN // the first that no request has
 
 	// assignedCost and ackedCost are the window cost of all PSNs before assigned and unacked.
 	assignedCost, ackedCost int64
@@ -36,7 +43,9 @@ type requester struct {
 	recovery
 }
 
-func (r *requester) startAt(psn int64) { r.unacked, r.next, r.highest, r.assigned = psn, psn, psn, psn }
+func (r *requester) startAt(psn extendedPSN) {
+	r.unacked, r.next, r.highest, r.assigned = psn, psn, psn, psn
+}
 
 const (
 	maxWireLength = 1 << 31
@@ -175,7 +184,7 @@ func (qp *QP) start(entry *sendEntry) bool {
 		qp.failLocally(entry, status, err)
 		return true
 	}
-	entry.end += qp.packets(entry.length)
+	entry.end = entry.first.add(qp.packets(entry.length))
 	if entry.Op == OpRead {
 		entry.chunk = qp.readChunk()
 	}
@@ -192,8 +201,8 @@ func (qp *QP) packets(length int64) int64 {
 }
 
 // costAt returns the window cost of everything before a PSN of this request.
-func (qp *QP) costAt(entry *sendEntry, psn int64) int64 {
-	packets := psn - entry.first
+func (qp *QP) costAt(entry *sendEntry, psn extendedPSN) int64 {
+	packets := psn.sub(entry.first)
 	return entry.costBefore + min(packets*qp.mtu, entry.length) + packets*link.PacketOverhead
 }
 
@@ -243,7 +252,7 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 	case OpRegister:
 		err = qp.domain.Activate(entry.registration())
 	default:
-		status, err = LocalOperationError, qp.domain.Invalidate(entry.Immediate, qp.number)
+		status, err = LocalOperationError, qp.domain.Invalidate(wire.Key(entry.Immediate), qp.number)
 	}
 	if err != nil {
 		qp.failLocally(entry, status, err)
@@ -258,7 +267,7 @@ func (qp *QP) failLocally(entry *sendEntry, status Status, cause error) {
 // sent accounts for the PSNs of a packet that has just left.
 func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	r := &qp.req
-	cost := qp.costAt(entry, r.next+packets) - qp.costAt(entry, r.next)
+	cost := qp.costAt(entry, r.next.add(packets)) - qp.costAt(entry, r.next)
 	if t.budget -= cost; ops[entry.Op].class == carriesData {
 		r.behind += cost
 	}
@@ -272,7 +281,7 @@ func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 		r.timedPSN, r.timedAt = r.next, qp.nic.now
 	}
 	qp.nic.packetsOut++
-	r.next += packets
+	r.next = r.next.add(packets)
 	r.highest = max(r.highest, r.next)
 	if qp.kind != RC {
 		r.unacked = r.next

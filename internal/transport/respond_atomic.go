@@ -10,7 +10,7 @@ import (
 )
 
 // remoteWord finds the 8 bytes that an atomic or an ATOMIC WRITE is about to change.
-func (qp *QP) remoteWord(key uint32, address uint64, need verbs.Access) ([]byte, *nak) {
+func (qp *QP) remoteWord(key wire.Key, address uint64, need verbs.Access) ([]byte, *nak) {
 	if refused := qp.checkRight(need); refused != nil {
 		return nil, refused
 	}

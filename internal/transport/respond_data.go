@@ -16,7 +16,7 @@ type message struct {
 	forAgent bool
 	// A WRITE's RETH:
 	address, length uint64
-	key             uint32
+	key             wire.Key
 }
 
 func (m *message) checkOrder(traits wire.Traits) *nak {
@@ -69,7 +69,7 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 	return nil
 }
 
-func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source uint32) Completion {
+func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source wire.QPN) Completion {
 	c := Completion{Kind: CompletedReceive, Length: uint32(length), SourceQP: source}
 	if traits&wire.IsWrite != 0 {
 		c.Kind = CompletedReceiveWrite
@@ -91,7 +91,7 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 		return refused
 	}
 	if traits&wire.HasInvalidate != 0 {
-		if err := qp.domain.Invalidate(p.Data.Immediate(), qp.number); err != nil {
+		if err := qp.domain.Invalidate(wire.Key(p.Data.Immediate()), qp.number); err != nil {
 			return &nak{wire.NakAccess, LocalAccessError, err}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // pendingFlush is a persistent FLUSH whose sync is running.
 type pendingFlush struct {
-	key   uint32
+	key   wire.Key
 	store mr.Store
 }
 

@@ -12,8 +12,8 @@ import (
 type readResponse struct {
 	active  bool
 	started bool
-	psn     uint32
-	key     uint32
+	psn     wire.PSN
+	key     wire.Key
 	address uint64
 	left    int64
 }
@@ -55,7 +55,7 @@ func (qp *QP) repeatRead(p *link.Packet) {
 	read, refused := qp.checkRead(p)
 	// The copy may be a stray from the network that arrives after its key has rightly gone, so it
 	// must not end the connection.
-	if refused != nil || qp.packets(read.left) > -int64(wire.PSNDistance(read.psn, r.expected)) {
+	if refused != nil || qp.packets(read.left) > -read.psn.Sub(r.expected) {
 		return
 	}
 	if r.read.active {
@@ -99,7 +99,7 @@ func (qp *QP) sendReadResponses() {
 			r.pacer.left = t.budget
 		}
 		n.packetsOut++
-		read.psn = (read.psn + uint32(qp.packets(length))) & wire.Mask24
+		read.psn = read.psn.Add(qp.packets(length))
 		read.address, read.left = read.address+uint64(length), read.left-length
 		read.started, read.active = true, read.left > 0
 	}

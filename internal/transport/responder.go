@@ -13,7 +13,7 @@ import (
 
 // responder is the state of the requests that come in on a QP. It executes them strictly in order.
 type responder struct {
-	expected uint32 // the next PSN
+	expected wire.PSN // the next PSN
 	// history is how many PSNs have been executed: only those can come again.
 	history  int64
 	messages uint32
@@ -23,7 +23,7 @@ type responder struct {
 	ackDue bool
 	// refused says that a NAK has asked for expected, and lastGap is the newest PSN seen since.
 	refused bool
-	lastGap uint32
+	lastGap wire.PSN
 	// heard says that a first request has arrived.
 	heard bool
 
@@ -79,8 +79,8 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 		qp.receiveUnreliable(p)
 		return
 	}
-	switch ahead := wire.PSNDistance(p.Data.BTH().PSN(), r.expected); {
-	case -int64(ahead) > r.history:
+	switch ahead := p.Data.BTH().PSN().Sub(r.expected); {
+	case -ahead > r.history:
 		qp.nic.drop(stats.DroppedForeign, p, "QP %#x expects PSN %#x, and never had %#x: check the PSN that each side was given", qp.number, r.expected, p.Data.BTH().PSN())
 	case ahead < 0:
 		qp.answerDuplicate(p)
@@ -131,7 +131,7 @@ func (qp *QP) checkRight(need verbs.Access) *nak {
 // executed moves past a request that took this many PSNs.
 func (qp *QP) executed(packets int64, endsMessage bool) {
 	r := &qp.resp
-	r.expected = (r.expected + uint32(packets)) & wire.Mask24
+	r.expected = r.expected.Add(packets)
 	r.history += packets
 	if endsMessage {
 		r.messages++
@@ -139,7 +139,7 @@ func (qp *QP) executed(packets int64, endsMessage bool) {
 	}
 }
 
-func (qp *QP) refuse(opcode wire.Opcode, psn uint32, refused *nak) {
+func (qp *QP) refuse(opcode wire.Opcode, psn wire.PSN, refused *nak) {
 	n, r := qp.nic, &qp.resp
 	if refused == notReady {
 		n.Counters.Inc(stats.RNRSent)
@@ -178,10 +178,10 @@ func (qp *QP) failResponder(opcode wire.Opcode, refused *nak) {
 
 // reportGap asks for the expected PSN, once for each round of packets that lacks it. A PSN that
 // doesn't rise shows a new round.
-func (qp *QP) reportGap(psn uint32) {
+func (qp *QP) reportGap(psn wire.PSN) {
 	r := &qp.resp
 	qp.nic.Counters.Inc(stats.OutOfSequence)
-	if !r.refused || wire.PSNDistance(psn, r.lastGap) <= 0 {
+	if !r.refused || psn.Sub(r.lastGap) <= 0 {
 		qp.nic.Counters.Inc(stats.NaksSent)
 		qp.sendAcknowledge(r.expected, wire.NakSequence)
 		if !r.refused && r.messages == 0 && qp.nic.Explain != nil {
@@ -196,7 +196,7 @@ func (qp *QP) reportGap(psn uint32) {
 func (qp *QP) answerDuplicate(p *link.Packet) {
 	qp.nic.Counters.Inc(stats.Duplicates)
 	bth, r := p.Data.BTH(), &qp.resp
-	if r.read.active && wire.PSNDistance(bth.PSN(), r.read.psn) > 0 {
+	if r.read.active && bth.PSN().Sub(r.read.psn) > 0 {
 		qp.hold(p) // responses leave in order
 		return
 	}

@@ -45,7 +45,7 @@ func (qp *QP) wake() {
 // blockedPeer holds the QPs that wait for the link to have room towards one device.
 type blockedPeer struct {
 	addr    netip.Addr
-	slot    uint32
+	slot    uint8
 	waiting qpQueue
 }
 
@@ -53,7 +53,7 @@ type blockedPeer struct {
 const blockedRetry = 50 * time.Millisecond
 
 func (n *NIC) block(qp *QP) {
-	addr, slot := qp.route.Addr, qp.route.QPN>>16
+	addr, slot := qp.route.Addr, qp.route.QPN.Slot()
 	i := slices.IndexFunc(n.blocked, func(p *blockedPeer) bool { return p.addr == addr && p.slot == slot })
 	if i < 0 {
 		i = len(n.blocked)

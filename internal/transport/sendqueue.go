@@ -34,7 +34,7 @@ type sendEntry struct {
 	// matches a repeated request against the original.
 	chunk int32
 	// The request's PSNs run from first up to end; a local operation has none.
-	first, end int64
+	first, end extendedPSN
 	// costBefore is the window cost of all earlier requests.
 	costBefore int64
 }

@@ -1,14 +1,17 @@
 package transport
 
-import "github.com/softverbs/softverbs/internal/mr"
+import (
+	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/wire"
+)
 
 // Watcher follows what peers do to persistent memory, for the tools that look for users' bugs.
 type Watcher interface {
 	// Storing is called just before a peer's request changes persistent memory. commit says that
 	// the request is an ATOMIC WRITE.
-	Storing(qp uint32, memory []byte, commit bool)
+	Storing(qp wire.QPN, memory []byte, commit bool)
 	// Stopped is called when a QP's connection ends.
-	Stopped(qp uint32)
+	Stopped(qp wire.QPN)
 }
 
 func (qp *QP) watchOperation() {

@@ -112,7 +112,7 @@ const (
 type SGE struct {
 	Address uint64
 	Length  uint32
-	Key     uint32
+	Key     wire.Key
 }
 
 // Address is where a QP's or a datagram's packets go.
@@ -138,14 +138,15 @@ type WorkRequest struct {
 	// Address, Length and Key name remote memory; Length is for FLUSH alone. For a bind they name
 	// the part of a local region.
 	Address, Length uint64
-	Key             uint32
+	Key             wire.Key
 	// NewKey and Access are what a bind or a fast registration gives its key.
-	NewKey uint32
+	NewKey wire.Key
 	Access verbs.Access
 	// DestQP, QKey and Dest say where a datagram goes.
-	DestQP, QKey uint32
-	Dest         Address
-	Ordering     mr.Ordering // fast registration
+	DestQP   wire.QPN
+	QKey     uint32
+	Dest     Address
+	Ordering mr.Ordering // fast registration
 	// Operand is the value to swap in, to add or, in the host's byte order, to write atomically.
 	Operand, Compare uint64
 }

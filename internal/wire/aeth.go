@@ -22,11 +22,11 @@ const (
 func (h AETH) Syndrome() Syndrome { return Syndrome(h[0]) }
 
 // MSN counts the messages that the responder has completed.
-func (h AETH) MSN() uint32 { return be.Uint32(h) & Mask24 }
+func (h AETH) MSN() uint32 { return be.Uint32(h) & mask24 }
 
 // AppendAETH encodes an AETH onto b.
 func AppendAETH(b []byte, syndrome Syndrome, msn uint32) []byte {
-	return be.AppendUint32(b, uint32(syndrome)<<24|msn&Mask24)
+	return be.AppendUint32(b, uint32(syndrome)<<24|msn&mask24)
 }
 
 // IsAck reports a positive acknowledgement.

@@ -19,8 +19,8 @@ type BTHFields struct {
 	Solicited  bool
 	AckRequest bool
 	Pad        uint8
-	DestQP     uint32
-	PSN        uint32
+	DestQP     QPN
+	PSN        PSN
 }
 
 const (
@@ -49,13 +49,13 @@ func (h BTH) Version() uint8 { return h[1] & 0xf }
 func (h BTH) PKey() uint16 { return be.Uint16(h[2:]) }
 
 // DestQP is the queue pair that the packet is for.
-func (h BTH) DestQP() uint32 { return be.Uint32(h[4:]) & Mask24 }
+func (h BTH) DestQP() QPN { return QPN(be.Uint32(h[4:]) & mask24) }
 
 // AckRequest says that the requester wants an acknowledgement.
 func (h BTH) AckRequest() bool { return h[8]&ackRequestBit != 0 }
 
 // PSN is the packet sequence number.
-func (h BTH) PSN() uint32 { return be.Uint32(h[8:]) & Mask24 }
+func (h BTH) PSN() PSN { return NewPSN(be.Uint32(h[8:])) }
 
 // Append encodes the header onto b.
 func (f BTHFields) Append(b []byte) []byte {
@@ -72,7 +72,7 @@ func (f BTHFields) Append(b []byte) []byte {
 	b = slices.Grow(b, BTHSize)[:len(b)+BTHSize]
 	h := (*[BTHSize]byte)(b[len(b)-BTHSize:])
 	be.PutUint32(h[0:], uint32(f.Opcode)<<24|uint32(flags)<<16|DefaultPKey)
-	be.PutUint32(h[4:], congestion<<24|f.DestQP&Mask24)
-	be.PutUint32(h[8:], ack<<24|f.PSN&Mask24)
+	be.PutUint32(h[4:], congestion<<24|uint32(f.DestQP)&mask24)
+	be.PutUint32(h[8:], ack<<24|uint32(f.PSN)&mask24)
 	return b
 }

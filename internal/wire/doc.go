@@ -8,24 +8,17 @@ package wire
 
 // Numbers that RoCEv2 and InfiniBand fix.
 const (
-	UDPPort      = 4791
-	ICRCSize     = 4
-	GRHSize      = 40 // the network header that starts each UD receive
-	DefaultPKey  = 0xffff
-	ManagementQP = 1
-	MulticastQP  = 0xffffff
+	UDPPort     = 4791
+	ICRCSize    = 4
+	GRHSize     = 40 // the network header that starts each UD receive
+	DefaultPKey = 0xffff
 	// ManagementQKey is the Q_Key of all traffic to ManagementQP.
 	ManagementQKey = 0x80010000
 	// MaxHeaderSize is the longest run of transport headers: an atomic request's.
 	MaxHeaderSize = BTHSize + AtomicETHSize
 	MinMTU        = 256
 	MaxMTU        = 4096
-	// Mask24 keeps the 24 bits of a QP number or a packet or message sequence number.
-	Mask24 = 1<<24 - 1
 )
-
-// PSNDistance returns how far packet sequence number a lies after b, negative if before.
-func PSNDistance(a, b uint32) int32 { return int32((a-b)<<8) >> 8 }
 
 // Padding returns how many bytes round a payload up to a multiple of four.
 func Padding(payload int) int { return -payload & 3 }

@@ -19,14 +19,14 @@ type RETH []byte
 func (h RETH) Address() uint64 { return be.Uint64(h) }
 
 // RKey grants the access.
-func (h RETH) RKey() uint32 { return be.Uint32(h[8:]) }
+func (h RETH) RKey() Key { return Key(be.Uint32(h[8:])) }
 
 // Length is that of the whole message.
 func (h RETH) Length() uint32 { return be.Uint32(h[12:]) }
 
 // AppendRETH encodes a RETH onto b.
-func AppendRETH(b []byte, address uint64, rkey, length uint32) []byte {
-	return be.AppendUint32(be.AppendUint32(be.AppendUint64(b, address), rkey), length)
+func AppendRETH(b []byte, address uint64, rkey Key, length uint32) []byte {
+	return be.AppendUint32(be.AppendUint32(be.AppendUint64(b, address), uint32(rkey)), length)
 }
 
 // AtomicETH carries a compare-and-swap or a fetch-and-add.
@@ -36,7 +36,7 @@ type AtomicETH []byte
 func (h AtomicETH) Address() uint64 { return be.Uint64(h) }
 
 // RKey grants the access.
-func (h AtomicETH) RKey() uint32 { return be.Uint32(h[8:]) }
+func (h AtomicETH) RKey() Key { return Key(be.Uint32(h[8:])) }
 
 // SwapOrAdd is the value to store or to add.
 func (h AtomicETH) SwapOrAdd() uint64 { return be.Uint64(h[12:]) }
@@ -45,8 +45,8 @@ func (h AtomicETH) SwapOrAdd() uint64 { return be.Uint64(h[12:]) }
 func (h AtomicETH) Compare() uint64 { return be.Uint64(h[20:]) }
 
 // AppendAtomicETH encodes an AtomicETH onto b.
-func AppendAtomicETH(b []byte, address uint64, rkey uint32, swapOrAdd, compare uint64) []byte {
-	b = be.AppendUint32(be.AppendUint64(b, address), rkey)
+func AppendAtomicETH(b []byte, address uint64, rkey Key, swapOrAdd, compare uint64) []byte {
+	b = be.AppendUint32(be.AppendUint64(b, address), uint32(rkey))
 	return be.AppendUint64(be.AppendUint64(b, swapOrAdd), compare)
 }
 
@@ -89,9 +89,9 @@ type DETH []byte
 func (h DETH) QKey() uint32 { return be.Uint32(h) }
 
 // SourceQP is the sending queue pair.
-func (h DETH) SourceQP() uint32 { return be.Uint32(h[4:]) & Mask24 }
+func (h DETH) SourceQP() QPN { return QPN(be.Uint32(h[4:]) & mask24) }
 
 // AppendDETH encodes a DETH onto b.
-func AppendDETH(b []byte, qkey, sourceQP uint32) []byte {
-	return be.AppendUint32(be.AppendUint32(b, qkey), sourceQP&Mask24)
+func AppendDETH(b []byte, qkey uint32, sourceQP QPN) []byte {
+	return be.AppendUint32(be.AppendUint32(b, qkey), uint32(sourceQP)&mask24)
 }

@@ -133,9 +133,9 @@ func TestTimesMatchTheSpecifiedTables(t *testing.T) {
 }
 
 func TestPSNsWrapAndPayloadsPad(t *testing.T) {
-	for _, base := range []uint32{0, 1, 1 << 23, Mask24} {
-		for _, distance := range []int32{0, 1, -1, 1<<23 - 1, -1 << 23} {
-			if got := PSNDistance((base+uint32(distance))&Mask24, base); got != distance {
+	for _, base := range []PSN{0, 1, 1 << 23, mask24} {
+		for _, distance := range []int64{0, 1, -1, 1<<23 - 1, -1 << 23} {
+			if got := base.Add(distance).Sub(base); got != distance {
 				t.Errorf("%d from %#x: %d", distance, base, got)
 			}
 		}

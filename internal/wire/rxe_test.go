@@ -10,7 +10,7 @@ import (
 
 func sealedFlush(t *testing.T, flow *Flow, key uint32) []byte {
 	flow.Set(netip.MustParseAddrPort("192.0.2.1:50000"), netip.MustParseAddrPort("192.0.2.2:4791"))
-	header := AppendRETH(AppendFETH(BTHFields{Opcode: Flush, DestQP: 17}.Append(nil), PlacePersistent, SelectRange), 4096, key, 8)
+	header := AppendRETH(AppendFETH(BTHFields{Opcode: Flush, DestQP: 17}.Append(nil), PlacePersistent, SelectRange), 4096, Key(key), 8)
 	datagram := make([]byte, FlushSize)
 	if err := flow.Seal(datagram, header, nil, 0); err != nil || !IsFlush(datagram) {
 		t.Fatal(err)

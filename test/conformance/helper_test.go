@@ -190,7 +190,7 @@ func tap(f *rdmatest.Fabric, keep func(from netip.Addr, p wire.Packet) bool) {
 func tracePackets(t *testing.T, f *rdmatest.Fabric) *[]tracedPacket {
 	trace := new([]tracedPacket)
 	tap(f, func(from netip.Addr, p wire.Packet) bool {
-		*trace = append(*trace, tracedPacket{f.Now(), from, p.BTH().Opcode(), p.BTH().PSN(), len(p)})
+		*trace = append(*trace, tracedPacket{f.Now(), from, p.BTH().Opcode(), uint32(p.BTH().PSN()), len(p)})
 		return true
 	})
 	t.Cleanup(func() {

@@ -37,18 +37,18 @@ func newTarget(t *testing.T, f *rdmatest.Fabric) *target {
 	b.region = must.Get(b.pd.RegisterAt(b.memory[quarter:2*quarter], 0x10000+quarter, everything))
 	foreign := must.Get(must.Get(b.device.NewPD()).RegisterAt(b.memory[2*quarter:3*quarter], 0x10000+2*quarter, everything)).Remote()
 	add := func(opcode wire.Opcode, psn uint32, headers []byte, payload int) {
-		v.seeds = append(v.seeds, slices.Concat(wire.BTHFields{Opcode: opcode, PSN: psn}.Append(nil), headers, make([]byte, payload)))
+		v.seeds = append(v.seeds, slices.Concat(wire.BTHFields{Opcode: opcode, PSN: wire.PSN(psn)}.Append(nil), headers, make([]byte, payload)))
 	}
 	granted := b.region.Remote()
 	for _, r := range []rdma.Remote{granted, granted, granted, granted.At(quarter - 512), granted.At(quarter - 8), readable, foreign} {
-		reth := func(length uint32) []byte { return wire.AppendRETH(nil, r.Address, r.Key, length) }
+		reth := func(length uint32) []byte { return wire.AppendRETH(nil, r.Address, wire.Key(r.Key), length) }
 		add(wire.WriteOnly, 0, reth(8), 8)
 		add(wire.WriteFirst, 0, reth(512), 256)
 		add(wire.WriteOnlyImmediate, 0, append(reth(256), 1, 2, 3, 4), 256)
 		add(wire.ReadRequest, 0, reth(512), 0)
 		add(wire.AtomicWrite, 0, reth(8), 8)
 		add(wire.Flush, 0, append(wire.AppendFETH(nil, 3, 0), reth(8)...), 0)
-		add(wire.FetchAdd, 0, wire.AppendAtomicETH(nil, r.Address, r.Key, 1, 0), 0)
+		add(wire.FetchAdd, 0, wire.AppendAtomicETH(nil, r.Address, wire.Key(r.Key), 1, 0), 0)
 		for _, opcode := range []wire.Opcode{wire.WriteMiddle, wire.WriteLast, wire.SendFirst, wire.SendLast, wire.SendOnly} {
 			add(opcode, 0, nil, 256)
 		}
@@ -88,10 +88,10 @@ func (v *target) revive(kind rdma.Transport) {
 func (v *target) send(packet []byte) {
 	if len(packet) >= wire.BTHSize {
 		bth, e := wire.BTH(packet), bridge.Shard(v.device)
-		fields := wire.BTHFields{DestQP: v.qp.Number(), PSN: bth.PSN()}
+		fields := wire.BTHFields{DestQP: wire.QPN(v.qp.Number()), PSN: bth.PSN()}
 		if bth.Opcode().Traits()&wire.IsResponse == 0 {
 			e.Lock()
-			fields.PSN += e.NIC.QP(v.qp.Number()).Query().ReceivePSN
+			fields.PSN += e.NIC.QP(wire.QPN(v.qp.Number())).Query().ReceivePSN
 			e.Unlock()
 		}
 		header := fields.Append(nil)

@@ -144,7 +144,7 @@ func TestAHeldSyncHoldsItsQPAlone(t *testing.T) {
 	withSimulatedPair(t, options, rdma.Path{SendPSN: 100, Tuning: impatient}, func(a, b *side) {
 		answered := false
 		tap(a.fabric, func(from netip.Addr, p wire.Packet) bool {
-			answered = answered || from == b.Addr() && p.BTH().DestQP() == a.qp.Number() && p.BTH().PSN() > 100
+			answered = answered || from == b.Addr() && p.BTH().DestQP() == wire.QPN(a.qp.Number()) && p.BTH().PSN() > 100
 			return true
 		})
 		tail := slices.Clone(b.memory[:8])
@@ -167,14 +167,14 @@ func TestWhatOverflowsTheQueueBehindAFlushIsAskedForAgain(t *testing.T) {
 		var askedFor uint32
 		tap(a.fabric, func(_ netip.Addr, p wire.Packet) bool {
 			if p.BTH().Opcode() == wire.Acknowledge && p.AETH().Syndrome() == wire.NakSequence {
-				askedFor = p.BTH().PSN()
+				askedFor = uint32(p.BTH().PSN())
 			}
 			return false
 		})
-		inject(a, b, wire.BTHFields{Opcode: wire.Flush}, wire.AppendRETH(wire.AppendFETH(nil, 2, 0), b.remote.Address, b.remote.Key, 8))
+		inject(a, b, wire.BTHFields{Opcode: wire.Flush}, wire.AppendRETH(wire.AppendFETH(nil, 2, 0), b.remote.Address, wire.Key(b.remote.Key), 8))
 		for i := range uint32(writes) {
-			reth := wire.AppendRETH(nil, b.remote.Address+uint64(i*size), b.remote.Key, size)
-			inject(a, b, wire.BTHFields{Opcode: wire.WriteOnly, PSN: 1 + i}, append(reth, a.memory[i*size:][:size]...))
+			reth := wire.AppendRETH(nil, b.remote.Address+uint64(i*size), wire.Key(b.remote.Key), size)
+			inject(a, b, wire.BTHFields{Opcode: wire.WriteOnly, PSN: wire.PSN(1 + i)}, append(reth, a.memory[i*size:][:size]...))
 		}
 		a.Sleep(time.Second)
 		held := int(askedFor) - 1
@@ -214,7 +214,7 @@ func TestALaterAckCompletesAFlushButNotARead(t *testing.T) {
 
 // inject sends a request in a's name.
 func inject(a, b *side, bth wire.BTHFields, rest []byte) {
-	bth.DestQP = b.qp.Number()
+	bth.DestQP = wire.QPN(b.qp.Number())
 	bridge.Network(a.fabric).Inject(a.Addr(), b.Addr(), append(bth.Append(nil), rest...))
 }
 
@@ -222,8 +222,8 @@ func TestRxesResentRequestsAreMatchedByPSNAlone(t *testing.T) {
 	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		a.expect(rdma.Success, rdma.Flush(b.remote, rdma.Persistent), rdma.AtomicWrite(b.remote, 1))
 		trace := tracePackets(t, a.fabric)
-		inject(a, b, wire.BTHFields{Opcode: wire.Flush}, wire.AppendRETH(wire.AppendFETH(nil, 2, 0), 0, b.remote.Key, 8))
-		inject(a, b, wire.BTHFields{Opcode: wire.AtomicWrite, PSN: 1}, append(wire.AppendRETH(nil, 0, b.remote.Key, 8), wordBytes(2)...))
+		inject(a, b, wire.BTHFields{Opcode: wire.Flush}, wire.AppendRETH(wire.AppendFETH(nil, 2, 0), 0, wire.Key(b.remote.Key), 8))
+		inject(a, b, wire.BTHFields{Opcode: wire.AtomicWrite, PSN: 1}, append(wire.AppendRETH(nil, 0, wire.Key(b.remote.Key), 8), wordBytes(2)...))
 		a.Sleep(time.Second)
 		expectEqual(t, "answers", len(*trace), 2)
 		for psn, p := range *trace {
@@ -272,7 +272,7 @@ func TestResponsesToAnUnsplitReadArePaced(t *testing.T) {
 	const window, size = 100_000, 4 << 20
 	withSimulatedPair(t, sideOptions{size: size, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
 		trace := tracePackets(t, a.fabric)
-		inject(a, b, wire.BTHFields{Opcode: wire.ReadRequest}, wire.AppendRETH(nil, b.remote.Address, b.remote.Key, size))
+		inject(a, b, wire.BTHFields{Opcode: wire.ReadRequest}, wire.AppendRETH(nil, b.remote.Address, wire.Key(b.remote.Key), size))
 		a.Sleep(time.Second)
 		expectEqual(t, "responses", len(*trace), size/4096)
 		if most := bytesInFlight(*trace, b.Addr()); most > window {
@@ -304,7 +304,7 @@ func TestCongestionMarksAreAnsweredWithCNPs(t *testing.T) {
 func TestStrangersAndDebrisAreDroppedAndCounted(t *testing.T) {
 	withSimulatedPair(t, sideOptions{}, rdma.Path{}, func(a, b *side) {
 		before, network := slices.Clone(b.memory), bridge.Network(a.fabric)
-		write := wire.AppendRETH(wire.BTHFields{Opcode: wire.WriteOnly, DestQP: b.qp.Number()}.Append(nil), b.remote.Address, b.remote.Key, 4)
+		write := wire.AppendRETH(wire.BTHFields{Opcode: wire.WriteOnly, DestQP: wire.QPN(b.qp.Number())}.Append(nil), b.remote.Address, wire.Key(b.remote.Key), 4)
 		network.Inject(netip.MustParseAddr("192.0.2.66"), b.Addr(), append(write, "evil"...))
 		network.Inject(a.Addr(), b.Addr(), write[:20])
 		network.Inject(a.Addr(), b.Addr(), wire.BTHFields{Opcode: wire.SendOnly, DestQP: 77}.Append(nil))

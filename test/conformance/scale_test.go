@@ -11,6 +11,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/must"
@@ -113,7 +114,7 @@ func TestAFloodOfRequestsIsBoundedAndSparesConnections(t *testing.T) {
 		for range 64 {
 			id := must.Get(flooder.CM.NewID(mad.SpaceTCP))
 			sent++
-			must.Do(id.Connect(flooder.Now(), listener.Addr(), cm.Params{QPN: uint32(sent + 1)}))
+			must.Do(id.Connect(flooder.Now(), listener.Addr(), cm.Params{QPN: wire.QPN(sent + 1)}))
 		}
 		flooder.Unlock()
 		must.Do(conn.Do(ctx, rdma.Write(a.region.All(), b.remote)))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Journal is a mem.Storage that keeps what each unflushed write replaced.
@@ -23,7 +24,7 @@ type Journal struct {
 }
 
 type write struct {
-	qp      uint32
+	qp      wire.QPN
 	order   uint64
 	address uint64
 	old     []byte
@@ -41,7 +42,7 @@ const (
 func NewJournal(under mr.Storage) *Journal { return &Journal{under: under} }
 
 // Storing records that a request on a QP is about to change memory.
-func (j *Journal) Storing(qp uint32, memory []byte) {
+func (j *Journal) Storing(qp wire.QPN, memory []byte) {
 	old := make([]byte, len(memory))
 	if dma.Copy(old, memory) != nil {
 		return // the write will fail too
@@ -155,7 +156,7 @@ type Unflushed struct {
 }
 
 // Unflushed returns what a QP has written to open regions and not flushed, but for one word.
-func (j *Journal) Unflushed(qp uint32, except []byte) (all []Unflushed) {
+func (j *Journal) Unflushed(qp wire.QPN, except []byte) (all []Unflushed) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, w := range j.writes {

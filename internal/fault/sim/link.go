@@ -129,7 +129,7 @@ func (l *Link) Leave(group netip.Addr) {
 }
 
 // Presence implements link.Link. Each address is a host of its own, so nothing is known.
-func (*Link) Presence(netip.Addr, uint32) link.Presence { return link.Unknown }
+func (*Link) Presence(netip.Addr, wire.QPN) link.Presence { return link.Unknown }
 
 // Close takes the link off the network: it sends and receives nothing more.
 func (l *Link) Close() error {

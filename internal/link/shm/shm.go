@@ -98,7 +98,7 @@ func (l *Link) Segment(to *link.Route) int {
 	return maxPayload
 }
 
-func endpointOf(to *link.Route) endpoint { return endpoint{to.Addr, uint8(to.QPN >> 16)} }
+func endpointOf(to *link.Route) endpoint { return endpoint{to.Addr, to.QPN.Slot()} }
 
 func isForBase(to *link.Route) bool { return to.QPN == wire.ManagementQP || to.QPN == wire.MulticastQP }
 

@@ -59,7 +59,7 @@ func send(from, to link.Link, payload []byte) error {
 	info := to.Info()
 	h := header(len(payload))
 	h[5] = info.Slot
-	return from.Send(&link.Route{Addr: info.Addr, QPN: uint32(info.Slot) << 16}, h, [][]byte{payload})
+	return from.Send(&link.Route{Addr: info.Addr, QPN: wire.NewQPN(info.Slot, 0)}, h, [][]byte{payload})
 }
 
 // drain receives as the engine's thread does, until the link would let it sleep.
@@ -142,7 +142,7 @@ func TestOnlyABatchsFirstPacketLeavesBeforeTheFlush(t *testing.T) {
 	port := local.UDPPort(t)
 	a, b := open(t, port, true), open(t, port, true)
 	for atFlush, early := range map[bool]int{false: 1, true: 0} {
-		to := link.Route{Addr: b.Info().Addr, QPN: uint32(b.Info().Slot) << 16, AtFlush: atFlush}
+		to := link.Route{Addr: b.Info().Addr, QPN: wire.NewQPN(b.Info().Slot, 0), AtFlush: atFlush}
 		_, _ = a.Send(&to, header(0), nil), a.Send(&to, header(0), nil)
 		before := len(drain(b).payloads)
 		if a.Flush(); before != early || len(drain(b).payloads) != 2-early {

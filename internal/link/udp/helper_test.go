@@ -59,7 +59,7 @@ func runMember(at netip.AddrPort) {
 			p.step(patience)
 			for _, packet := range p.packets {
 				qpn := packet.Data.BTH().PSN()
-				_ = l.Send(&link.Route{Addr: packet.Source}, header(qpn, p.qpn(), 0), nil)
+				_ = l.Send(&link.Route{Addr: packet.Source}, header(wire.QPN(qpn), wire.PSN(p.qpn()), 0), nil)
 			}
 			l.Flush()
 		}
@@ -98,7 +98,7 @@ func (p *process) ready(t *testing.T) *process {
 	return p
 }
 
-func (p *process) qpn() uint32 { return uint32(p.slot)<<16 | 7 }
+func (p *process) qpn() wire.QPN { return wire.NewQPN(uint8(p.slot), 7) }
 
 func (p *process) kill() {
 	_ = p.Process.Kill()
@@ -190,7 +190,7 @@ func (p *peer) Deliver(packet *link.Packet) {
 
 func (p *peer) Dropped(_ netip.Addr, cause error) { p.causes = append(p.causes, cause) }
 
-func (p *peer) qpn() uint32 { return uint32(p.Info().Slot)<<16 | 7 }
+func (p *peer) qpn() wire.QPN { return wire.NewQPN(p.Info().Slot, 7) }
 
 func (p *peer) route() *link.Route { return &link.Route{Addr: p.Info().Addr, QPN: p.qpn()} }
 
@@ -226,17 +226,17 @@ func (p *peer) send(t testing.TB, to netip.Addr, packet []byte) {
 func (p *peer) ping(t *testing.T, to *process, packet []byte) {
 	t.Helper()
 	p.send(t, loopback, packet)
-	if got := p.await(t, 1, 0)[0].Data.BTH().PSN(); got != to.qpn() {
+	if got := p.await(t, 1, 0)[0].Data.BTH().PSN(); wire.QPN(got) != to.qpn() {
 		t.Fatalf("QP %#x answered, not %#x", got, to.qpn())
 	}
 }
 
-func header(qpn, psn uint32, payload int) []byte {
+func header(qpn wire.QPN, psn wire.PSN, payload int) []byte {
 	return wire.BTHFields{Opcode: wire.SendOnly, DestQP: qpn, PSN: psn, Pad: uint8(wire.Padding(payload))}.Append(nil)
 }
 
 // mad returns a CM packet whose body starts with two words and a service ID.
-func mad(psn uint32, attribute uint16, first, second uint32, service uint64) []byte {
+func mad(psn wire.PSN, attribute uint16, first, second uint32, service uint64) []byte {
 	b := wire.BTHFields{Opcode: wire.UD | wire.SendOnly, DestQP: wire.ManagementQP, PSN: psn}.Append(nil)
 	b = wire.AppendDETH(b, wire.ManagementQKey, wire.ManagementQP)
 	b = append(append(b, 1, 7, 2, 3), make([]byte, 12)...)

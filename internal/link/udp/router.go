@@ -94,7 +94,7 @@ func (l *Link) route(a *arrival) {
 // addressee returns the slot that a packet is for, or 0.
 func (l *Link) addressee(p wire.Packet) uint8 {
 	if qpn := p.BTH().DestQP(); qpn != wire.ManagementQP {
-		return slotOf(qpn)
+		return qpn.Slot()
 	}
 	if len(p) < madServiceID+8 || p.BTH().Opcode() != wire.UD|wire.SendOnly || p[madClass] != classCM {
 		return 0

@@ -69,7 +69,7 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool) error {
 	o := &l.out
 	size := wire.SealedSize(header, payload)
-	way := path{to.Addr.Unmap(), slotOf(wire.BTH(header).DestQP()), to.TrafficClass, to.HopLimit}
+	way := path{to.Addr.Unmap(), wire.BTH(header).DestQP().Slot(), to.TrafficClass, to.HopLimit}
 	r := o.open
 	// A run of its own is never sealed again.
 	if r == nil || rxeICRC || size > r.segment || r.path != way {
@@ -93,7 +93,7 @@ func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool
 	r.end = o.used
 	r.packets++
 	o.open = r
-	if rxeICRC || size < r.segment || r.packets == maxRunPackets || r.end-r.start+size > maxRunBytes || !o.gso || way.slot == slotOf(wire.MulticastQP) {
+	if rxeICRC || size < r.segment || r.packets == maxRunPackets || r.end-r.start+size > maxRunBytes || !o.gso || way.slot == wire.QPN(wire.MulticastQP).Slot() {
 		o.open = nil
 		if o.used >= flushBytes {
 			l.Flush()

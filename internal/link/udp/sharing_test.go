@@ -17,6 +17,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/test/must"
 )
 
@@ -44,8 +45,8 @@ func TestProcessesThatStartAtOnceEachGetTheirPackets(t *testing.T) {
 	}
 	for len(members) > 0 {
 		for _, member := range members {
-			client.ping(t, member, header(member.qpn(), client.qpn(), 0))
-			client.ping(t, member, mad(client.qpn(), attributeREQ, 0, 0, uint64(member.slot)))
+			client.ping(t, member, header(member.qpn(), wire.PSN(client.qpn()), 0))
+			client.ping(t, member, mad(wire.PSN(client.qpn()), attributeREQ, 0, 0, uint64(member.slot)))
 		}
 		for _, member := range members[:(len(members)+1)/2] {
 			member.kill()
@@ -139,16 +140,16 @@ func TestStoppedAndKilledMembersHarmNobody(t *testing.T) {
 			}
 		}
 		for range 20 {
-			far.ping(t, other, mad(far.qpn(), attributeREQ, 0, 0, uint64(other.slot)))
-			far.ping(t, other, header(other.qpn(), far.qpn(), 0))
+			far.ping(t, other, mad(wire.PSN(far.qpn()), attributeREQ, 0, 0, uint64(other.slot)))
+			far.ping(t, other, header(other.qpn(), wire.PSN(far.qpn()), 0))
 		}
 	}
-	far.send(t, loopback, mad(far.qpn(), attributeREQ, 0, 0, uint64(founder.slot)))
+	far.send(t, loopback, mad(wire.PSN(far.qpn()), attributeREQ, 0, 0, uint64(founder.slot)))
 	expect(link.Present)
 	wantInUse(t, a.Claim(uint64(founder.slot)))
 
 	must.Do(founder.Process.Signal(unix.SIGCONT))
-	if got := far.await(t, 1, 0)[0].Data.BTH().PSN(); got != founder.qpn() {
+	if got := far.await(t, 1, 0)[0].Data.BTH().PSN(); wire.QPN(got) != founder.qpn() {
 		t.Errorf("QP %#x answered the request that waited", got)
 	}
 	founder.kill()
@@ -173,10 +174,10 @@ func TestJoiningWhileEveryMemberIsStopped(t *testing.T) {
 	}
 	a := open(t, Config{Addr: loopback, Port: port})
 	must.Do(only.Process.Signal(unix.SIGCONT))
-	a.ping(t, only, header(only.qpn(), a.qpn(), 0))
+	a.ping(t, only, header(only.qpn(), wire.PSN(a.qpn()), 0))
 	only.kill()
 	later := spawn(t, loopback, port).ready(t)
-	a.ping(t, later, header(later.qpn(), a.qpn(), 0))
+	a.ping(t, later, header(later.qpn(), wire.PSN(a.qpn()), 0))
 }
 
 func TestManagementPacketsReachTheirMember(t *testing.T) {
@@ -234,7 +235,7 @@ func TestPacketsThatGROJoinedAreForwarded(t *testing.T) {
 	conn := outsider(t, netip.AddrPortFrom(loopback2, 0))
 	var batch []byte
 	for id, to := range []*peer{a, b, a} {
-		batch = append(batch, sealed(conn, a.local, header(to.qpn(), uint32(id), 0), uint16(id))...)
+		batch = append(batch, sealed(conn, a.local, header(to.qpn(), wire.PSN(id), 0), uint16(id))...)
 	}
 	a.deliver(&arrival{data: batch, segment: len(batch) / 3, from: netip.MustParseAddrPort(conn.LocalAddr().String())}, a.local, a)
 	if got := b.await(t, 1, 0)[0]; got.Data.BTH().PSN() != 1 || got.Source != loopback2 || len(a.packets) != 2 {
@@ -268,7 +269,7 @@ func TestPresenceAtOtherAddresses(t *testing.T) {
 	port := freePort(t)
 	a, b := open(t, Config{Addr: loopback, Port: port}), open(t, Config{Addr: loopback2, Port: port})
 	qpn := b.qpn()
-	expect := func(addr netip.Addr, qpn uint32, want link.Presence) {
+	expect := func(addr netip.Addr, qpn wire.QPN, want link.Presence) {
 		t.Helper()
 		if got := a.Presence(addr, qpn); got != want {
 			t.Errorf("%v, QP %#x: %d, want %d", addr, qpn, got, want)

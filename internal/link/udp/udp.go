@@ -182,9 +182,9 @@ func (l *Link) Release(service uint64) { l.member.Release(service) }
 
 // Presence knows of this network namespace alone. An address here at which nothing has the port
 // counts as Gone, since that is what its last device leaves behind.
-func (l *Link) Presence(addr netip.Addr, qpn uint32) link.Presence {
+func (l *Link) Presence(addr netip.Addr, qpn wire.QPN) link.Presence {
 	addr = addr.Unmap().WithZone("")
-	slot := slotOf(qpn)
+	slot := qpn.Slot()
 	switch {
 	case slot == 0 || slot > reuseport.Slots || !addr.IsValid():
 		return link.Unknown
@@ -195,8 +195,6 @@ func (l *Link) Presence(addr netip.Addr, qpn uint32) link.Presence {
 	}
 	return link.Unknown
 }
-
-func slotOf(qpn uint32) uint8 { return uint8(qpn >> 16) }
 
 // Close sends what is batched and frees the slot.
 func (l *Link) Close() error {

@@ -46,7 +46,7 @@ func TestPacketsArriveWholeInOrderAtTheirSlot(t *testing.T) {
 					to, size := receivers[random.IntN(2)], []int{0, 8, 1024, 4096, random.IntN(4097)}[random.IntN(5)]
 					route := link.Route{Addr: addr, TrafficClass: []uint8{0, 0x6a}[random.IntN(2)], HopLimit: []uint8{9, 200}[random.IntN(2)]}
 					for n := 1 + random.IntN(1<<random.IntN(8)); n > 0 && budget > 4608; n-- {
-						head, payload := header(to.qpn(), uint32(total), size), source[random.IntN(4096):][:size]
+						head, payload := header(to.qpn(), wire.PSN(total), size), source[random.IntN(4096):][:size]
 						must.Do(sender.Send(&route, head, [][]byte{payload[:size/3], payload[size/3:]}))
 						data := slices.Concat(head, payload, make([]byte, wire.Padding(size)))
 						want[to] = append(want[to], link.Packet{Data: data, TrafficClass: route.TrafficClass, HopLimit: route.HopLimit})
@@ -75,7 +75,7 @@ func TestPacketsArriveWholeInOrderAtTheirSlot(t *testing.T) {
 func burst(t *testing.T, from *peer, to *link.Route, packets, size int) {
 	t.Helper()
 	for psn := range packets {
-		must.Do(from.Send(to, header(to.QPN, uint32(psn), size), [][]byte{make([]byte, size)}))
+		must.Do(from.Send(to, header(to.QPN, wire.PSN(psn), size), [][]byte{make([]byte, size)}))
 	}
 	from.Flush()
 }
@@ -96,7 +96,7 @@ func TestRunsAreSealedForIDsFromZeroAndRefusedGSOFallsBack(t *testing.T) {
 			must.Do(err)
 			var flow wire.Flow
 			flow.Set(from, netip.AddrPortFrom(loopback2, port))
-			if id, ok := flow.Check(buffer[:n], 99); !ok || id != want || wire.BTH(buffer).PSN() != uint32(psn) {
+			if id, ok := flow.Check(buffer[:n], 99); !ok || id != want || wire.BTH(buffer).PSN() != wire.PSN(psn) {
 				t.Fatalf("packet %d: ID %d, %v; want %d", psn, id, ok, want)
 			}
 		}
@@ -144,13 +144,13 @@ func TestAFaultSendsNothingAndSparesTheBatch(t *testing.T) {
 		if psn%2 == 0 {
 			payload, want = unreadable[:size], dma.ErrFault
 		}
-		if err := a.Send(b.route(), header(b.qpn(), uint32(psn), size), [][]byte{payload}); !errors.Is(err, want) {
+		if err := a.Send(b.route(), header(b.qpn(), wire.PSN(psn), size), [][]byte{payload}); !errors.Is(err, want) {
 			t.Fatalf("packet %d: %v", psn, err)
 		}
 	}
 	a.Flush()
 	for i, got := range b.await(t, 3, 0) {
-		if psn := got.Data.BTH().PSN(); psn != uint32(2*i+1) {
+		if psn := got.Data.BTH().PSN(); psn != wire.PSN(2*i+1) {
 			t.Errorf("packet %d has PSN %d", i, psn)
 		}
 	}
@@ -326,7 +326,7 @@ func TestICRCsFitTheHeadersOnTheWireAndRemoteSlotsGetTheirOwnPorts(t *testing.T)
 	a, to := open(t, Config{Addr: netip.MustParseAddr("10.9.0.1")}), netip.MustParseAddr("10.9.0.2")
 	ports := map[uint16]bool{}
 	for slot := range uint32(2 * maxSources) {
-		burst(t, a, &link.Route{Addr: to, QPN: slot<<16 | 9, TrafficClass: 0x6a, HopLimit: 5}, 5, 1024)
+		burst(t, a, &link.Route{Addr: to, QPN: wire.QPN(slot<<16 | 9), TrafficClass: 0x6a, HopLimit: 5}, 5, 1024)
 		for range 5 {
 			frame := make([]byte, 2000)
 			n, err := file.Read(frame)

@@ -5,6 +5,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/t10dif"
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // command is a host's command, from its capsule to the ACK of its response.
@@ -146,7 +147,7 @@ func (s *Subsystem) fetch(c *command) {
 func (s *Subsystem) move(c *command, op transport.Op, flags transport.Flags) {
 	staging := s.config.Staging
 	c.queue.qp.PostForAgent(
-		&transport.WorkRequest{ID: c.index, Op: op, Flags: flags, Address: c.Data.Address, Key: c.Data.Key()},
+		&transport.WorkRequest{ID: c.index, Op: op, Flags: flags, Address: c.Data.Address, Key: wire.Key(c.Data.Key())},
 		transport.SGE{Address: staging.Address + uint64(c.slot), Length: c.Data.Length(), Key: staging.Key}, nil)
 }
 

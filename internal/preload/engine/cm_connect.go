@@ -13,6 +13,7 @@ import (
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -91,7 +92,7 @@ func (e *cmID) readParams(c *C.struct_rdma_conn_param, responderResources, initi
 		Type: cm.Type(e.c.id.qp_type - C.IBV_QPT_RC), TrafficClass: e.trafficClass, AckTimeout: e.ackTimeout,
 	}
 	if c != nil {
-		p.QPN, p.SRQ, p.FlowControl = uint32(c.qp_num), c.srq != 0, c.flow_control != 0
+		p.QPN, p.SRQ, p.FlowControl = wire.QPN(c.qp_num), c.srq != 0, c.flow_control != 0
 		p.RetryCount, p.RNRRetryCount = uint8(c.retry_count), uint8(c.rnr_retry_count)
 		p.PrivateData = privateData(c.private_data, c.private_data_len)
 		if c.responder_resources != C.RDMA_MAX_RESP_RES {

@@ -193,7 +193,7 @@ func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *cmID) {
 		c.event.listen_id = &v.owner.c.id
 	}
 	path, conn, ud := e.id.Path(), as[C.struct_rdma_conn_param](&c.event.param), as[C.struct_rdma_ud_param](&c.event.param)
-	datagramsTo := func(addr netip.Addr, qpn, qkey uint32) {
+	datagramsTo := func(addr netip.Addr, qpn wire.QPN, qkey uint32) {
 		ud.ah_attr = addressAttributes(transport.Address{GID: addr.As16(), TrafficClass: e.trafficClass, HopLimit: path.HopLimit})
 		ud.qp_num, ud.qkey = C.uint32_t(qpn), C.uint32_t(qkey)
 	}

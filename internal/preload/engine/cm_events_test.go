@@ -25,7 +25,7 @@ func openEndpoint(t *testing.T) *cmID {
 	t.Cleanup(func() {
 		err := destroy(e)
 		first.Unlock()
-		must.Do(errors.Join(err, device.Close()))
+		must.Do(errors.Join(err, first.Close()))
 	})
 	return e
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // keyed is an object that has a key.
@@ -116,7 +117,7 @@ func sv_alloc_mw(result **C.struct_ibv_mw, pd *C.struct_ibv_pd, kind C.int) C.in
 }
 
 // retag gives a key another low byte.
-func retag(key, tag C.uint32_t) C.uint32_t { return key&^0xff | tag&0xff }
+func retag(key, tag C.uint32_t) C.uint32_t { return C.uint32_t(wire.Key(key).WithTag(uint8(tag))) }
 
 //export sv_bind_mw
 func sv_bind_mw(qp *C.struct_ibv_qp, mw *C.struct_ibv_mw, bind *C.struct_ibv_mw_bind) C.int {
@@ -136,9 +137,9 @@ func sv_bind_mw(qp *C.struct_ibv_qp, mw *C.struct_ibv_mw, bind *C.struct_ibv_mw_
 }
 
 func describeBind(request *transport.WorkRequest, key C.uint32_t, info *C.struct_ibv_mw_bind_info) {
-	request.NewKey, request.Access = uint32(key), verbs.Access(info.mw_access_flags)
+	request.NewKey, request.Access = wire.Key(key), verbs.Access(info.mw_access_flags)
 	if request.Address, request.Length = uint64(info.addr), uint64(info.length); info.mr != nil {
-		request.Key = uint32(info.mr.lkey)
+		request.Key = wire.Key(info.mr.lkey)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme/qpair"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // nvmeDrive is a softverbs_nvme_drive. It is no part of the device, so it outlives contexts. Opening
@@ -28,7 +29,7 @@ func (*nvmeDrive) release() error { return nil }
 
 func (d *domain) ringMemory(queues *C.struct_softverbs_nvme_ctrl_attr) (m qpair.Memory, err error) {
 	resolve := func(b C.struct_softverbs_buffer) []byte {
-		view, refused := d.keys.Local(uint32(b.lkey), uint64(b.addr), uint64(b.length), verbs.LocalWrite)
+		view, refused := d.keys.Local(wire.Key(b.lkey), uint64(b.addr), uint64(b.length), verbs.LocalWrite)
 		if refused != nil {
 			err = errs.Invalid("the NVMe queues: %v", refused)
 			return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme/offload"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 //export sv_softverbs_query_nvmf_caps
@@ -44,7 +45,7 @@ func checkReserved(words []C.uint32_t) error {
 }
 
 func sgeOf(b C.struct_softverbs_buffer) transport.SGE {
-	return transport.SGE{Address: uint64(b.addr), Length: uint32(b.length), Key: uint32(b.lkey)}
+	return transport.SGE{Address: uint64(b.addr), Length: uint32(b.length), Key: wire.Key(b.lkey)}
 }
 
 //export sv_softverbs_create_nvmf_srq

@@ -65,7 +65,7 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 	switch r.Op {
 	case transport.OpWrite, transport.OpWriteImmediate, transport.OpRead:
 		to := as[C.struct_sv_wr_rdma](&wr.wr)
-		r.Address, r.Key, r.Immediate = uint64(to.remote_addr), uint32(to.rkey), swap32(uint32(wr.imm_data))
+		r.Address, r.Key, r.Immediate = uint64(to.remote_addr), wire.Key(to.rkey), swap32(uint32(wr.imm_data))
 	case transport.OpSend, transport.OpSendImmediate:
 		r.Immediate = swap32(uint32(wr.imm_data))
 		if q.qp.Kind() == transport.UD {
@@ -73,21 +73,21 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 			if to.ah == nil {
 				return errs.Invalid("a datagram needs an address handle")
 			}
-			r.Dest, r.DestQP, r.QKey = routeAddress(&as[C.struct_sv_ah](to.ah).route), uint32(to.remote_qpn), uint32(to.remote_qkey)
+			r.Dest, r.DestQP, r.QKey = routeAddress(&as[C.struct_sv_ah](to.ah).route), wire.QPN(to.remote_qpn), uint32(to.remote_qkey)
 		}
 	case transport.OpCompareSwap, transport.OpFetchAdd:
 		to := as[C.struct_sv_wr_atomic](&wr.wr)
-		r.Address, r.Key, r.Operand = uint64(to.remote_addr), uint32(to.rkey), uint64(to.compare_add)
+		r.Address, r.Key, r.Operand = uint64(to.remote_addr), wire.Key(to.rkey), uint64(to.compare_add)
 		if r.Op == transport.OpCompareSwap {
 			r.Compare, r.Operand = r.Operand, uint64(to.swap)
 		}
 	case transport.OpFlush:
 		to := as[C.struct_sv_wr_flush](&wr.wr)
-		r.Address, r.Key, r.Length = uint64(to.remote_addr), uint32(to.rkey), uint64(to.length)
+		r.Address, r.Key, r.Length = uint64(to.remote_addr), wire.Key(to.rkey), uint64(to.length)
 		r.Placement, r.Selectivity = wire.Placement(to.placement), wire.Selectivity(to.selectivity)
 	case transport.OpAtomicWrite:
 		to := as[C.struct_sv_wr_atomic_write](&wr.wr)
-		r.Address, r.Key, r.Operand = uint64(to.remote_addr), uint32(to.rkey), uint64(to.value)
+		r.Address, r.Key, r.Operand = uint64(to.remote_addr), wire.Key(to.rkey), uint64(to.value)
 	case transport.OpBind:
 		bind := &wr.bind_mw
 		if bind.mw == nil || bind.mw._type != C.IBV_MW_TYPE_2 {

@@ -13,6 +13,7 @@ import (
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 type queuePair struct {
@@ -163,8 +164,8 @@ func sv_ibv_modify_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int
 func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask transport.Mask) (err error) {
 	a := transport.Attributes{
 		State: transport.State(min(C.uint(attr.qp_state), math.MaxUint8)), NotifyDrained: attr.en_sqd_async_notify != 0,
-		Access: verbs.Access(attr.qp_access_flags), QKey: uint32(attr.qkey), DestQP: uint32(attr.dest_qp_num),
-		MTU: 128 << min(C.uint(attr.path_mtu), 16), ReceivePSN: uint32(attr.rq_psn), SendPSN: uint32(attr.sq_psn),
+		Access: verbs.Access(attr.qp_access_flags), QKey: uint32(attr.qkey), DestQP: wire.QPN(attr.dest_qp_num),
+		MTU: 128 << min(C.uint(attr.path_mtu), 16), ReceivePSN: wire.NewPSN(uint32(attr.rq_psn)), SendPSN: wire.NewPSN(uint32(attr.sq_psn)),
 		Timeout: uint8(attr.timeout), RNRTimer: uint8(attr.min_rnr_timer), Retries: uint8(attr.retry_cnt), RNRRetries: uint8(attr.rnr_retry),
 		InitiatorDepth: uint8(attr.max_rd_atomic), ResponderResources: uint8(attr.max_dest_rd_atomic),
 		Port: uint8(attr.port_num), PKeyIndex: uint16(attr.pkey_index),

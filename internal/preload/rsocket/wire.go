@@ -3,7 +3,11 @@
 // waits; each needs the device's lock. The package knows nothing of C.
 package rsocket
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/softverbs/softverbs/internal/wire"
+)
 
 // Every message is a WRITE with immediate data: a kind in the top three bits, and a value.
 const (
@@ -20,8 +24,9 @@ const (
 
 // span is remote memory.
 type span struct {
-	address     uint64
-	key, length uint32
+	address uint64
+	key     wire.Key
+	length  uint32
 }
 
 // A side's table, which its peer writes, has two spans and then the mappings: each an offset and a
@@ -33,11 +38,11 @@ const (
 )
 
 func (s span) append(b []byte, order binary.AppendByteOrder) []byte {
-	return order.AppendUint32(order.AppendUint32(order.AppendUint64(b, s.address), s.key), s.length)
+	return order.AppendUint32(order.AppendUint32(order.AppendUint64(b, s.address), uint32(s.key)), s.length)
 }
 
 func parseSpan(b []byte, order binary.ByteOrder) span {
-	return span{order.Uint64(b), order.Uint32(b[8:]), order.Uint32(b[12:])}
+	return span{order.Uint64(b), wire.Key(order.Uint32(b[8:])), order.Uint32(b[12:])}
 }
 
 // hello is the private data of a connection request and of its reply.

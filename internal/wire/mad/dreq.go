@@ -1,9 +1,11 @@
 package mad
 
+import "github.com/softverbs/softverbs/internal/wire"
+
 // DREQ ends a connection. rdma_cm gives it no private data.
 type DREQ struct {
 	IDs
-	RemoteQPN uint32
+	RemoteQPN wire.QPN
 }
 
 func (*DREQ) attribute() uint16 { return attrDREQ }
@@ -15,7 +17,7 @@ func (m *DREQ) encode(b []byte) {
 
 func (m *DREQ) decode(b []byte) {
 	m.IDs.decode(b)
-	m.RemoteQPN = get24(b[8:])
+	m.RemoteQPN = get24[wire.QPN](b[8:])
 }
 
 // DREP answers a DREQ.

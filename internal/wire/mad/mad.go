@@ -110,9 +110,9 @@ func (ids *IDs) encode(b []byte) {
 
 func (ids *IDs) decode(b []byte) { ids.Local, ids.Remote = be.Uint32(b), be.Uint32(b[4:]) }
 
-func get24(b []byte) uint32 { return uint32(b[0])<<16 | uint32(b[1])<<8 | uint32(b[2]) }
+func get24[T ~uint32](b []byte) T { return T(b[0])<<16 | T(b[1])<<8 | T(b[2]) }
 
-func put24(b []byte, v uint32) { b[0], b[1], b[2] = byte(v>>16), byte(v>>8), byte(v) }
+func put24[T ~uint32](b []byte, v T) { b[0], b[1], b[2] = byte(v>>16), byte(v>>8), byte(v) }
 
 func bit(set bool) uint8 {
 	if set {

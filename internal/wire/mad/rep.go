@@ -1,11 +1,13 @@
 package mad
 
+import "github.com/softverbs/softverbs/internal/wire"
+
 // REP accepts a REQ.
 type REP struct {
 	IDs
 	GUID uint64
-	QPN  uint32
-	PSN  uint32 // the first that the sender expects to receive
+	QPN  wire.QPN
+	PSN  wire.PSN // the first that the sender expects to receive
 
 	ResponderResources, InitiatorDepth uint8
 	AckDelay                           uint8 // a timeout code: how late the sender's ACKs may be
@@ -30,7 +32,7 @@ func (m *REP) encode(b []byte) {
 
 func (m *REP) decode(b []byte) {
 	m.IDs.decode(b)
-	m.QPN, m.PSN, m.ResponderResources, m.InitiatorDepth = get24(b[12:]), get24(b[20:]), b[24], b[25]
+	m.QPN, m.PSN, m.ResponderResources, m.InitiatorDepth = get24[wire.QPN](b[12:]), get24[wire.PSN](b[20:]), b[24], b[25]
 	m.AckDelay, m.FlowControl = b[26]>>3, b[26]&1 != 0
 	m.RNRRetryCount, m.SRQ = b[27]>>5, b[27]&0x10 != 0
 	m.GUID = be.Uint64(b[28:])

@@ -1,6 +1,10 @@
 package mad
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/softverbs/softverbs/internal/wire"
+)
 
 // Transport is the kind of QP that a REQ asks for.
 type Transport uint8
@@ -17,8 +21,8 @@ type REQ struct {
 	LocalID   uint32
 	Service   uint64
 	GUID      uint64
-	QPN       uint32
-	PSN       uint32 // the first that the sender expects to receive
+	QPN       wire.QPN
+	PSN       wire.PSN // the first that the sender expects to receive
 	Transport Transport
 
 	ResponderResources, InitiatorDepth uint8
@@ -70,9 +74,9 @@ func (m *REQ) encode(b []byte) {
 
 func (m *REQ) decode(b []byte) {
 	m.LocalID, m.Service, m.GUID = be.Uint32(b), be.Uint64(b[8:]), be.Uint64(b[16:])
-	m.QPN, m.ResponderResources, m.InitiatorDepth = get24(b[32:]), b[35], b[39]
+	m.QPN, m.ResponderResources, m.InitiatorDepth = get24[wire.QPN](b[32:]), b[35], b[39]
 	m.RemoteResponseTimeout, m.Transport, m.FlowControl = b[43]>>3, Transport(b[43]>>1&3), b[43]&1 != 0
-	m.PSN, m.LocalResponseTimeout, m.RetryCount = get24(b[44:]), b[47]>>3, b[47]&7
+	m.PSN, m.LocalResponseTimeout, m.RetryCount = get24[wire.PSN](b[44:]), b[47]>>3, b[47]&7
 	m.PKey, m.MTU, m.RNRRetryCount = be.Uint16(b[48:]), mtuBytes(b[50]>>4), b[50]&7
 	m.MaxRetries, m.SRQ = b[51]>>4, b[51]&8 != 0
 	m.LocalGID, m.RemoteGID = [16]byte(b[56:]), [16]byte(b[72:])

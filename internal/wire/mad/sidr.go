@@ -1,6 +1,10 @@
 package mad
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/softverbs/softverbs/internal/wire"
+)
 
 // SIDRREQ, a service ID resolution request, asks which UD QP serves a port.
 type SIDRREQ struct {
@@ -28,7 +32,8 @@ func (m *SIDRREQ) decode(b []byte) {
 type SIDRREP struct {
 	RequestID uint32
 	Status    SIDRStatus
-	QPN, QKey uint32
+	QPN       wire.QPN
+	QKey      uint32
 	Service   uint64
 	Private   [136]byte
 }
@@ -45,7 +50,7 @@ func (m *SIDRREP) encode(b []byte) {
 }
 
 func (m *SIDRREP) decode(b []byte) {
-	m.RequestID, m.Status, m.QPN = be.Uint32(b), SIDRStatus(b[4]), get24(b[8:])
+	m.RequestID, m.Status, m.QPN = be.Uint32(b), SIDRStatus(b[4]), get24[wire.QPN](b[8:])
 	m.Service, m.QKey = be.Uint64(b[12:]), be.Uint32(b[20:])
 	copy(m.Private[:], b[96:])
 }
