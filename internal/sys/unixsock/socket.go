@@ -1,0 +1,124 @@
+// Package unixsock holds the Unix sockets over which processes of softverbs meet: it opens them,
+// checks who is at the other end, and passes descriptors. It knows nothing of what they say.
+//
+// The sockets have abstract names, which anyone in the network namespace can bind or connect to, so
+// each side must check the other's user. Every descriptor that the package returns is tracked and
+// close-on-exec, and is closed with fds.Close. Every socket that it opens is non-blocking.
+package unixsock
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/sys/fds"
+)
+
+const socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
+
+// ErrOtherUser means that the other end of a socket belongs to another user.
+var ErrOtherUser = errors.New("the peer belongs to another user")
+
+// Open returns a socket of a type such as unix.SOCK_STREAM.
+func Open(socketType int) (int, error) {
+	return fds.Track(unix.Socket(unix.AF_UNIX, socketType|socketFlags, 0))
+}
+
+// Pair returns two sockets that are connected to each other.
+func Pair(socketType int) (first, second int, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, socketType|socketFlags, 0)
+	if err != nil {
+		return -1, -1, err
+	}
+	tracked, err := trackAll(pair[:])
+	if err != nil {
+		return -1, -1, err
+	}
+	return tracked[0], tracked[1], nil
+}
+
+// Listen returns a socket that listens at a name. It fails with EADDRINUSE if the name is taken.
+func Listen(socketType int, name string, backlog int) (int, error) {
+	listener, err := Open(socketType)
+	if err != nil {
+		return -1, err
+	}
+	err = unix.Bind(listener, &unix.SockaddrUnix{Name: name})
+	if err == nil {
+		err = unix.Listen(listener, backlog)
+	}
+	if err != nil {
+		fds.Close(listener)
+		return -1, err
+	}
+	return listener, nil
+}
+
+// Dial connects to a listener of this user. It fails with ECONNREFUSED if nobody listens, with
+// EAGAIN if the listener's backlog is full, and with ErrOtherUser if another user has the name.
+func Dial(socketType int, name string) (int, error) {
+	socket, err := Open(socketType)
+	if err != nil {
+		return -1, err
+	}
+	err = unix.Connect(socket, &unix.SockaddrUnix{Name: name})
+	if err == nil {
+		err = CheckPeer(socket)
+	}
+	if err != nil {
+		fds.Close(socket)
+		return -1, err
+	}
+	return socket, nil
+}
+
+// Accept takes a connection from this user or from one of the others given. It closes any other
+// connection and fails with ErrOtherUser. It fails with EAGAIN if no connection waits.
+func Accept(listener int, otherUsers ...int) (int, error) {
+	for {
+		socket, _, err := unix.Accept4(listener, socketFlags)
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNABORTED) {
+			continue
+		}
+		socket, err = fds.Track(socket, err)
+		if err != nil {
+			return -1, err
+		}
+		if err := CheckPeer(socket, otherUsers...); err != nil {
+			fds.Close(socket)
+			return -1, err
+		}
+		return socket, nil
+	}
+}
+
+// CheckPeer fails with ErrOtherUser unless the other end of a socket belongs to this user or to one
+// of the others given. The peer's user is the effective one that it had at its connect or listen.
+func CheckPeer(socket int, otherUsers ...int) error {
+	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return fmt.Errorf("read the peer's credentials: %w", err)
+	}
+	if user := int(peer.Uid); user != os.Geteuid() && !slices.Contains(otherUsers, user) {
+		return fmt.Errorf("%w, %d", ErrOtherUser, user)
+	}
+	return nil
+}
+
+// trackAll tracks all of some new descriptors, or closes them all.
+func trackAll(opened []int) (tracked []int, err error) {
+	for _, fd := range opened {
+		fd, trackErr := fds.Track(fd, nil)
+		tracked = append(tracked, fd)
+		err = cmp.Or(err, trackErr)
+	}
+	if err != nil {
+		fds.Close(tracked...)
+		return nil, err
+	}
+	return tracked, nil
+}
