@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
 // Status is a Device with its recent rates.
@@ -38,7 +40,7 @@ func Ask(earlier []Status) ([]Status, error) {
 	}
 	var names []string
 	for field := range strings.FieldsSeq(string(sockets)) {
-		if strings.HasPrefix(field, fmt.Sprint(namePrefix, os.Geteuid(), "/")) || os.Geteuid() == 0 && strings.HasPrefix(field, namePrefix) {
+		if strings.HasPrefix(field, fmt.Sprint(namePrefix, os.Geteuid(), "/")) || os.Geteuid() == rootUser && strings.HasPrefix(field, namePrefix) {
 			names = append(names, field)
 		}
 	}
@@ -56,24 +58,42 @@ func Ask(earlier []Status) ([]Status, error) {
 
 // ask returns a zero Status for a device that has gone.
 func ask(name string, earlier []Status) (s Status) {
-	conn, err := net.DialTimeout("unix", name, patience)
-	if err == nil {
-		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(patience))
-		err = json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(&s.Device)
-	}
+	var owner, pid int
+	_, _ = fmt.Sscanf(name, namePrefix+"%d/%d.", &owner, &pid)
+	err := readDescription(name, owner, &s.Device)
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
-		var uid int
-		_, _ = fmt.Sscanf(name, namePrefix+"%d/%d.", &uid, &s.PID)
+		s.PID = pid
 		s.Stopped = true
 	}
-	s.name, s.asked = name, time.Now()
+	s.name = name
+	s.asked = time.Now()
 	if i := slices.IndexFunc(earlier, func(e Status) bool { return e.name == name && !e.Stopped }); i >= 0 && err == nil {
 		rate := func(counter string) float64 {
 			return float64(s.Counters[counter]-earlier[i].Counters[counter]) / s.asked.Sub(earlier[i].asked).Seconds()
 		}
-		s.SentGbitPerS, s.ReceivedGbitPerS = rate("bytes_sent")*8e-9, rate("bytes_received")*8e-9
+		s.SentGbitPerS = rate("bytes_sent") * 8e-9
+		s.ReceivedGbitPerS = rate("bytes_received") * 8e-9
 		s.PacketsPerS = rate("packets_sent") + rate("packets_received")
 	}
 	return s
+}
+
+// readDescription reads a device's answer. Anyone can bind any name, so the socket must belong to
+// the owner that its name gives.
+func readDescription(name string, owner int, into *Device) error {
+	conn, err := net.DialTimeout("unix", name, answerTimeout)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	raw, err := conn.(*net.UnixConn).SyscallConn()
+	if err != nil {
+		return err
+	}
+	var peerErr error
+	err = raw.Control(func(socket uintptr) { peerErr = unixsock.CheckPeer(int(socket), owner) })
+	if err := cmp.Or(err, peerErr, conn.SetDeadline(time.Now().Add(answerTimeout))); err != nil {
+		return err
+	}
+	return json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(into)
 }

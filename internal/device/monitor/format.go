@@ -22,7 +22,7 @@ func Format(all []Status) string {
 	}
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	line := func(format string, args ...any) { _, _ = fmt.Fprintf(table, format+"\n", args...) } // a Builder can't fail
+	line := func(format string, args ...any) { _, _ = fmt.Fprintf(table, format+"\n", args...) } // A Builder can't fail.
 	for _, s := range all {
 		if s.Stopped {
 			line("process %d does not answer: it may be stopped\n", s.PID)

@@ -4,6 +4,7 @@ package monitor
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
 // Device describes one device. Its JSON is part of the command's output.
@@ -41,51 +43,50 @@ type QP struct {
 
 const (
 	namePrefix = "@softverbs/stat1/"
-	// patience bounds how long either side waits for the other, which may be stopped.
-	patience = time.Second
+	// answerTimeout bounds how long either side waits for the other, which may be stopped.
+	answerTimeout = time.Second
+	backlog       = 8
+	// rootUser may see the devices of all users.
+	rootUser = 0
 )
 
 var served atomic.Uint32
 
 // Serve answers with describe's result, until the watcher is closed.
 func Serve(describe func() Device) (*fds.Watcher, error) {
-	listener, err := fds.Track(unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0))
-	if err != nil {
-		return nil, err
-	}
-	// The time keeps apart processes of different PID namespaces, and copies of the engine in one.
+	// The time keeps apart processes of different PID namespaces, and copies of softverbs in one process.
 	name := fmt.Sprintf("%s%d/%d.%d.%d", namePrefix, os.Geteuid(), os.Getpid(), time.Now().UnixNano(), served.Add(1))
-	if err = unix.Bind(listener, &unix.SockaddrUnix{Name: name}); err == nil {
-		err = unix.Listen(listener, 8)
-	}
+	listener, err := unixsock.Listen(unix.SOCK_STREAM, name, backlog)
 	if err != nil {
-		fds.Close(listener)
 		return nil, err
 	}
 	return fds.Watch(listener, func() bool {
-		socket, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
-		if err == nil {
-			answer(socket, describe)
-			_ = unix.Close(socket)
+		socket, err := unixsock.Accept(listener, rootUser)
+		if err != nil {
+			return errors.Is(err, unixsock.ErrOtherUser)
 		}
-		return err == nil
+		defer fds.Close(socket)
+		answer(socket, describe())
+		return true
 	}), nil
 }
 
-func answer(socket int, describe func() Device) {
-	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err != nil || int(peer.Uid) != os.Geteuid() && peer.Uid != 0 {
+// answer sends a description. A failure is left for the asker to notice.
+func answer(socket int, device Device) {
+	name, _ := os.ReadFile("/proc/self/comm")
+	device.PID = os.Getpid()
+	device.Command = strings.TrimSpace(string(name))
+	text, _ := json.Marshal(device) // These types always encode.
+	timeout := unix.NsecToTimeval(int64(answerTimeout))
+	if unix.SetsockoptTimeval(socket, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout) != nil || unix.SetNonblock(socket, false) != nil {
 		return
 	}
-	device := describe()
-	name, _ := os.ReadFile("/proc/self/comm")
-	device.PID, device.Command = os.Getpid(), strings.TrimSpace(string(name))
-	text, _ := json.Marshal(device) // these types always encode
-	_ = unix.SetsockoptTimeval(socket, unix.SOL_SOCKET, unix.SO_SNDTIMEO, new(unix.NsecToTimeval(int64(patience))))
-	for len(text) > 0 && err == nil {
-		var n int
-		if n, err = unix.SendmsgN(socket, text, nil, nil, unix.MSG_NOSIGNAL); err == nil {
+	for len(text) > 0 {
+		n, err := unix.SendmsgN(socket, text, nil, nil, unix.MSG_NOSIGNAL)
+		if err == nil {
 			text = text[n:]
+		} else if !errors.Is(err, unix.EINTR) {
+			return
 		}
 	}
 }

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
 // Devices meet at abstract Unix sockets, which belong to a network namespace as addresses do. The
@@ -26,81 +26,45 @@ type endpoint struct {
 	slot uint8
 }
 
-func (e endpoint) socketName(port uint16) *unix.SockaddrUnix {
-	return &unix.SockaddrUnix{Name: fmt.Sprintf("@softverbs/shm%d/%v/%d", version, netip.AddrPortFrom(e.addr, port), e.slot)}
-}
-
-func newSocket() (int, error) {
-	return fds.Track(unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0))
+func (e endpoint) socketName(port uint16) string {
+	return fmt.Sprintf("@softverbs/shm%d/%v/%d", version, netip.AddrPortFrom(e.addr, port), e.slot)
 }
 
 func listen(at endpoint, port uint16) (int, error) {
-	socket, err := newSocket()
+	return unixsock.Listen(unix.SOCK_STREAM, at.socketName(port), maxPeers)
+}
+
+// connect makes a ring, and hands it to the device that will read it.
+func connect(from netip.Addr, to endpoint, port uint16) (*writer, error) {
+	socket, err := unixsock.Dial(unix.SOCK_STREAM, to.socketName(port))
 	if err != nil {
-		return -1, err
+		return nil, err
 	}
-	if err = unix.Bind(socket, at.socketName(port)); err == nil {
-		err = unix.Listen(socket, maxPeers)
-	}
+	created, file, err := createRing()
 	if err != nil {
 		fds.Close(socket)
-		return -1, err
-	}
-	return socket, nil
-}
-
-func checkOwner(socket int) error {
-	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err == nil && int(peer.Uid) != os.Geteuid() {
-		err = fmt.Errorf("the peer belongs to user %d", peer.Uid)
-	}
-	return err
-}
-
-func connect(from netip.Addr, to endpoint, port uint16) (w *writer, err error) {
-	w = &writer{to: to}
-	if w.socket, err = newSocket(); err != nil {
 		return nil, err
 	}
-	if err = unix.Connect(w.socket, to.socketName(port)); err == nil {
-		err = checkOwner(w.socket)
-	}
-	file := -1
-	if err == nil {
-		w.ring, file, err = createRing()
-	}
-	if err == nil {
-		greeting := from.As16()
-		err = unix.Sendmsg(w.socket, greeting[:], unix.UnixRights(file), nil, unix.MSG_NOSIGNAL)
-	}
-	fds.Close(file)
-	if err != nil {
-		w.unmap()
-		fds.Close(w.socket)
+	defer fds.Close(file)
+	greeting := from.As16()
+	if err := unixsock.Send(socket, greeting[:], file); err != nil {
+		created.unmap()
+		fds.Close(socket)
 		return nil, err
 	}
-	return w, nil
+	return &writer{ring: created, socket: socket, to: to}, nil
 }
 
 // greet reads the writer's greeting. It returns EAGAIN if that hasn't come.
 func (r *reader) greet() error {
 	var addr [16]byte
-	control := make([]byte, unix.CmsgSpace(4))
-	n, controlLength, _, _, err := unix.Recvmsg(r.socket, addr[:], control, unix.MSG_CMSG_CLOEXEC)
+	n, files, err := unixsock.Receive(r.socket, addr[:])
 	if err != nil {
 		return err
 	}
-	var files []int
-	if messages, _ := unix.ParseSocketControlMessage(control[:controlLength]); len(messages) == 1 {
-		files, _ = unix.ParseUnixRights(&messages[0])
-	}
-	defer func() {
-		for _, file := range files {
-			_ = unix.Close(file)
-		}
-	}()
+	defer fds.Close(files...)
 	if n != len(addr) || len(files) != 1 {
-		return errors.New("a shared-memory peer sent no address or no ring, or this process has no descriptor left")
+		return errors.New("a shared-memory peer sent no address or no ring")
 	}
 	r.packet.Source = netip.AddrFrom16(addr).Unmap()
 	r.ring, err = mapRing(files[0])

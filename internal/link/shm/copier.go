@@ -12,8 +12,10 @@ import (
 // or a hypervisor, can change which it is at any time, so a long transfer keeps trying both.
 type copier struct {
 	streaming bool
-	count     int // of full records, within a period
-	took      [2]time.Duration
+	// count is the number of full records so far in this period.
+	count int
+	// took is the least time that a record took with plain stores, and with streaming ones.
+	took [2]time.Duration
 }
 
 // A period starts with the way in use being timed. Then the other has a lap of the ring, so that
@@ -28,14 +30,17 @@ func (c *copier) fill(into []byte, parts [][]byte) error {
 	if len(into) < maxPayload {
 		return gather(into, parts, dma.Move)
 	}
-	step, way := c.count, c.streaming
+	step := c.count
+	streaming := c.streaming
 	c.count = (c.count + 1) % period
 	if step >= timed && step < timed+trial {
-		way = !way
+		streaming = !streaming
 	}
-	move, took := dma.Move, &c.took[0]
-	if way {
-		move, took = dma.Stream, &c.took[1]
+	move := dma.Move
+	took := &c.took[0]
+	if streaming {
+		move = dma.Stream
+		took = &c.took[1]
 	}
 	if step >= timed && step < trial || step >= timed+trial {
 		return gather(into, parts, move)
@@ -47,7 +52,7 @@ func (c *copier) fill(into []byte, parts [][]byte) error {
 		*took = elapsed
 	}
 	if step == timed+trial-1 {
-		c.streaming = c.took[1]*5/4 < c.took[0] // streaming costs the reader more too
+		c.streaming = c.took[1]*5/4 < c.took[0] // Streaming costs the reader more too.
 	}
 	return err
 }

@@ -41,20 +41,23 @@ func (r *reader) waiting() bool {
 
 // receive delivers a bounded number of packets, and returns how many, and their bytes.
 func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
-	// What follows a pause is often awaited, so it is handed over before the next line is fetched.
+	// The program often waits for the first packet after a pause, so that packet is handed over
+	// before the next cache line is fetched.
 	limit := uint64(receiveBytes)
 	if r.drained {
-		r.drained, limit = false, line
+		r.drained = false
+		limit = line
 	}
 	for start := r.position; r.position-start < limit && r.waiting(); packets++ {
 		record := r.at(r.position)
-		d := descriptor(atomic.LoadUint64((*uint64)(&record.descriptor))) // once, since it may be changing
+		d := descriptor(atomic.LoadUint64((*uint64)(&record.descriptor))) // It is read once, since the peer may change it.
 		if !d.valid() || !r.unpack(d, record) {
 			return packets, bytes, errScribbled
 		}
 		to.Deliver(&r.packet)
 		bytes += d.header() + d.payload()
-		if r.position += d.recordSize(); r.position-r.released >= releaseBytes {
+		r.position += d.recordSize()
+		if r.position-r.released >= releaseBytes {
 			r.release()
 		}
 	}
@@ -63,7 +66,9 @@ func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
 
 func (r *reader) unpack(d descriptor, record *record) (valid bool) {
 	p := &r.packet
-	p.TrafficClass, p.HopLimit, p.Detached = d.trafficClass(), d.hopLimit(), nil
+	p.TrafficClass = d.trafficClass()
+	p.HopLimit = d.hopLimit()
+	p.Detached = nil
 	if p.HopLimit == 0 {
 		p.HopLimit = defaultHopLimit
 	}
@@ -76,7 +81,8 @@ func (r *reader) unpack(d descriptor, record *record) (valid bool) {
 		return false
 	}
 	pad := p.Data.BTH().Pad()
-	p.Data, p.Detached = append(p.Data, make([]byte, pad)...), record.body[maxHeader:][:d.payload()-pad]
+	p.Data = append(p.Data, make([]byte, pad)...)
+	p.Detached = record.body[maxHeader:][:d.payload()-pad]
 	return true
 }
 

@@ -19,8 +19,8 @@ import (
 // payload follows them; a long one starts on the next line. Records are never split: one that
 // starts near the end runs on into the slack behind it.
 //
-// The stamp says that the record is there, so a small packet moves one cache line. It is the
-// record's position mixed with a random salt, which no payload of an earlier lap will equal.
+// The stamp is a sequence word that the reader polls, so a small packet costs one cache miss. It is
+// the record's position mixed with a random salt, so no payload of an earlier lap will equal it.
 type ring struct {
 	memory  []byte
 	control *control
@@ -37,7 +37,7 @@ type control struct {
 	// A side sets its word before it sleeps. The other clears it, and rings the doorbell.
 	wantData atomic.Uint64
 	_        [120]byte
-	wantRoom atomic.Uint64 // to the writer's position
+	wantRoom atomic.Uint64 // The writer sets it to its position.
 }
 
 const (
@@ -96,19 +96,22 @@ const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
 // createRing returns a ring and the file to pass to its reader.
 func createRing() (r ring, file int, err error) {
-	if file, err = fds.Track(unix.MemfdCreate("softverbs-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)); err != nil {
+	file, err = fds.Track(unix.MemfdCreate("softverbs-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING))
+	if err != nil {
 		return r, -1, err
 	}
-	if err = unix.Ftruncate(file, ringSize); err == nil {
-		if _, err = unix.FcntlInt(uintptr(file), unix.F_ADD_SEALS, seals); err == nil {
-			r, err = mapRing(file)
-		}
+	err = unix.Ftruncate(file, ringSize)
+	if err == nil {
+		_, err = unix.FcntlInt(uintptr(file), unix.F_ADD_SEALS, seals)
+	}
+	if err == nil {
+		r, err = mapRing(file)
 	}
 	if err != nil {
 		fds.Close(file)
 		return r, -1, err
 	}
-	r.salt = rand.Uint64() | 1 // so that no stamp is 0
+	r.salt = rand.Uint64() | 1 // An odd salt keeps every stamp from being 0.
 	r.control.salt.Store(r.salt)
 	r.control.wantData.Store(1)
 	return r, file, nil
@@ -124,7 +127,7 @@ func mapRing(file int) (ring, error) {
 	if err != nil {
 		return ring{}, fmt.Errorf("map a ring: %w", err)
 	}
-	_ = unix.Madvise(memory, unix.MADV_DONTFORK) // a child would only keep it alive
+	_ = unix.Madvise(memory, unix.MADV_DONTFORK) // A forked child would only keep the ring alive.
 	return ringIn(memory), nil
 }
 
@@ -135,7 +138,7 @@ func ringIn(memory []byte) ring {
 
 func (r *ring) unmap() {
 	if r.memory != nil {
-		_ = unix.Munmap(r.memory) // it fails only for memory that Mmap didn't return
+		_ = unix.Munmap(r.memory) // It fails only for memory that Mmap didn't return.
 		*r = ring{}
 	}
 }

@@ -1,5 +1,5 @@
 // Package shm is the link between one user's devices on one host: rings in shared memory, with
-// large packets and no CRC. It sits on another link, which carries connection management, multicast
+// large packets and no CRC. It sits on a base link, which carries connection management, multicast
 // and all traffic to other peers. It knows nothing of queue pair state.
 package shm
 
@@ -17,10 +17,12 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// Link is a link.Link that uses shared memory wherever it can.
+// Link is a link.Link that uses shared memory wherever it can. It has no lock of its own: the shard
+// that owns it makes every call under the shard's lock.
 type Link struct {
-	link.Link // the one beneath
-	counters  *stats.Counters
+	// Link is the base link.
+	link.Link
+	counters *stats.Counters
 	// only says that packets for a peer without shared memory are lost.
 	only bool
 	own  link.Info
@@ -32,15 +34,16 @@ type Link struct {
 	last             *writer
 	unflushed        []*writer
 	readers          []*reader
-	sockets          map[int32]any // *reader or *writer
-	events           [64]unix.EpollEvent
+	// sockets holds the *reader or *writer of each connected socket.
+	sockets map[int32]any
+	events  [64]unix.EpollEvent
 	// absent holds when each peer without a ring was last looked for.
 	absent map[endpoint]time.Time
 	drops  []drop
 
 	sentPackets, sentBytes  int
 	baseUnflushed, baseBusy bool
-	// baseCredit is for how many more polls the link beneath is read each time.
+	// baseCredit is for how many more polls the base link is read each time.
 	baseCredit int
 	polls      uint
 }
@@ -51,12 +54,12 @@ type drop struct {
 }
 
 const (
-	// maxPeers bounds the rings in each direction. Further peers are reached over the link beneath.
+	// maxPeers bounds the rings in each direction. Further peers are reached over the base link.
 	maxPeers = 1024
-	// lookAgain is how long a peer that had no ring is left to the link beneath.
+	// lookAgain is how long a peer that had no ring is left to the base link.
 	lookAgain = time.Second
 	// A poll of the rings takes no system call. The sockets are looked at once in socketPolls, and
-	// the link beneath also for basePolls after it was last used.
+	// the base link also for basePolls after it was last used.
 	socketPolls = 128
 	basePolls   = 4096
 	maxDrops    = 64
@@ -70,17 +73,23 @@ func Over(base link.Link, only bool, counters *stats.Counters) (*Link, error) {
 		Link: base, counters: counters, only: only, own: base.Info(), listener: -1,
 		writers: map[endpoint]*writer{}, sockets: map[int32]any{}, absent: map[endpoint]time.Time{},
 	}
-	var err error
-	if l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC)); err == nil {
-		if l.listener, err = listen(endpoint{l.own.Addr, l.own.Slot}, l.own.Port); err == nil {
-			err = errors.Join(l.watch(l.listener), l.watch(l.own.FD))
-		}
-	}
-	if err != nil {
+	if err := l.openSockets(); err != nil {
 		fds.Close(l.poller, l.listener)
 		return nil, fmt.Errorf("set up shared memory: %w", err)
 	}
 	return l, nil
+}
+
+func (l *Link) openSockets() (err error) {
+	l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+	if err != nil {
+		return err
+	}
+	l.listener, err = listen(endpoint{l.own.Addr, l.own.Slot}, l.own.Port)
+	if err != nil {
+		return err
+	}
+	return errors.Join(l.watch(l.listener), l.watch(l.own.FD))
 }
 
 // Info implements link.Link.
@@ -129,7 +138,8 @@ func (l *Link) lookFor(peer endpoint) *writer {
 		l.absent[peer] = time.Now()
 		return nil
 	}
-	l.writers[peer], l.sockets[int32(w.socket)] = w, w
+	l.writers[peer] = w
+	l.sockets[int32(w.socket)] = w
 	if l.watch(w.socket) != nil {
 		l.closeWriter(w)
 		return nil
@@ -145,11 +155,12 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 			l.lose(endpointOf(to), errNoRing)
 			return nil
 		}
-		l.baseUnflushed, l.baseCredit = true, basePolls
+		l.baseUnflushed = true
+		l.baseCredit = basePolls
 		return l.Link.Send(to, header, payload)
 	}
 	if to.Corrupt != 0 {
-		return nil // there is no CRC here to catch it, and a card would drop it
+		return nil // No CRC would catch the damage here, and a card would drop the packet.
 	}
 	length, err := w.send(to, header, payload)
 	if err != nil {
@@ -165,7 +176,8 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	l.sentPackets++
 	l.sentBytes += length
 	if !w.unflushed {
-		w.unflushed, l.unflushed = true, append(l.unflushed, w)
+		w.unflushed = true
+		l.unflushed = append(l.unflushed, w)
 	}
 	return nil
 }
@@ -188,7 +200,8 @@ func (l *Link) Flush() {
 		l.counters.Add(stats.PacketsSent, l.sentPackets)
 		l.counters.Add(stats.SharedMemoryPacketsSent, l.sentPackets)
 		l.counters.Add(stats.BytesSent, l.sentBytes)
-		l.sentPackets, l.sentBytes = 0, 0
+		l.sentPackets = 0
+		l.sentBytes = 0
 	}
 	if l.baseUnflushed {
 		l.baseUnflushed = false
@@ -199,9 +212,11 @@ func (l *Link) Flush() {
 // Receive implements link.Link.
 func (l *Link) Receive(to link.Receiver) (packets int) {
 	baseWasBusy := l.baseBusy
-	if l.polls++; l.baseCredit > 0 || len(l.readers) == 0 || l.polls%socketPolls == 0 {
+	l.polls++
+	if l.baseCredit > 0 || len(l.readers) == 0 || l.polls%socketPolls == 0 {
 		l.baseCredit = max(l.baseCredit-1, 0)
-		if packets = l.Link.Receive(to); packets > 0 {
+		packets = l.Link.Receive(to)
+		if packets > 0 {
 			l.baseCredit = basePolls
 		}
 	}
@@ -245,14 +260,17 @@ func (l *Link) Park() bool {
 	idle := !l.serveSockets(true)
 	l.unparked = false
 	for _, w := range l.writers {
-		idle = (w.needed == 0 || w.askForRoom()) && idle
+		if w.needed > 0 && !w.askForRoom() {
+			idle = false
+		}
 	}
 	for _, r := range l.readers {
 		r.control.wantData.Store(1)
 		idle = idle && !r.waiting() && !r.hungUp
 	}
 	if !l.Link.Park() {
-		l.baseCredit, idle = basePolls, false
+		l.baseCredit = basePolls
+		idle = false
 	}
 	return idle
 }

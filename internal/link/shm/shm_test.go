@@ -107,13 +107,15 @@ func TestAFullRingWakesASenderThatParkedBeforeIt(t *testing.T) {
 	port := local.UDPPort(t)
 	a, b := open(t, port, true), open(t, port, true)
 	for _, parked := range []bool{true, false} {
-		if drain(a); !parked {
+		drain(a)
+		if !parked {
 			a.Unpark(false)
 		}
 		for send(a, b, make([]byte, maxPayload)) == nil {
 			continue
 		}
-		if drain(b); readable(a) != parked {
+		drain(b)
+		if readable(a) != parked {
 			t.Errorf("the doorbell rang: %v, but the sender was parked: %v", !parked, parked)
 		}
 	}
@@ -125,14 +127,16 @@ func TestASleeperIsWokenEvenIfAnotherPolls(t *testing.T) {
 	port := local.UDPPort(t)
 	a, b := open(t, port, true), open(t, port, true)
 	for range 3 {
-		if drain(b); readable(b) {
+		drain(b)
+		if readable(b) {
 			t.Fatal("an idle link can't sleep")
 		}
 		_ = send(a, b, nil)
 		for range 2 * socketPolls {
 			b.Receive(new(collector))
 		}
-		if _ = send(a, b, nil); !readable(b) {
+		_ = send(a, b, nil)
+		if !readable(b) {
 			t.Fatal("the doorbell was lost")
 		}
 	}
@@ -143,9 +147,11 @@ func TestOnlyABatchsFirstPacketLeavesBeforeTheFlush(t *testing.T) {
 	a, b := open(t, port, true), open(t, port, true)
 	for atFlush, early := range map[bool]int{false: 1, true: 0} {
 		to := link.Route{Addr: b.Info().Addr, QPN: wire.NewQPN(b.Info().Slot, 0), AtFlush: atFlush}
-		_, _ = a.Send(&to, header(0), nil), a.Send(&to, header(0), nil)
+		_ = a.Send(&to, header(0), nil)
+		_ = a.Send(&to, header(0), nil)
 		before := len(drain(b).payloads)
-		if a.Flush(); before != early || len(drain(b).payloads) != 2-early {
+		a.Flush()
+		if before != early || len(drain(b).payloads) != 2-early {
 			t.Errorf("with AtFlush %v, %d packets left early", atFlush, before)
 		}
 	}
@@ -181,7 +187,7 @@ func TestAStoppedReaderDoesNotBlockForEver(t *testing.T) {
 	for send(a, b, make([]byte, maxPayload)) == nil {
 		continue
 	}
-	time.Sleep(patience)
+	time.Sleep(stallTimeout)
 	if err, c := send(a, b, make([]byte, maxPayload)), drain(a); err != nil || len(c.drops) != 1 {
 		t.Fatalf("got %v and drops %v, want the packet lost", err, c.drops)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
 func (l *Link) watch(fd int) error {
@@ -23,7 +24,7 @@ func (l *Link) closeSocket(socket int) {
 
 // serveSockets takes in new peers and lets go of dead ones, and reports whether the device has
 // more to do. Doorbells are taken only when parking: one that a polling application took would
-// leave the engine's thread asleep with nobody due to wake it.
+// leave the progress thread asleep with nobody due to wake it.
 func (l *Link) serveSockets(parking bool) (news bool) {
 	count, _ := unix.EpollWait(l.poller, l.events[:], 0)
 	for _, event := range l.events[:max(count, 0)] {
@@ -37,16 +38,18 @@ func (l *Link) serveSockets(parking bool) (news bool) {
 			}
 			end.hungUp = hungUp
 		case *writer:
-			if news = true; hungUp {
+			news = true
+			if hungUp {
 				l.closeWriter(end)
 				if end.read == 0 {
-					l.absent[end.to] = time.Now() // it may have turned the ring down
+					l.absent[end.to] = time.Now() // The peer may have turned the ring down.
 				}
 			} else if parking {
 				takeDoorbells(end.socket)
 			}
 		default:
-			if news = true; int(event.Fd) == l.listener {
+			news = true
+			if int(event.Fd) == l.listener {
 				l.accept()
 			} else {
 				l.baseCredit = basePolls
@@ -64,21 +67,25 @@ func takeDoorbells(socket int) {
 
 func (l *Link) accept() {
 	for range len(l.events) {
-		socket, _, err := unix.Accept4(l.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
-		if _, err = fds.Track(socket, err); errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
-			// Those who wait, and all later peers, go over the link beneath instead.
+		socket, err := unixsock.Accept(l.listener)
+		if errors.Is(err, unixsock.ErrOtherUser) {
+			continue
+		}
+		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+			// The peers that wait, and all later ones, use the base link instead.
 			l.closeSocket(l.listener)
 			l.listener = -1
 		}
 		if err != nil {
 			return
 		}
-		if checkOwner(socket) != nil || len(l.sockets) >= 2*maxPeers || l.watch(socket) != nil {
+		if len(l.sockets) >= 2*maxPeers || l.watch(socket) != nil {
 			fds.Close(socket)
 			continue
 		}
 		r := &reader{socket: socket}
-		r.packet.Dest, r.packet.Segmented = l.own.Addr, true
+		r.packet.Dest = l.own.Addr
+		r.packet.Segmented = true
 		l.sockets[int32(socket)] = r
 		l.greet(r)
 	}

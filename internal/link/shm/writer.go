@@ -16,10 +16,12 @@ type writer struct {
 	to        endpoint
 	position  uint64
 	published uint64
-	read      uint64 // the reader's position, when last seen
+	// read is the reader's position when it was last seen.
+	read      uint64
 	unflushed bool
-	needed    uint64 // the room that a refused packet waits for
-	copier    copier
+	// needed is the room that a packet which didn't fit is waiting for.
+	needed uint64
+	copier copier
 	// fullSince is when the ring was first found full with the reader where it is now.
 	fullSince time.Time
 }
@@ -27,9 +29,9 @@ type writer struct {
 const (
 	// reserve is kept from long packets, so that acknowledgements always fit.
 	reserve = 16 << 10
-	// patience is how long a full ring holds its senders back. After that the reader is taken to
+	// stallTimeout is how long a full ring holds its senders back. After that the reader is taken to
 	// be stopped, and packets are lost as on any network, so that their senders' timers run.
-	patience = 200 * time.Millisecond
+	stallTimeout = 200 * time.Millisecond
 )
 
 var errStalled = errors.New("the peer has stopped reading its shared-memory ring")
@@ -59,10 +61,11 @@ func (w *writer) send(to *link.Route, header []byte, payload [][]byte) (length i
 	record.descriptor = d
 	copy(record.body[:], header)
 	if w.position != w.published {
-		record.stamp = w.position ^ w.salt // the reader can't get here before publish
+		record.stamp = w.position ^ w.salt // The reader can't get here before publish.
 	}
 	// A batch's first packet doesn't wait for the rest.
-	if w.position += size; !w.unflushed && !to.AtFlush || w.position-w.published >= maxPayload {
+	w.position += size
+	if !w.unflushed && !to.AtFlush || w.position-w.published >= maxPayload {
 		w.publish()
 	}
 	return len(header) + padded, nil
@@ -77,7 +80,7 @@ func (w *writer) findRoom(need uint64) error {
 	switch {
 	case w.fullSince.IsZero():
 		w.fullSince = time.Now()
-	case time.Since(w.fullSince) > patience:
+	case time.Since(w.fullSince) > stallTimeout:
 		return errStalled
 	}
 	return link.ErrBusy
@@ -96,7 +99,8 @@ func (w *writer) askForRoom() (asked bool) {
 
 func (w *writer) hasRoom(need uint64) bool {
 	if read := w.control.read.Load(); read > w.read && read <= w.position {
-		w.read, w.fullSince = read, time.Time{}
+		w.read = read
+		w.fullSince = time.Time{}
 	}
 	return w.position+need-w.read <= capacity
 }

@@ -3,14 +3,18 @@ package reaper
 import (
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
 // Message is a datagram that a dead process left to be sent.
@@ -19,92 +23,102 @@ type Message struct {
 	Datagram []byte
 }
 
-// Listen returns a socket for Keep, and the value of Variable that leads to it.
+// Listen returns a socket for Serve, and the value of Variable that leads to it.
 func Listen() (listener *os.File, name string, err error) {
-	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	name = "@softverbs/reaper/" + rand.Text()
+	socket, err := unixsock.Listen(unix.SOCK_SEQPACKET, name, unix.SOMAXCONN)
 	if err != nil {
-		return nil, "", fmt.Errorf("create the keeper's socket: %w", err)
-	}
-	name = "@softverbs/keeper/" + rand.Text()
-	if err = unix.Bind(socket, &unix.SockaddrUnix{Name: name}); err == nil {
-		err = unix.Listen(socket, unix.SOMAXCONN)
-	}
-	if err != nil {
-		_ = unix.Close(socket)
-		return nil, "", fmt.Errorf("open the keeper's socket: %w", err)
+		return nil, "", fmt.Errorf("open the reaper's socket: %w", err)
 	}
 	return os.NewFile(uintptr(socket), name), name, nil
 }
 
-// lookInterval is how often an idle keeper asks whether it is still wanted.
-const lookInterval = 250 * time.Millisecond
+// idleInterval is how often an idle reaper asks whether it is still wanted.
+const idleInterval = 250 * time.Millisecond
 
-// Serve takes wills, and calls send, on any goroutine, with each one's messages when its process is
-// gone. It returns once it holds none and wanted says no, and closes the listener.
+// Serve takes DREQ tables. When a table's process is gone, Serve calls send with its messages, on
+// any goroutine. Once it holds no table and wanted says no, it closes the listener and returns.
 func Serve(listener *os.File, wanted func() bool, send func(from netip.AddrPort, messages []Message)) {
 	defer func() { _ = listener.Close() }()
-	var held atomic.Int32
-	for fd := int(listener.Fd()); ; {
-		stay := held.Load() > 0 || wanted()
-		wait := 0
+	var tables atomic.Int32
+	fd := int(listener.Fd())
+	for {
+		stay := tables.Load() > 0 || wanted()
+		timeout := 0
 		if stay {
-			wait = int(lookInterval.Milliseconds())
+			timeout = int(idleInterval.Milliseconds())
 		}
-		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, wait); n == 0 && !stay {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, timeout)
+		if ready == 0 && !stay {
 			return
-		} else if n <= 0 {
+		}
+		if ready <= 0 {
 			continue
 		}
-		socket, _, err := unix.Accept4(fd, unix.SOCK_CLOEXEC)
+		socket, err := unixsock.Accept(fd)
+		if errors.Is(err, unixsock.ErrOtherUser) {
+			continue
+		}
 		if err != nil {
-			time.Sleep(lookInterval) // descriptors may have run out
+			time.Sleep(idleInterval) // Descriptors may have run out.
 			continue
 		}
-		held.Add(1)
+		tables.Add(1)
 		go func() {
-			defer held.Add(-1)
-			if from, messages := await(socket); len(messages) > 0 {
+			defer tables.Add(-1)
+			defer fds.Close(socket)
+			if from, messages := awaitExit(socket); len(messages) > 0 {
 				send(from, messages)
 			}
 		}()
 	}
 }
 
-// await takes one process's will, and reads it when the process is gone.
-func await(socket int) (from netip.AddrPort, messages []Message) {
-	conn := os.NewFile(uintptr(socket), "process")
-	defer func() { _ = conn.Close() }()
-	if !sameUser(socket) {
+// awaitExit takes one process's DREQ table, and reads it when the process is gone.
+func awaitExit(socket int) (from netip.AddrPort, messages []Message) {
+	if unix.SetNonblock(socket, false) != nil {
 		return from, nil
 	}
-	greeting, control := make([]byte, 128), make([]byte, unix.CmsgSpace(4))
-	n, controlSize, _, _, err := unix.Recvmsg(socket, greeting, control, unix.MSG_CMSG_CLOEXEC)
-	if err != nil {
+	greeting := make([]byte, 128)
+	n, files, err := unixsock.Receive(socket, greeting)
+	defer fds.Close(files...)
+	if err != nil || len(files) != 1 || n == 0 || greeting[0] != version {
 		return from, nil
 	}
-	parts, _ := unix.ParseSocketControlMessage(control[:controlSize])
-	if len(parts) != 1 {
+	if from.UnmarshalText(greeting[1:n]) != nil {
 		return from, nil
 	}
-	rights, _ := unix.ParseUnixRights(&parts[0])
-	if len(rights) == 0 {
-		return from, nil
+	// The process sends nothing more, so this ends when its socket closes.
+	for {
+		n, err := unix.Read(socket, greeting)
+		if n <= 0 && !errors.Is(err, unix.EINTR) {
+			return from, parse(readTable(files[0]))
+		}
 	}
-	file := os.NewFile(uintptr(rights[0]), "will")
-	defer func() { _ = file.Close() }()
-	if n == 0 || greeting[0] != version || from.UnmarshalText(greeting[1:n]) != nil {
-		return from, nil
-	}
-	_, _ = io.Copy(io.Discard, conn) // until the other end closes, however that shows
-	will, _ := io.ReadAll(file)
-	return from, parse(will)
 }
 
-func parse(will []byte) (messages []Message) {
-	for ; len(will) > entryHeader; will = will[min(entrySize, len(will)):] {
-		end := entryHeader + int(binary.BigEndian.Uint16(will))
-		if end > entryHeader && end <= min(entrySize, len(will)) {
-			messages = append(messages, Message{netip.AddrFrom16([16]byte(will[2:])).Unmap(), will[entryHeader:end]})
+// readTable returns as much of a table's file as can be read.
+func readTable(file int) (table []byte) {
+	chunk := make([]byte, 64*entrySize)
+	for {
+		n, _ := unix.Pread(file, chunk, int64(len(table)))
+		if n <= 0 {
+			return table
+		}
+		table = append(table, chunk[:n]...)
+	}
+}
+
+// parse returns the messages in a table's entries, skipping any entry that is free or damaged.
+func parse(table []byte) (messages []Message) {
+	for entry := range slices.Chunk(table, entrySize) {
+		if len(entry) <= entryHeader {
+			continue
+		}
+		end := entryHeader + int(binary.BigEndian.Uint16(entry))
+		if end > entryHeader && end <= len(entry) {
+			to := netip.AddrFrom16([16]byte(entry[2:])).Unmap()
+			messages = append(messages, Message{to, entry[entryHeader:end]})
 		}
 	}
 	return messages

@@ -14,8 +14,9 @@ import (
 // wait by peeking, under its own choice of O_NONBLOCK, while no call here ever blocks. The zero
 // Flag is closed, and ignores both. It is not safe for concurrent use.
 type Flag struct {
-	program, engine int
-	open, raised    bool
+	// program is the end that the program waits on, and ours is the end that Raise writes to.
+	program, ours int
+	open, raised  bool
 }
 
 // Open makes the descriptor.
@@ -25,8 +26,12 @@ func (f *Flag) Open() error {
 		return fmt.Errorf("create an event descriptor: %w", err)
 	}
 	// A forked child keeps the program's end, whose number the program knows and may close.
-	f.program, f.open, f.raised = pair[0], true, false
-	f.engine, _ = fds.Track(pair[1], nil)
+	ours, err := fds.Track(pair[1], nil)
+	if err != nil {
+		_ = unix.Close(pair[0])
+		return fmt.Errorf("create an event descriptor: %w", err)
+	}
+	*f = Flag{program: pair[0], ours: ours, open: true}
 	return nil
 }
 
@@ -44,7 +49,7 @@ var token = []byte{1}
 // Raise makes the descriptor readable. Each call is an edge for epoll.
 func (f *Flag) Raise() {
 	if f.open {
-		_ = unix.Send(f.engine, token, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) // a full socket is readable already
+		_ = unix.Send(f.ours, token, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) // A full socket is readable already.
 		f.raised = true
 	}
 }
@@ -61,7 +66,7 @@ func (f *Flag) Lower() {
 // Close closes the descriptor, and wakes whoever waits on it.
 func (f *Flag) Close() {
 	if f.open {
-		fds.Close(f.engine, f.program)
+		fds.Close(f.ours, f.program)
 	}
 	*f = Flag{}
 }

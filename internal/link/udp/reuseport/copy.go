@@ -11,13 +11,13 @@ import (
 	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
-// borrow copies the door and the vault from a member that doesn't answer, such as one at a
-// debugger's breakpoint. That takes the right to trace it, which Yama or seccomp may withhold;
-// then, as on any failure, the result is errAgain.
-func borrow(endpoint Endpoint) (door, vault int, err error) {
-	doorInode, vaultInode := findInodes(endpoint)
-	if doorInode == 0 || vaultInode == 0 {
-		return -1, -1, errAgain
+// copyFromMember copies the group's descriptors from a member that doesn't answer, such as one at a
+// debugger's breakpoint. That takes the right to trace the member, which Yama or seccomp may
+// withhold. Any failure gives errAgain.
+func copyFromMember(endpoint Endpoint) (group, error) {
+	joinInode, storeInode := findInodes(endpoint)
+	if joinInode == 0 || storeInode == 0 {
+		return group{}, errAgain
 	}
 	processes, _ := os.ReadDir("/proc")
 	for _, process := range processes {
@@ -25,15 +25,16 @@ func borrow(endpoint Endpoint) (door, vault int, err error) {
 		if err != nil || !ownedByUser("/proc/"+process.Name()) {
 			continue
 		}
-		if vault = copySocket(pid, vaultInode); vault < 0 {
+		fdStore := copySocket(pid, storeInode)
+		if fdStore < 0 {
 			continue
 		}
-		if door = copySocket(pid, doorInode); door >= 0 {
-			return door, vault, nil
+		if joinSocket := copySocket(pid, joinInode); joinSocket >= 0 {
+			return group{joinSocket, fdStore}, nil
 		}
-		fds.Close(vault)
+		fds.Close(fdStore)
 	}
-	return -1, -1, errAgain
+	return group{}, errAgain
 }
 
 func ownedByUser(path string) bool {
@@ -42,9 +43,9 @@ func ownedByUser(path string) bool {
 }
 
 // findInodes returns 0 for a socket that it doesn't find.
-func findInodes(endpoint Endpoint) (door, vault uint64) {
+func findInodes(endpoint Endpoint) (joinSocket, fdStore uint64) {
 	const flagsColumn, inodeColumn, nameColumn, listening = 3, 6, 7, "00010000"
-	doorPath, vaultPath := endpoint.name(doorName).Name, endpoint.name(vaultName).Name
+	joinPath, storePath := endpoint.name(joinSocketName).Name, endpoint.name(fdStoreName).Name
 	table, _ := os.ReadFile("/proc/net/unix")
 	for line := range strings.Lines(string(table)) {
 		columns := strings.Fields(line)
@@ -52,13 +53,13 @@ func findInodes(endpoint Endpoint) (door, vault uint64) {
 			continue
 		}
 		inode, _ := strconv.ParseUint(columns[inodeColumn], 10, 64)
-		if name := columns[nameColumn]; name == vaultPath {
-			vault = inode
-		} else if name == doorPath && columns[flagsColumn] == listening {
-			door = inode
+		if name := columns[nameColumn]; name == storePath {
+			fdStore = inode
+		} else if name == joinPath && columns[flagsColumn] == listening {
+			joinSocket = inode
 		}
 	}
-	return door, vault
+	return joinSocket, fdStore
 }
 
 // copySocket returns a tracked copy of a process's socket, or -1.
@@ -77,7 +78,7 @@ func copySocket(pid int, inode uint64) int {
 		fd, err := fds.Track(unix.PidfdGetfd(process, number, 0))
 		fds.Close(process)
 		var status unix.Stat_t
-		if err == nil && unix.Fstat(fd, &status) == nil && status.Ino == inode { // the number may have been reused
+		if err == nil && unix.Fstat(fd, &status) == nil && status.Ino == inode { // The number may have been reused.
 			return fd
 		}
 		fds.Close(fd)

@@ -34,8 +34,8 @@ func (e Endpoint) Socket() (int, error) {
 	return fds.Track(unix.Socket(family, unix.SOCK_DGRAM|socketFlags, 0))
 }
 
-// name returns an abstract name that belongs to the endpoint. The door's has no version or user
-// in it, so that those who can't share the endpoint meet there and can say why.
+// name returns an abstract name that belongs to the endpoint. The join socket's name has no version
+// or user in it, so that processes that can't share the endpoint still meet there and can say why.
 func (e Endpoint) name(part any) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: fmt.Sprintf("@softverbs/%v/%v", e.AddrPort, part)}
 }

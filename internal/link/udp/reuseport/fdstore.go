@@ -10,17 +10,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// The vault's queue holds one message for each item: the item's number, and its descriptor.
+// The fd store's queue holds one message for each item: the item's number, and its descriptor.
 // Items 1 to Slots are the slots' sockets. A socket's number is also its index in the group.
 const (
 	commonItem   = 0
 	registryItem = Slots + 1
 )
 
-var vaultName = fmt.Sprint("vault", version)
+// fdStoreName ends the fd store's abstract name. Every release must use the same one.
+var fdStoreName = fmt.Sprint("vault", version)
 
 // steering returns a packet's slot, or 0 if it has none. A packet too short to load from gets 0.
 var steering = []unix.SockFilter{
@@ -30,13 +32,13 @@ var steering = []unix.SockFilter{
 	{Code: unix.BPF_RET | unix.BPF_K, K: commonItem},
 }
 
-// buildVault binds the endpoint's sockets, waiting a little for a dying group to let go of them.
-func buildVault(endpoint Endpoint) (int, error) {
+// buildFDStore binds the endpoint's sockets, waiting a little for a dying group to let go of them.
+func buildFDStore(endpoint Endpoint) (int, error) {
 	for start := time.Now(); ; time.Sleep(2 * time.Millisecond) {
-		vault, err := tryBuildVault(endpoint)
+		fdStore, err := tryBuildFDStore(endpoint)
 		switch {
 		case err == nil:
-			return vault, nil
+			return fdStore, nil
 		case errors.Is(err, unix.ETOOMANYREFS):
 			return -1, errs.New(unix.EMFILE, "this user has too many descriptors in flight: each address in use takes %d, so raise ulimit -n", registryItem+1)
 		case !errors.Is(err, unix.EADDRINUSE):
@@ -47,34 +49,32 @@ func buildVault(endpoint Endpoint) (int, error) {
 	}
 }
 
-func tryBuildVault(endpoint Endpoint) (int, error) {
+func tryBuildFDStore(endpoint Endpoint) (int, error) {
 	// With SO_REUSEPORT alone, the sockets would join what is left of an earlier group.
 	if err := endpoint.tryBind(); err != nil {
 		return -1, err
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|socketFlags, 0)
+	fdStore, inlet, err := unixsock.Pair(unix.SOCK_DGRAM)
 	if err != nil {
 		return -1, err
 	}
-	vault, _ := fds.Track(pair[0], nil)
-	inlet, _ := fds.Track(pair[1], nil)
 	defer fds.Close(inlet)
 	err = unix.SetsockoptInt(inlet, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20)
 	for item := 0; item <= registryItem && err == nil; item++ {
-		err = park(inlet, endpoint, uint8(item))
+		err = storeItem(inlet, endpoint, uint8(item))
 	}
-	if err == nil { // only a complete vault has a name
-		err = unix.Bind(vault, endpoint.name(vaultName))
+	if err == nil { // Only a complete fd store has a name.
+		err = unix.Bind(fdStore, endpoint.name(fdStoreName))
 	}
 	if err != nil {
-		fds.Close(vault)
+		fds.Close(fdStore)
 		return -1, err
 	}
-	return vault, nil
+	return fdStore, nil
 }
 
-// park makes an item and leaves it in the vault.
-func park(inlet int, endpoint Endpoint, item uint8) (err error) {
+// storeItem makes an item and leaves it in the fd store.
+func storeItem(inlet int, endpoint Endpoint, item uint8) (err error) {
 	var fd int
 	if item == registryItem {
 		fd, err = newRegistry()
@@ -85,7 +85,7 @@ func park(inlet int, endpoint Endpoint, item uint8) (err error) {
 	if err != nil {
 		return err
 	}
-	return unix.Sendmsg(inlet, []byte{item}, unix.UnixRights(fd), nil, 0)
+	return unixsock.Send(inlet, []byte{item}, fd)
 }
 
 // newRegistry returns the descriptor even with an error, as newGroupSocket does.
@@ -95,7 +95,7 @@ func newRegistry() (int, error) {
 		return fd, err
 	}
 	var secret [SecretSize]byte
-	_, _ = rand.Read(secret[:]) // never fails
+	_, _ = rand.Read(secret[:]) // It never fails.
 	_, err = unix.Write(fd, secret[:])
 	return fd, err
 }
@@ -118,16 +118,16 @@ func newGroupSocket(endpoint Endpoint, item uint8) (int, error) {
 // shrink keeps a socket that nobody reads from hoarding packets.
 func shrink(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0) }
 
-// peek opens an item and leaves it in the vault. All members share the vault's offset, so another
+// peek opens an item and leaves it in the fd store. All members share the fd store's offset, so another
 // may move it between the two calls; the item's number shows that.
-func peek(vault int, item uint8) (int, error) {
+func peek(fdStore int, item uint8) (int, error) {
 	const attempts = 10000
 	for range attempts {
-		if err := unix.SetsockoptInt(vault, unix.SOL_SOCKET, unix.SO_PEEK_OFF, int(item)); err != nil {
+		if err := unix.SetsockoptInt(fdStore, unix.SOL_SOCKET, unix.SO_PEEK_OFF, int(item)); err != nil {
 			return -1, fmt.Errorf("seeking among the shared sockets: %w", err)
 		}
 		var number [1]byte
-		_, rights, err := receiveRights(vault, number[:], unix.MSG_PEEK)
+		_, rights, err := unixsock.Peek(fdStore, number[:])
 		if err == nil && number[0] == item && len(rights) == 1 {
 			return rights[0], nil
 		}
@@ -138,24 +138,4 @@ func peek(vault int, item uint8) (int, error) {
 		runtime.Gosched()
 	}
 	return -1, errs.New(unix.EIO, "shared socket %d is missing", item)
-}
-
-// receiveRights reads a message with up to two descriptors, which it tracks.
-func receiveRights(fd int, data []byte, flags int) (n int, rights []int, err error) {
-	control := make([]byte, unix.CmsgSpace(2*4))
-	n, controlSize, flags, _, err := unix.Recvmsg(fd, data, control, flags|unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
-	if err != nil {
-		return 0, nil, err
-	}
-	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) > 0 {
-		rights, _ = unix.ParseUnixRights(&messages[0]) // the callers count them
-	}
-	for _, right := range rights {
-		_, _ = fds.Track(right, nil)
-	}
-	if flags&unix.MSG_CTRUNC != 0 {
-		fds.Close(rights...)
-		return 0, nil, unix.EMFILE
-	}
-	return n, rights, nil
 }

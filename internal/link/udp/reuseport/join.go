@@ -3,82 +3,76 @@ package reuseport
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
-const doorName = "door"
+// joinSocketName ends the join socket's abstract name. Every release must use the same one.
+const joinSocketName = "door"
 
-// found starts a group, or returns errAgain if there is one. The door's name settles who is first.
-func found(endpoint Endpoint) (door, vault int, err error) {
-	if door, err = fds.Track(unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|socketFlags, 0)); err != nil {
-		return -1, -1, err
-	}
-	if err = unix.Bind(door, endpoint.name(doorName)); errors.Is(err, unix.EADDRINUSE) {
-		err = errAgain
-	}
-	if err == nil {
-		err = unix.Listen(door, 4*Slots)
-	}
-	if err == nil {
-		vault, err = buildVault(endpoint)
-	}
-	if err != nil {
-		fds.Close(door)
-		return -1, -1, err
-	}
-	return door, vault, nil
+// group holds the two descriptors that make a process a member at an endpoint.
+type group struct {
+	joinSocket, fdStore int
 }
 
-// knock asks the members for the door and the vault. Their greeting is one byte, the version.
-func knock(endpoint Endpoint, patience time.Duration) (door, vault int, err error) {
-	conn, err := fds.Track(unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|socketFlags, 0))
+// createGroup starts a group, or returns errAgain if there is one. The first process to bind the
+// join socket's name is the one that creates the group.
+func createGroup(endpoint Endpoint) (group, error) {
+	joinSocket, err := unixsock.Listen(unix.SOCK_SEQPACKET, endpoint.name(joinSocketName).Name, 4*Slots)
+	if errors.Is(err, unix.EADDRINUSE) {
+		return group{}, errAgain
+	}
 	if err != nil {
-		return -1, -1, err
+		return group{}, err
+	}
+	fdStore, err := buildFDStore(endpoint)
+	if err != nil {
+		fds.Close(joinSocket)
+		return group{}, err
+	}
+	return group{joinSocket, fdStore}, nil
+}
+
+// requestJoin asks the members for the group's descriptors. The answer's one byte is the version.
+func requestJoin(endpoint Endpoint, timeout time.Duration) (group, error) {
+	conn, err := unixsock.Dial(unix.SOCK_SEQPACKET, endpoint.name(joinSocketName).Name)
+	switch {
+	case errors.Is(err, unixsock.ErrOtherUser):
+		return group{}, endpoint.inUse("held by another user")
+	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.EAGAIN):
+		return group{}, errAgain
+	case err != nil:
+		return group{}, fmt.Errorf("connecting to the other devices on %v: %w", endpoint.Addr(), err)
 	}
 	defer fds.Close(conn)
-	if unix.Connect(conn, endpoint.name(doorName)) != nil {
-		return -1, -1, errAgain
+	// A member may be stopped just after it accepts, so the wait is short and the request is repeated.
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(conn), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
+	var answer [1]byte
+	n, received, err := unixsock.Receive(conn, answer[:])
+	if n == 1 && answer[0] == version && len(received) == 2 {
+		return group{joinSocket: received[0], fdStore: received[1]}, nil
 	}
-	if !sameUser(conn) {
-		return -1, -1, endpoint.inUse("held by another user")
-	}
-	// A member may be stopped just after it accepts, so the wait is short and the knock repeated.
-	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(conn), Events: unix.POLLIN}}, int(patience.Milliseconds()))
-	var greeting [1]byte
-	n, rights, err := receiveRights(conn, greeting[:], 0)
-	if n == 1 && greeting[0] == version && len(rights) == 2 {
-		return rights[0], rights[1], nil
-	}
-	fds.Close(rights...)
+	fds.Close(received...)
 	switch {
 	case n == 1:
-		return -1, -1, endpoint.inUse(fmt.Sprintf("held by a softverbs that shares it by protocol version %d, not %d", greeting[0], version))
+		return group{}, endpoint.inUse(fmt.Sprintf("held by a softverbs that shares it by protocol version %d, not %d", answer[0], version))
 	case errors.Is(err, unix.EMFILE):
-		return -1, -1, fmt.Errorf("receiving the shared sockets: %w", err)
+		return group{}, fmt.Errorf("receiving the shared sockets: %w", err)
 	}
-	return -1, -1, errAgain
+	return group{}, errAgain
 }
 
-// admit greets one newcomer, and reports whether there may be more.
-func admit(door, vault int) bool {
-	conn, _, err := unix.Accept4(door, socketFlags)
-	if conn, err = fds.Track(conn, err); err != nil {
-		return errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNABORTED)
+// serveJoin answers one request to join, and reports whether there may be more.
+func (g group) serveJoin() bool {
+	conn, err := unixsock.Accept(g.joinSocket)
+	if err != nil {
+		return errors.Is(err, unixsock.ErrOtherUser)
 	}
 	defer fds.Close(conn)
-	if sameUser(conn) {
-		// On failure the newcomer knocks again.
-		_ = unix.Sendmsg(conn, []byte{version}, unix.UnixRights(door, vault), nil, unix.MSG_NOSIGNAL)
-	}
+	_ = unixsock.Send(conn, []byte{version}, g.joinSocket, g.fdStore) // On failure the newcomer asks again.
 	return true
-}
-
-func sameUser(conn int) bool {
-	peer, err := unix.GetsockoptUcred(conn, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	return err == nil && int(peer.Uid) == os.Geteuid()
 }

@@ -19,7 +19,7 @@ func testEndpoint() Endpoint {
 	return Endpoint{AddrPort: netip.AddrPortFrom(addr, uint16(20000+rand.IntN(12000)))}
 }
 
-func expectRefusal(t *testing.T, endpoint Endpoint, cause string) {
+func expectInUse(t *testing.T, endpoint Endpoint, cause string) {
 	t.Helper()
 	_, err := Join(endpoint)
 	if !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), endpoint.Addr().Next().String()) {
@@ -29,20 +29,20 @@ func expectRefusal(t *testing.T, endpoint Endpoint, cause string) {
 
 func TestAnotherVersionIsRefused(t *testing.T) {
 	endpoint := testEndpoint()
-	door, vault, err := found(endpoint)
+	created, err := createGroup(endpoint)
 	if err != nil {
 		t.Fatal(err)
 	}
-	fds.Close(vault)
-	defer fds.Watch(door, func() bool {
-		conn, _, err := unix.Accept4(door, socketFlags)
+	fds.Close(created.fdStore)
+	defer fds.Watch(created.joinSocket, func() bool {
+		conn, _, err := unix.Accept4(created.joinSocket, socketFlags)
 		if err == nil {
 			_, _ = unix.Write(conn, []byte{version + 1, 'm', 'o', 'r', 'e'})
 			fds.Close(conn)
 		}
 		return err == nil
 	}).Close()
-	expectRefusal(t, endpoint, "version 2")
+	expectInUse(t, endpoint, "version 2")
 }
 
 func TestAnotherUserIsRefused(t *testing.T) {
@@ -66,17 +66,17 @@ func TestAnotherUserIsRefused(t *testing.T) {
 			return
 		}
 		defer unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged) //nolint:errcheck // the real user is still root
-		expectRefusal(t, endpoint, "another user")
+		expectInUse(t, endpoint, "another user")
 
 		conn, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 		if err == nil {
 			defer fds.Close(conn)
-			err = unix.Connect(conn, endpoint.name(doorName))
+			err = unix.Connect(conn, endpoint.name(joinSocketName))
 		}
 		if err != nil {
 			t.Error(err)
 		} else if n, _ := unix.Read(conn, make([]byte, 1)); n > 0 {
-			t.Error("the door greeted another user")
+			t.Error("a member answered another user")
 		}
 	}()
 	<-done

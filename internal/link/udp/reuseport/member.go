@@ -3,13 +3,13 @@
 //
 // The first member binds a fixed group of SO_REUSEPORT sockets: one for each slot and a common
 // one. A classic BPF program picks among them by the top byte of the destination QP number.
-// Closing a socket would renumber the rest, so all are parked in flight in the queue of a Unix
-// socket, the vault, which each member holds and only peeks at. Each also holds the door, a
-// listening socket with an abstract name, at which any running member hands both to a newcomer.
-// If all are stopped, the newcomer copies the two from one of them, where the kernel allows it.
+// Closing a socket would renumber the rest, so all of them stay in flight in the queue of a Unix
+// socket, the fd store, which each member holds and only peeks at. Each member also holds the join
+// socket, a listener with an abstract name, at which any running member hands both to a newcomer.
+// If all members are stopped, the newcomer copies the two from one of them, where the kernel allows.
 //
-// A slot is held by binding an abstract name, and a service ID by locking a range of a file in
-// the vault. The kernel frees both when their holder dies, and no member waits for another's lock.
+// A slot is held by binding an abstract name, and a service ID by locking a range of a file in the
+// fd store. The kernel frees both when their holder dies, and no member waits for another's lock.
 package reuseport
 
 import (
@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
 const (
@@ -32,14 +33,14 @@ const (
 	// SecretSize is the length of Member.Secret.
 	SecretSize = 16
 
-	// version covers the greeting, the vault, the registry and what members send each other.
+	// version covers the answer to a join, the fd store, the registry and what members send each other.
 	version = 1
 
 	socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 	// lingerTime is how long the sockets of a dying last member may take to close.
 	lingerTime = 500 * time.Millisecond
-	// firstPatience is how long a newcomer waits for the answer to its first knock.
-	firstPatience = 100 * time.Millisecond
+	// firstJoinTimeout is how long a newcomer waits for the answer to its first request.
+	firstJoinTimeout = 100 * time.Millisecond
 	// joinTime is how long a newcomer waits for a member that runs.
 	joinTime = 5 * time.Second
 )
@@ -52,9 +53,14 @@ type Member struct {
 	// Secret is known to the members alone.
 	Secret [SecretSize]byte
 
-	endpoint              Endpoint
-	vault, name, registry int
-	door                  *fds.Watcher
+	endpoint Endpoint
+	fdStore  int
+	// slotName is the socket whose abstract name holds the slot.
+	slotName int
+	// registry is the file whose locks hold the member's service IDs.
+	registry int
+	// joins serves the join socket.
+	joins *fds.Watcher
 }
 
 // errAgain means that the group changed under a newcomer, or didn't answer.
@@ -62,13 +68,14 @@ var errAgain = errors.New("try again")
 
 // Join takes a free slot at an endpoint.
 func Join(endpoint Endpoint) (*Member, error) {
-	door, vault, err := enter(endpoint)
+	joined, err := createOrJoinGroup(endpoint)
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{endpoint: endpoint, vault: vault, Socket: -1, name: -1, registry: -1}
-	m.door = fds.Watch(door, func() bool { return admit(door, vault) })
-	if err = m.takeSlot(); err == nil {
+	m := &Member{endpoint: endpoint, fdStore: joined.fdStore, Socket: -1, slotName: -1, registry: -1}
+	m.joins = fds.Watch(joined.joinSocket, joined.serveJoin)
+	err = m.takeSlot()
+	if err == nil {
 		err = m.openRegistry()
 	}
 	if err != nil {
@@ -78,21 +85,22 @@ func Join(endpoint Endpoint) (*Member, error) {
 	return m, nil
 }
 
-// enter gets the door and the vault, by making them or from a member.
-func enter(endpoint Endpoint) (door, vault int, err error) {
+// createOrJoinGroup gets the group's descriptors, by making them or from a member.
+func createOrJoinGroup(endpoint Endpoint) (group, error) {
 	start := time.Now()
-	for patience := firstPatience; ; patience = min(patience*3/2, time.Second) {
-		if door, vault, err = found(endpoint); errors.Is(err, errAgain) {
-			door, vault, err = knock(endpoint, patience)
+	for timeout := firstJoinTimeout; ; timeout = min(timeout*3/2, time.Second) {
+		joined, err := createGroup(endpoint)
+		if errors.Is(err, errAgain) {
+			joined, err = requestJoin(endpoint, timeout)
 		}
-		if errors.Is(err, errAgain) && time.Since(start) >= firstPatience {
-			door, vault, err = borrow(endpoint)
+		if errors.Is(err, errAgain) && time.Since(start) >= firstJoinTimeout {
+			joined, err = copyFromMember(endpoint)
 		}
 		if !errors.Is(err, errAgain) {
-			return door, vault, err
+			return joined, err
 		}
 		if time.Since(start) > joinTime {
-			return -1, -1, endpoint.inUse("held by softverbs processes that are all stopped, and one must run to admit another")
+			return group{}, endpoint.inUse("held by softverbs processes that are all stopped, and one must run for another to join")
 		}
 		time.Sleep(time.Millisecond)
 	}
@@ -100,19 +108,21 @@ func enter(endpoint Endpoint) (door, vault int, err error) {
 
 // takeSlot picks at random, so that a dead process's QP numbers are unlikely to return soon.
 func (m *Member) takeSlot() (err error) {
-	if m.name, err = fds.Track(unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|socketFlags, 0)); err != nil {
+	m.slotName, err = unixsock.Open(unix.SOCK_DGRAM)
+	if err != nil {
 		return err
 	}
-	if err := unix.Shutdown(m.name, unix.SHUT_RD); err != nil {
+	if err := unix.Shutdown(m.slotName, unix.SHUT_RD); err != nil {
 		return err
 	}
 	for _, index := range rand.Perm(Slots) {
 		m.Slot = uint8(index + 1)
-		if err = unix.Bind(m.name, m.endpoint.name(m.Slot)); errors.Is(err, unix.EADDRINUSE) {
+		err = unix.Bind(m.slotName, m.endpoint.name(m.Slot))
+		if errors.Is(err, unix.EADDRINUSE) {
 			continue
 		}
 		if err == nil {
-			m.Socket, err = peek(m.vault, m.Slot)
+			m.Socket, err = peek(m.fdStore, m.Slot)
 		}
 		return err
 	}
@@ -121,13 +131,13 @@ func (m *Member) takeSlot() (err error) {
 
 // Common opens the socket that receives what is for no slot, QP 1 above all. Every member reads
 // it. The caller closes it before Leave.
-func (m *Member) Common() (int, error) { return peek(m.vault, commonItem) }
+func (m *Member) Common() (int, error) { return peek(m.fdStore, commonItem) }
 
 // Holds reports whether a device, running or stopped, has a slot at an address on this host.
 func (m *Member) Holds(addr netip.Addr, slot uint8) bool { return m.exists(m.at(addr).name(slot)) }
 
 // Serves reports whether any device is at an address on this host.
-func (m *Member) Serves(addr netip.Addr) bool { return m.exists(m.at(addr).name(vaultName)) }
+func (m *Member) Serves(addr netip.Addr) bool { return m.exists(m.at(addr).name(fdStoreName)) }
 
 // Vacant reports whether an address is this host's, and no program at all has the port there.
 func (m *Member) Vacant(addr netip.Addr) bool {
@@ -141,15 +151,15 @@ func (m *Member) at(addr netip.Addr) Endpoint {
 
 // exists looks a name up by connecting to it, which wakes nobody.
 func (m *Member) exists(name *unix.SockaddrUnix) bool {
-	return !errors.Is(unix.Connect(m.name, name), unix.ECONNREFUSED)
+	return !errors.Is(unix.Connect(m.slotName, name), unix.ECONNREFUSED)
 }
 
 // Leave frees the slot and its services.
 func (m *Member) Leave() {
 	if m.Socket >= 0 {
-		_ = shrink(m.Socket) // only saves memory
+		_ = shrink(m.Socket) // This only saves memory.
 	}
-	fds.Close(m.registry, m.Socket, m.name)
-	m.door.Close()
-	fds.Close(m.vault)
+	fds.Close(m.registry, m.Socket, m.slotName)
+	m.joins.Close()
+	fds.Close(m.fdStore)
 }

@@ -15,12 +15,13 @@ import (
 // openRegistry gives the member an open file description of its own, to which its locks belong.
 // So any number of services take one descriptor.
 func (m *Member) openRegistry() error {
-	shared, err := peek(m.vault, registryItem)
+	shared, err := peek(m.fdStore, registryItem)
 	if err != nil {
 		return err
 	}
 	defer fds.Close(shared)
-	if m.registry, err = fds.Track(unix.Open(fmt.Sprint("/proc/self/fd/", shared), unix.O_RDWR|unix.O_CLOEXEC, 0)); err != nil {
+	m.registry, err = fds.Track(unix.Open(fmt.Sprint("/proc/self/fd/", shared), unix.O_RDWR|unix.O_CLOEXEC, 0))
+	if err != nil {
 		return fmt.Errorf("opening the list of services through /proc: %w", err)
 	}
 	_, err = unix.Pread(m.registry, m.Secret[:], 0)
