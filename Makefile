@@ -24,7 +24,7 @@ lint:
 	test -z "$$(gofmt -l . | tee /dev/stderr)"
 	go vet -tags manual ./...
 	golangci-lint run --build-tags manual ./...
-	git grep -lE '^#! ?/(usr/)?bin/(env )?(ba)?sh' | xargs shellcheck
+	git grep -lE '^#! ?/(usr/)?bin/(env )?(ba)?sh' | xargs shellcheck test/lab/guest-init
 
 # Adds what is new to the listings in test/api.
 api:
@@ -36,7 +36,7 @@ test:
 test-race:
 	go test -race -short $$(go list ./... | grep -v '/test/api$$')
 
-# These need SOFTVERBS_LAB, and skip without it.
+# These need a running test/lab/linux-peer, named by SOFTVERBS_LAB, and skip without it.
 test-lab:
 	go test -count=1 -p 1 -timeout 15m ./test/interop ./test/probelab ./test/nvmflab
 

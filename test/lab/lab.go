@@ -1,5 +1,6 @@
-// Package lab gives tests a real Linux peer. SOFTVERBS_LAB names a command that runs its
-// arguments in the peer ("guest") or on this side of the wire ("host"); without it the tests skip.
+// Package lab gives tests a real Linux peer. SOFTVERBS_LAB names a command, such as linux-peer in
+// this directory, that runs its arguments in the peer ("guest") or on this side of the wire
+// ("host"). Without it the tests skip.
 package lab
 
 import (

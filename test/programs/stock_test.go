@@ -2,7 +2,6 @@ package programs
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -11,11 +10,8 @@ import (
 )
 
 func TestPyverbsSuitePasses(t *testing.T) {
-	h, lab := newHost(t), filepath.Join(repository, "../shared/lab")
-	if _, err := os.Stat(lab); err != nil {
-		t.Skip("needs ../shared/lab/pyverbs-suite, which scores rdma-core's tests")
-	}
-	h.administer(fmt.Sprintf("cp '%s'/pyverbs-* .", lab))
+	h := newHost(t)
+	h.administer(fmt.Sprintf("cp '%s'/pyverbs-* .", filepath.Join(repository, "test/lab")))
 	p := h.start("--addr "+ownAddr+" ./pyverbs-suite").exits(0, " 0 fail", "; 0 of rxe's passes missed")
 	p.usedDevice()
 	if passed, _ := strconv.Atoi(regexp.MustCompile(`(\d+) pass,`).FindStringSubmatch(p.text())[1]); passed < 125 {

@@ -15,7 +15,6 @@ import (
 
 var (
 	softverbs = flag.String("softverbs", "bin/softverbs", "the command")
-	ceiling   = flag.String("ceiling", "../shared/lab/udp-ceiling.go", "the source of the UDP ceiling")
 	labScript = flag.String("lab", os.Getenv("SOFTVERBS_LAB"), "the command that runs programs in the Linux guest")
 	rounds    = flag.Int("rounds", 5, "how often each figure is measured")
 	only      = flag.String("only", "", "print just the rows that match this pattern, and write nothing")

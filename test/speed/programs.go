@@ -100,7 +100,7 @@ func bulkTCP() *figure {
 
 func ceilingFigure() *figure {
 	program := filepath.Join(scratch, "ceiling")
-	build := sync.OnceValues(func() (string, error) { return output("go", "build", "-o", program, *ceiling) })
+	build := sync.OnceValues(func() (string, error) { return output("go", "build", "-o", program, "./test/speed/ceiling") })
 	return newFigure(gigabits, 1, func() (string, error) {
 		if _, err := build(); err != nil {
 			return "", err
