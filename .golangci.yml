@@ -5,7 +5,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
   settings:
-    # Imports point down the table in docs/architecture.md.
+    # Imports point down the table in docs/architecture.md. A package name that ends in $ leaves out
+    # the packages beneath it.
     depguard:
       rules:
         formats:
@@ -22,15 +23,24 @@ linters:
             - {pkg: os, desc: protocol code does no I/O}
             - {pkg: golang.org/x/sys, desc: protocol code does no I/O}
             - {pkg: github.com/softverbs/softverbs/internal/link/, desc: protocol code knows no particular link}
-            - {pkg: github.com/softverbs/softverbs/internal/device, desc: the engine runs the protocol code}
+            - {pkg: github.com/softverbs/softverbs/internal/fault, desc: protocol code knows no particular link}
+            - {pkg: github.com/softverbs/softverbs/internal/device$, desc: the device runs the protocol code}
         beneath-the-transport:
-          files: ["**/internal/link/**", "**/internal/mr/*.go", "**/internal/nvme/drive/*.go", "**/internal/nvme/**", "!$test"]
+          files:
+            - "**/internal/link/**"
+            - "**/internal/fault/netem/*.go"
+            - "**/internal/fault/sim/*.go"
+            - "**/internal/mr/**"
+            - "**/internal/nvme/**"
+            - "!**/internal/nvme/offload/*.go"
+            - "**/internal/sys/**"
+            - "!$test"
           deny:
             - {pkg: github.com/softverbs/softverbs/internal/transport, desc: this knows no QP state}
             - {pkg: github.com/softverbs/softverbs/internal/cm, desc: this knows no connection}
-            - {pkg: github.com/softverbs/softverbs/internal/device, desc: the engine lies above}
+            - {pkg: github.com/softverbs/softverbs/internal/device$, desc: the device lies above}
             - {pkg: github.com/softverbs/softverbs/rdma, desc: the public packages lie above}
-        engine:
+        device:
           files: ["**/internal/device/*.go", "**/internal/nvme/offload/*.go", "!$test"]
           deny:
             - {pkg: github.com/softverbs/softverbs/rdma, desc: the public packages lie above}
@@ -41,7 +51,7 @@ linters:
         nvmf:
           files: ["**/nvmf/*.go", "!$test"]
           deny:
-            - {pkg: github.com/softverbs/softverbs/internal/device, desc: nvmf is written on the public verbs}
+            - {pkg: github.com/softverbs/softverbs/internal/device$, desc: nvmf is written on the public verbs}
             - {pkg: github.com/softverbs/softverbs/internal/transport, desc: nvmf is written on the public verbs}
             - {pkg: github.com/softverbs/softverbs/internal/device/bridge, desc: nvmf is written on the public verbs}
 formatters:
