@@ -1,7 +1,7 @@
 package rdma
 
 import (
-	"reflect"
+	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/verbs"
 )
@@ -11,18 +11,18 @@ type Access uint32
 
 // The access flags. Reading local memory needs none.
 const (
-	LocalWrite   Access = 1 << 0 // also needed for RemoteWrite and RemoteAtomic
-	RemoteWrite  Access = 1 << 1 // WRITE and ATOMIC WRITE
-	RemoteRead   Access = 1 << 2
-	RemoteAtomic Access = 1 << 3 // compare-and-swap and fetch-and-add
-	WindowBind   Access = 1 << 4 // windows may be bound to the region
-	ZeroBased    Access = 1 << 5 // requests address the memory from 0
-	OnDemand     Access = 1 << 6 // the memory need not be mapped until it is used
-	FlushGlobal  Access = 1 << 8
+	LocalWrite   = Access(verbs.LocalWrite)  // also needed for RemoteWrite and RemoteAtomic
+	RemoteWrite  = Access(verbs.RemoteWrite) // WRITE and ATOMIC WRITE
+	RemoteRead   = Access(verbs.RemoteRead)
+	RemoteAtomic = Access(verbs.RemoteAtomic) // compare-and-swap and fetch-and-add
+	WindowBind   = Access(verbs.WindowBind)   // windows may be bound to the region
+	ZeroBased    = Access(verbs.ZeroBased)    // requests address the memory from 0
+	OnDemand     = Access(verbs.OnDemand)     // the memory need not be mapped until it is used
+	FlushGlobal  = Access(verbs.FlushGlobal)
 	// FlushPersistent needs a file on a disk, mapped with MAP_SHARED.
-	FlushPersistent Access = 1 << 9
+	FlushPersistent = Access(verbs.FlushPersistent)
 	// RelaxedOrdering lets the bytes of a WRITE land in any order. A device without it ignores it.
-	RelaxedOrdering Access = 1 << 20
+	RelaxedOrdering = Access(verbs.RelaxedOrdering)
 )
 
 func (a Access) String() string { return verbs.Access(a).String() }
@@ -70,25 +70,24 @@ type Capabilities struct {
 // which [Profiles] lists, stand for lesser devices.
 func Profile(name string) (Capabilities, error) {
 	c, err := verbs.Lookup(name)
-	return convert[Capabilities](c), err
+	return publicCapabilities(c), err
 }
 
 // Profiles returns the names of the built-in profiles.
 func Profiles() []string { return verbs.Names() }
 
+// sharedLayout is verbs.Caps with this package's types, which differ from the internal ones only in
+// name. Converting through it compiles only while Capabilities has exactly the fields of verbs.Caps.
+type sharedLayout = verbs.CapsOf[Access]
+
+func publicCapabilities(c verbs.Caps) Capabilities {
+	return Capabilities(*(*sharedLayout)(unsafe.Pointer(&c)))
+}
+
 func (c *Capabilities) internal() (verbs.Caps, error) {
 	if c == nil {
 		return verbs.Default(), nil
 	}
-	converted := convert[verbs.Caps](*c)
+	converted := *(*verbs.Caps)(unsafe.Pointer((*sharedLayout)(c)))
 	return converted, converted.Validate()
-}
-
-// convert copies between a public struct and its internal twin, by field name.
-func convert[To any](from any) (to To) {
-	source, target := reflect.ValueOf(from), reflect.ValueOf(&to).Elem()
-	for field, value := range target.Fields() {
-		value.Set(source.FieldByName(field.Name).Convert(field.Type))
-	}
-	return to
 }

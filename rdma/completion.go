@@ -1,10 +1,10 @@
 package rdma
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // Status is how a request ended. Each but Success is also an error.
@@ -12,54 +12,43 @@ type Status uint8
 
 // The statuses, numbered as in libibverbs.
 const (
-	Success              Status = 0
-	LocalLengthError     Status = 1 // the message is too long, or the receive too short
-	LocalOperationError  Status = 2
-	LocalProtectionError Status = 4 // a Buffer is not registered, or lacks LocalWrite
-	Flushed              Status = 5 // not executed, or not known to be: the QP had failed
-	BindError            Status = 6 // of a window, or of a fast registration
-	BadResponse          Status = 7
-	LocalAccessError     Status = 8
-	RemoteInvalidRequest Status = 9  // the peer's device or QP can't execute the request
-	RemoteAccessError    Status = 10 // the rkey, the range or a right is wrong
-	RemoteOperationError Status = 11 // the peer's memory or storage failed
-	RetryExceeded        Status = 12 // the peer doesn't answer
-	RNRRetryExceeded     Status = 13 // the peer posts no receive
+	Success              = Status(verbs.Success)
+	LocalLengthError     = Status(verbs.LocalLengthError) // the message is too long, or the receive too short
+	LocalOperationError  = Status(verbs.LocalOperationError)
+	LocalProtectionError = Status(verbs.LocalProtectionError) // a Buffer is not registered, or lacks LocalWrite
+	Flushed              = Status(verbs.Flushed)              // not executed, or not known to be: the QP had failed
+	BindError            = Status(verbs.BindError)            // of a window, or of a fast registration
+	BadResponse          = Status(verbs.BadResponse)
+	LocalAccessError     = Status(verbs.LocalAccessError)
+	RemoteInvalidRequest = Status(verbs.RemoteInvalidRequest) // the peer's device or QP can't execute the request
+	RemoteAccessError    = Status(verbs.RemoteAccessError)    // the rkey, the range or a right is wrong
+	RemoteOperationError = Status(verbs.RemoteOperationError) // the peer's memory or storage failed
+	RetryExceeded        = Status(verbs.RetryExceeded)        // the peer doesn't answer
+	RNRRetryExceeded     = Status(verbs.RNRRetryExceeded)     // the peer posts no receive
 )
 
-func (s Status) Error() string { return transport.Status(s).String() }
+func (s Status) Error() string { return verbs.Status(s).String() }
 
 // Op says what kind of request completed.
 type Op uint8
 
 // The kinds, numbered as libibverbs' completion opcodes.
 const (
-	OpSend         Op = 0
-	OpWrite        Op = 1
-	OpRead         Op = 2
-	OpCompareSwap  Op = 3
-	OpFetchAdd     Op = 4
-	OpBind         Op = 5
-	OpInvalidate   Op = 6
-	OpFlush        Op = 8
-	OpAtomicWrite  Op = 9
-	OpRegister     Op = 64
-	OpReceive      Op = 128
-	OpReceiveWrite Op = 129 // the peer's WRITE with immediate
+	OpSend         = Op(verbs.CompletedSend)
+	OpWrite        = Op(verbs.CompletedWrite)
+	OpRead         = Op(verbs.CompletedRead)
+	OpCompareSwap  = Op(verbs.CompletedCompareSwap)
+	OpFetchAdd     = Op(verbs.CompletedFetchAdd)
+	OpBind         = Op(verbs.CompletedBind)
+	OpInvalidate   = Op(verbs.CompletedInvalidate)
+	OpFlush        = Op(verbs.CompletedFlush)
+	OpAtomicWrite  = Op(verbs.CompletedAtomicWrite)
+	OpRegister     = Op(verbs.CompletedRegister)
+	OpReceive      = Op(verbs.CompletedReceive)
+	OpReceiveWrite = Op(verbs.CompletedReceiveWrite) // the peer's WRITE with immediate
 )
 
-var opNames = map[Op]string{
-	OpSend: "SEND", OpWrite: "WRITE", OpRead: "READ", OpCompareSwap: "compare-and-swap", OpFetchAdd: "fetch-and-add",
-	OpBind: "bind", OpInvalidate: "invalidate", OpFlush: "FLUSH", OpAtomicWrite: "ATOMIC WRITE",
-	OpRegister: "fast registration", OpReceive: "receive", OpReceiveWrite: "received WRITE",
-}
-
-func (o Op) String() string {
-	if name, known := opNames[o]; known {
-		return name
-	}
-	return fmt.Sprintf("operation %d", uint8(o))
-}
+func (o Op) String() string { return verbs.CompletionKind(o).String() }
 
 // Completion reports the end of a request or a receive.
 type Completion struct {
@@ -94,9 +83,9 @@ func (d *Device) Clock() time.Duration { return get(d, d.shard.Now) }
 func (d *Device) completion(c *transport.Completion) Completion {
 	out := Completion{ID: c.ID, Status: Status(c.Status), Op: Op(c.Kind), Length: int(c.Length), QP: uint32(c.QP), SourceQP: uint32(c.SourceQP)}
 	switch {
-	case c.Flags&transport.WithImmediate != 0:
+	case c.Flags&verbs.WithImmediate != 0:
 		out.HasImmediate, out.Immediate = true, c.Immediate
-	case c.Flags&transport.WithInvalidate != 0:
+	case c.Flags&verbs.WithInvalidate != 0:
 		out.Invalidated = c.Immediate
 	}
 	if d.shard.Caps.Timestamps {

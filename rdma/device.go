@@ -116,7 +116,7 @@ func (d *Device) Addr() netip.Addr { return d.addr }
 func (d *Device) MTU() int { return get(d, d.shard.NIC.MTU) }
 
 // Capabilities returns what the device can do.
-func (d *Device) Capabilities() Capabilities { return convert[Capabilities](*d.shard.Caps) }
+func (d *Device) Capabilities() Capabilities { return publicCapabilities(*d.shard.Caps) }
 
 // Counters returns the device's counts of packets, losses and errors, by name.
 func (d *Device) Counters() map[string]uint64 { return d.shard.Counters.Snapshot() }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -77,9 +77,9 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 func (c *Conn) postBatch(requests []Request) error {
 	for i := range requests {
 		work := requests[i].work
-		work.ID, work.Flags = c.sends.posted+uint64(i)+1, work.Flags&^transport.Signaled
+		work.ID, work.Flags = c.sends.posted+uint64(i)+1, work.Flags&^verbs.Signaled
 		if i == len(requests)-1 {
-			work.Flags |= transport.Signaled
+			work.Flags |= verbs.Signaled
 		}
 		if err := c.qp.post(&requests[i], &work, len(requests) == 1); err != nil {
 			c.qp.qp.Unpost(i)
@@ -93,7 +93,7 @@ func (c *Conn) postBatch(requests []Request) error {
 func (c *Conn) collectSends() {
 	for cq, s := c.qp.sendCQ.cq, &c.sends; cq.Len() > 0; {
 		switch done := cq.Pop(); {
-		case done.Status == transport.Success:
+		case done.Status == verbs.Success:
 			s.succeeded = done.ID
 		case s.failure == Success:
 			s.failure, s.failedID = Status(done.Status), done.ID

@@ -2,9 +2,9 @@ package rdma
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // EventType is a kind of asynchronous event.
@@ -12,37 +12,24 @@ type EventType int
 
 // The events.
 const (
-	EventCQError        EventType = 0 // a CQ overflowed
-	EventQPFatal        EventType = 1 // a QP failed, and no completion shows why
-	EventInvalidRequest EventType = 2 // a QP failed on a request that it could not execute
-	EventAccessError    EventType = 3 // a QP failed on a bad key, range or right
-	EventEstablished    EventType = 4 // a QP in ReadyToReceive got its first packet
-	EventSQDrained      EventType = 5 // see QP.Drain
-	EventDeviceFatal    EventType = 8 // this and the next two come from injected faults
-	EventPortActive     EventType = 9
-	EventPortError      EventType = 10
-	EventSRQLimit       EventType = 15 // see SRQ.SetLimit
-	EventLastWQE        EventType = 16 // a failed QP will take no more receives from its SRQ
+	EventCQError        = EventType(verbs.EventCQError)        // a CQ overflowed
+	EventQPFatal        = EventType(verbs.EventQPFatal)        // a QP failed, and no completion shows why
+	EventInvalidRequest = EventType(verbs.EventInvalidRequest) // a QP failed on a request that it could not execute
+	EventAccessError    = EventType(verbs.EventAccessError)    // a QP failed on a bad key, range or right
+	EventEstablished    = EventType(verbs.EventEstablished)    // a QP in ReadyToReceive got its first packet
+	EventSQDrained      = EventType(verbs.EventSQDrained)      // see QP.Drain
+	EventDeviceFatal    = EventType(verbs.EventDeviceFatal)    // this and the next two come from injected faults
+	EventPortActive     = EventType(verbs.EventPortActive)
+	EventPortError      = EventType(verbs.EventPortError)
+	EventSRQLimit       = EventType(verbs.EventSRQLimit) // see SRQ.SetLimit
+	EventLastWQE        = EventType(verbs.EventLastWQE)  // a failed QP will take no more receives from its SRQ
 
-	EventNVMePCIError      EventType = 0x5600 // an NVMeController's drive has failed
-	EventNVMeTimeout       EventType = 0x5601 // or has left a command unanswered
-	EventUnsupportedNVMfOp EventType = 0x5602 // a QP failed on a command that is not offloaded
+	EventNVMePCIError      = EventType(verbs.EventNVMePCIError)      // an NVMeController's drive has failed
+	EventNVMeTimeout       = EventType(verbs.EventNVMeTimeout)       // or has left a command unanswered
+	EventUnsupportedNVMfOp = EventType(verbs.EventUnsupportedNVMfOp) // a QP failed on a command that is not offloaded
 )
 
-var eventNames = map[EventType]string{
-	EventCQError: "CQ error", EventQPFatal: "QP fatal error", EventInvalidRequest: "invalid request",
-	EventAccessError: "access error", EventEstablished: "communication established",
-	EventDeviceFatal: "device fatal error", EventPortActive: "port active", EventPortError: "port error",
-	EventSQDrained: "send queue drained", EventSRQLimit: "SRQ limit reached", EventLastWQE: "last WQE reached",
-	EventNVMePCIError: "NVMe PCI error", EventNVMeTimeout: "NVMe timeout", EventUnsupportedNVMfOp: "unsupported NVMe-oF operation",
-}
-
-func (t EventType) String() string {
-	if name, known := eventNames[t]; known {
-		return name
-	}
-	return fmt.Sprintf("event %d", int(t))
-}
+func (t EventType) String() string { return verbs.EventType(t).String() }
 
 // Event is something that no completion reports. It concerns one of the objects.
 type Event struct {

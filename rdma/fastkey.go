@@ -12,9 +12,9 @@ type Ordering uint8
 
 // The choices. SameOrdering gives a new key relaxed ordering, where the device has it.
 const (
-	SameOrdering Ordering = iota
-	Relaxed
-	Strict
+	SameOrdering = Ordering(mr.OrderingUnchanged)
+	Relaxed      = Ordering(mr.OrderingRelaxed)
+	Strict       = Ordering(mr.OrderingStrict)
 )
 
 // FastKeyOptions describes a FastKey.
@@ -72,7 +72,7 @@ func (k *FastKey) Register(access Access, ordering Ordering) (Request, Buffer, R
 	local := get(k.key.pd.device, func() Buffer { return k.mapped })
 	local.Key = k.key.next()
 	return Request{work: transport.WorkRequest{
-		Op: transport.OpRegister, NewKey: wire.Key(local.Key), Access: verbs.Access(access), Ordering: mr.Ordering(ordering),
+		Op: verbs.OpRegister, NewKey: wire.Key(local.Key), Access: verbs.Access(access), Ordering: mr.Ordering(ordering),
 	}}, local, remoteOf(local, access)
 }
 

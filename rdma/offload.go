@@ -11,9 +11,9 @@ type OffloadOps uint32
 
 // The commands that can be offloaded. Combine them with |.
 const (
-	OffloadFlush OffloadOps = 1 << 0
-	OffloadWrite OffloadOps = 1 << 1
-	OffloadRead  OffloadOps = 1 << 2
+	OffloadFlush = OffloadOps(offload.Flush)
+	OffloadWrite = OffloadOps(offload.Write)
+	OffloadRead  = OffloadOps(offload.Read)
 )
 
 // OffloadCapabilities is what a device offers an NVMe over Fabrics target. Sizes are in bytes.
@@ -35,7 +35,7 @@ type OffloadCapabilities struct {
 
 // OffloadCapabilities returns what the device can offload.
 func (d *Device) OffloadCapabilities() OffloadCapabilities {
-	return convert[OffloadCapabilities](offload.Query(d.shard.Caps))
+	return OffloadCapabilities(offload.QueryAs[OffloadOps](d.shard.Caps))
 }
 
 // OffloadOptions describes the SRQ of one NVMe subsystem. Sizes are in bytes.

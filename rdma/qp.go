@@ -9,6 +9,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -18,13 +19,13 @@ type Transport uint8
 
 // The services.
 const (
-	RC Transport = iota // a reliable connection, with every operation
-	UC                  // a connection without acknowledgements: SEND and WRITE, which may be lost
-	UD                  // datagrams of at most the MTU, to and from anyone: SEND, which may be lost
+	RC = Transport(0)                   // a reliable connection, with every operation
+	UC = Transport(verbs.UC - verbs.RC) // a connection without acknowledgements: SEND and WRITE, which may be lost
+	UD = Transport(verbs.UD - verbs.RC) // datagrams of at most the MTU, to and from anyone: SEND, which may be lost
 )
 
-func (t Transport) kind() transport.QPKind { return transport.RC + transport.QPKind(t) }
-func (t Transport) String() string         { return t.kind().String() }
+func (t Transport) kind() verbs.QPKind { return verbs.RC + verbs.QPKind(t) }
+func (t Transport) String() string     { return t.kind().String() }
 
 // QueueSizes gives the sizes of a QP's queues. A zero field means the default.
 type QueueSizes struct {
@@ -120,7 +121,7 @@ func (qp *QP) post(r *Request, work *transport.WorkRequest, final bool) (err err
 	switch {
 	case work.Op == invalidOp:
 		return errs.Invalid("only a SEND or a WRITE takes WithImmediate, only a SEND takes WithInvalidate, and none takes both")
-	case work.Flags&transport.Inline != 0:
+	case work.Flags&verbs.Inline != 0:
 		// The caller's data may be on its stack, which can move.
 		qp.inline = append(qp.inline[:0], r.inline...)
 		qp.sges, err = appendSGEs(qp.sges[:0], Buffer{Address: dma.Address(qp.inline), Length: len(qp.inline)})

@@ -17,15 +17,15 @@ type State uint8
 
 // The states. A new QP is in Init.
 const (
-	Init           State = 1
-	ReadyToReceive State = 2
-	ReadyToSend    State = 3
-	Draining       State = 4 // SQD: see QP.Drain
-	SendFailed     State = 5 // SQE: a request on a UC or UD QP failed; see QP.Resume
-	Failed         State = 6
+	Init           = State(verbs.Init)
+	ReadyToReceive = State(verbs.ReadyToReceive)
+	ReadyToSend    = State(verbs.ReadyToSend)
+	Draining       = State(verbs.Draining)  // SQD: see QP.Drain
+	SendFailed     = State(verbs.SendError) // SQE: a request on a UC or UD QP failed; see QP.Resume
+	Failed         = State(verbs.Error)
 )
 
-func (s State) String() string { return transport.State(s).String() }
+func (s State) String() string { return verbs.State(s).String() }
 
 // NoRetries, as a count of retries, means none; 0 means the default.
 const NoRetries = -1
@@ -96,7 +96,7 @@ type Path struct {
 }
 
 func (qp *QP) initialize() error {
-	return qp.qp.Modify(transport.Attributes{State: transport.Init, Port: 1}, qp.qp.RequiredFor(transport.Init))
+	return qp.qp.Modify(transport.Attributes{State: verbs.Init, Port: 1}, qp.qp.RequiredFor(verbs.Init))
 }
 
 // Connect readies a new RC or UC QP to talk to one peer.
@@ -106,7 +106,7 @@ func (qp *QP) Connect(p Path) error {
 	}
 	e := qp.pd.device.shard
 	return qp.pd.device.do(func() error {
-		if qp.qp.Kind() == transport.UD {
+		if qp.qp.Kind() == verbs.UD {
 			return errs.Invalid("a UD QP has no peer to connect to: use Start")
 		}
 		return device.Ready(qp.qp, transport.Attributes{
@@ -122,30 +122,30 @@ func (qp *QP) Connect(p Path) error {
 // Start readies a new UD QP. It receives the datagrams that carry qkey.
 func (qp *QP) Start(qkey uint32) error {
 	return qp.pd.device.do(func() error {
-		if qp.qp.Kind() != transport.UD {
+		if qp.qp.Kind() != verbs.UD {
 			return errs.Invalid("only a UD QP is started: use Connect")
 		}
-		if err := qp.qp.Modify(transport.Attributes{QKey: qkey}, transport.SetQKey); err != nil {
+		if err := qp.qp.Modify(transport.Attributes{QKey: qkey}, verbs.SetQKey); err != nil {
 			return err
 		}
 		return device.Ready(qp.qp, transport.Attributes{})
 	})
 }
 
-func (qp *QP) moveTo(state transport.State, also transport.Mask) error {
+func (qp *QP) moveTo(state verbs.State, also verbs.Mask) error {
 	return qp.pd.device.do(func() error {
-		return qp.qp.Modify(transport.Attributes{State: state, NotifyDrained: true}, transport.SetState|also)
+		return qp.qp.Modify(transport.Attributes{State: state, NotifyDrained: true}, verbs.SetState|also)
 	})
 }
 
 // Drain stops the QP from starting requests. EventSQDrained follows when those under way are done.
-func (qp *QP) Drain() error { return qp.moveTo(transport.Draining, transport.SetNotifyDrained) }
+func (qp *QP) Drain() error { return qp.moveTo(verbs.Draining, verbs.SetNotifyDrained) }
 
 // Resume lets a QP that is Draining or SendFailed send again.
-func (qp *QP) Resume() error { return qp.moveTo(transport.ReadyToSend, 0) }
+func (qp *QP) Resume() error { return qp.moveTo(verbs.ReadyToSend, 0) }
 
 // Fail stops the QP, and completes all its requests and receives as Flushed.
-func (qp *QP) Fail() error { return qp.moveTo(transport.Error, 0) }
+func (qp *QP) Fail() error { return qp.moveTo(verbs.Error, 0) }
 
 // Reset empties the QP's queues, without completions, and makes it as new.
 func (qp *QP) Reset() error {
@@ -153,7 +153,7 @@ func (qp *QP) Reset() error {
 		return errOwnedByConn
 	}
 	return qp.pd.device.do(func() error {
-		if err := qp.qp.Modify(transport.Attributes{State: transport.Reset}, transport.SetState); err != nil {
+		if err := qp.qp.Modify(transport.Attributes{State: verbs.Reset}, verbs.SetState); err != nil {
 			return err
 		}
 		return qp.initialize()

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -18,7 +19,7 @@ type Request struct {
 	need   Access
 }
 
-func remoteRequest(op transport.Op, local Buffer, remote Remote, need Access) Request {
+func remoteRequest(op verbs.Op, local Buffer, remote Remote, need Access) Request {
 	return Request{
 		work:  transport.WorkRequest{Op: op, Address: remote.Address, Key: wire.Key(remote.Key)},
 		first: local, remote: remote, need: need,
@@ -27,7 +28,7 @@ func remoteRequest(op transport.Op, local Buffer, remote Remote, need Access) Re
 
 // Send sends a message into the next buffer that the peer has posted to receive.
 func Send(from Buffer) Request {
-	return Request{work: transport.WorkRequest{Op: transport.OpSend}, first: from}
+	return Request{work: transport.WorkRequest{Op: verbs.OpSend}, first: from}
 }
 
 // SendInline is Send from memory that need not be registered. It is copied when the request is
@@ -36,7 +37,7 @@ func SendInline(data []byte) Request { return Send(Buffer{}).withInline(data) }
 
 // Write copies local memory to the start of remote memory.
 func Write(from Buffer, to Remote) Request {
-	return remoteRequest(transport.OpWrite, from, to, RemoteWrite)
+	return remoteRequest(verbs.OpWrite, from, to, RemoteWrite)
 }
 
 // WriteInline is to Write as SendInline is to Send.
@@ -44,26 +45,26 @@ func WriteInline(data []byte, to Remote) Request { return Write(Buffer{}, to).wi
 
 func (r Request) withInline(data []byte) Request {
 	r.inline = data
-	r.work.Flags |= transport.Inline
+	r.work.Flags |= verbs.Inline
 	return r
 }
 
 // Read fills local memory from the start of remote memory.
 func Read(into Buffer, from Remote) Request {
-	return remoteRequest(transport.OpRead, into, from, RemoteRead)
+	return remoteRequest(verbs.OpRead, into, from, RemoteRead)
 }
 
 // CompareSwap atomically stores swap in an aligned remote word if it holds compare. What it held
 // goes to the 8 bytes of found, in this host's byte order.
 func CompareSwap(found Buffer, word Remote, compare, swap uint64) Request {
-	r := remoteRequest(transport.OpCompareSwap, found, word, RemoteAtomic)
+	r := remoteRequest(verbs.OpCompareSwap, found, word, RemoteAtomic)
 	r.work.Compare, r.work.Operand = compare, swap
 	return r
 }
 
 // FetchAdd atomically adds to an aligned remote word. What it held goes to found.
 func FetchAdd(found Buffer, word Remote, delta uint64) Request {
-	r := remoteRequest(transport.OpFetchAdd, found, word, RemoteAtomic)
+	r := remoteRequest(verbs.OpFetchAdd, found, word, RemoteAtomic)
 	r.work.Operand = delta
 	return r
 }
@@ -71,7 +72,7 @@ func FetchAdd(found Buffer, word Remote, delta uint64) Request {
 // AtomicWrite stores an aligned remote word whole, in this host's byte order, and only after every
 // earlier request on the QP, a FLUSH too, has been executed.
 func AtomicWrite(word Remote, value uint64) Request {
-	r := remoteRequest(transport.OpAtomicWrite, Buffer{}, word, RemoteWrite)
+	r := remoteRequest(verbs.OpAtomicWrite, Buffer{}, word, RemoteWrite)
 	r.work.Operand = value
 	return r
 }
@@ -81,13 +82,13 @@ type Placement uint8
 
 // The placement types, which can be combined.
 const (
-	Global     Placement = 1 // visible to every reader at the responder; needs FlushGlobal
-	Persistent Placement = 2 // on storage; needs FlushPersistent
+	Global     = Placement(wire.PlaceGlobal)     // visible to every reader at the responder; needs FlushGlobal
+	Persistent = Placement(wire.PlacePersistent) // on storage; needs FlushPersistent
 )
 
 // Flush completes once the QP's earlier writes to a range of at most 2 GiB have been placed.
 func Flush(memory Remote, placement Placement) Request {
-	r := remoteRequest(transport.OpFlush, Buffer{}, memory, Access(placement)*FlushGlobal)
+	r := remoteRequest(verbs.OpFlush, Buffer{}, memory, Access(placement)*FlushGlobal)
 	r.work.Length, r.work.Placement = memory.Length, wire.Placement(placement)
 	return r
 }
@@ -101,7 +102,7 @@ func FlushRegion(memory Remote, placement Placement) Request {
 
 // Invalidate ends a type 2 window's binding or a fast registration, on this side.
 func Invalidate(key uint32) Request {
-	return Request{work: transport.WorkRequest{Op: transport.OpInvalidate, Immediate: key}}
+	return Request{work: transport.WorkRequest{Op: verbs.OpInvalidate, Immediate: key}}
 }
 
 // And continues the request's local memory in more buffers: a scatter list.
@@ -114,16 +115,16 @@ func (r Request) And(more ...Buffer) Request {
 }
 
 // invalidOp is what a request becomes when given an option that it can't take. Posting refuses it.
-const invalidOp transport.Op = 255
+const invalidOp verbs.Op = 255
 
 // WithImmediate makes a SEND or a WRITE carry a value to the peer's completion. The WRITE then takes
 // a receive, though not its buffer.
 func (r Request) WithImmediate(value uint32) Request {
 	switch r.work.Immediate = value; r.work.Op {
-	case transport.OpSend:
-		r.work.Op = transport.OpSendImmediate
-	case transport.OpWrite:
-		r.work.Op = transport.OpWriteImmediate
+	case verbs.OpSend:
+		r.work.Op = verbs.OpSendImmediate
+	case verbs.OpWrite:
+		r.work.Op = verbs.OpWriteImmediate
 	default:
 		r.work.Op = invalidOp
 	}
@@ -132,8 +133,8 @@ func (r Request) WithImmediate(value uint32) Request {
 
 // WithInvalidate makes a SEND invalidate one of the peer's keys.
 func (r Request) WithInvalidate(key uint32) Request {
-	if r.work.Immediate = key; r.work.Op == transport.OpSend {
-		r.work.Op = transport.OpSendInvalidate
+	if r.work.Immediate = key; r.work.Op == verbs.OpSend {
+		r.work.Op = verbs.OpSendInvalidate
 	} else {
 		r.work.Op = invalidOp
 	}
@@ -144,19 +145,19 @@ func (r Request) WithInvalidate(key uint32) Request {
 // 0, or if the QP signals all.
 func (r Request) Signaled(id uint64) Request {
 	r.work.ID = id
-	r.work.Flags |= transport.Signaled
+	r.work.Flags |= verbs.Signaled
 	return r
 }
 
 // Fenced makes the request wait until all earlier READs, atomics and FLUSHes have completed.
 func (r Request) Fenced() Request {
-	r.work.Flags |= transport.Fence
+	r.work.Flags |= verbs.Fence
 	return r
 }
 
 // Solicited makes the message wake a peer that waits for solicited completions only.
 func (r Request) Solicited() Request {
-	r.work.Flags |= transport.Solicited
+	r.work.Flags |= verbs.Solicited
 	return r
 }
 
@@ -176,7 +177,7 @@ func (r *Request) check() error {
 		length += uint64(b.Length)
 	}
 	switch r.work.Op {
-	case transport.OpCompareSwap, transport.OpFetchAdd, transport.OpAtomicWrite:
+	case verbs.OpCompareSwap, verbs.OpFetchAdd, verbs.OpAtomicWrite:
 		length = 8
 	}
 	return r.remote.check(r.need, length)

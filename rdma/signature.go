@@ -9,8 +9,8 @@ type Guard uint8
 
 // The guards.
 const (
-	GuardCRC Guard = iota // CRC-16/T10-DIF
-	GuardIP               // the Internet checksum
+	GuardCRC = Guard(t10dif.GuardCRC) // CRC-16/T10-DIF
+	GuardIP  = Guard(t10dif.GuardIP)  // the Internet checksum
 )
 
 // Protection describes the 8-byte T10-DIF tags that go with a run of blocks.
@@ -26,15 +26,22 @@ type Protection struct {
 	RefTag uint32
 }
 
+func (p *Protection) domain() *t10dif.Domain {
+	if p == nil {
+		return nil
+	}
+	return &t10dif.Domain{Type: t10dif.Type(p.Type), Guard: t10dif.Guard(p.Guard), AppTag: p.AppTag, AppIgnore: p.AppIgnore, RefTag: p.RefTag}
+}
+
 // TagField is a field of a tag, or a set of them.
 type TagField uint8
 
 // The fields.
 const (
-	GuardField TagField = 0xc0
-	AppField   TagField = 0x30
-	RefField   TagField = 0x0f
-	AllFields           = GuardField | AppField | RefField
+	GuardField = TagField(t10dif.CheckGuard)
+	AppField   = TagField(t10dif.CheckApp)
+	RefField   = TagField(t10dif.CheckRef)
+	AllFields  = GuardField | AppField | RefField
 )
 
 // Signature says what a signature key does with tags. Those that come in from one side are checked.
@@ -51,13 +58,7 @@ type Signature struct {
 // MapSignature is Map for a signature key. Requests address the data as it is on the wire. Tags in
 // memory follow each block of data, unless tags gives them buffers of their own.
 func (k *FastKey) MapSignature(address uint64, s Signature, data, tags [][]byte) error {
-	domain := func(p *Protection) *t10dif.Domain {
-		if p == nil {
-			return nil
-		}
-		return new(convert[t10dif.Domain](*p))
-	}
-	config := t10dif.Config{BlockSize: s.BlockSize, Memory: domain(s.Memory), Wire: domain(s.Wire), Check: t10dif.Mask(s.Check), Separate: len(tags) > 0}
+	config := t10dif.Config{BlockSize: s.BlockSize, Memory: s.Memory.domain(), Wire: s.Wire.domain(), Check: t10dif.Mask(s.Check), Separate: len(tags) > 0}
 	return k.stage(func() error { return k.key.key.MapSignature(address, config, data, tags) })
 }
 
@@ -74,6 +75,8 @@ type SignatureError struct {
 
 func (e *SignatureError) Error() string { return e.text }
 
+var badFields = [...]TagField{t10dif.BadGuard: GuardField, t10dif.BadApp: AppField, t10dif.BadRef: RefField}
+
 // CheckSignature returns a *SignatureError for the first bad block since the last call or
 // registration, or nil. A bad block fails no request, so call this after each transfer.
 func (k *FastKey) CheckSignature() error {
@@ -81,6 +84,5 @@ func (k *FastKey) CheckSignature() error {
 	if bad == nil {
 		return nil
 	}
-	field := map[t10dif.Kind]TagField{t10dif.BadGuard: GuardField, t10dif.BadApp: AppField, t10dif.BadRef: RefField}[bad.Kind]
-	return &SignatureError{field, bad.Block, bad.Offset, bad.Expected, bad.Actual, bad.Error()}
+	return &SignatureError{badFields[bad.Kind], bad.Block, bad.Offset, bad.Expected, bad.Actual, bad.Error()}
 }

@@ -14,10 +14,10 @@ type WindowType uint8
 const (
 	// Window1 works on every QP of its domain. It can be bound again, and is revoked by binding it
 	// to an empty Buffer.
-	Window1 WindowType = 1
+	Window1 = WindowType(mr.Window1)
 	// Window2 works only on the QP that bound it. Either side can invalidate it, which must happen
 	// before it is bound again.
-	Window2 WindowType = 2
+	Window2 = WindowType(mr.Window2)
 )
 
 // changingKey is a key whose value changes each time it is granted, so that a peer's old Remote
@@ -57,7 +57,7 @@ func (w *Window) Bind(memory Buffer, access Access) (Request, Remote) {
 		lent.Address = 0
 	}
 	return Request{work: transport.WorkRequest{
-		Op: transport.OpBind, NewKey: wire.Key(lent.Key), Access: verbs.Access(access),
+		Op: verbs.OpBind, NewKey: wire.Key(lent.Key), Access: verbs.Access(access),
 		Key: wire.Key(memory.Key), Address: memory.Address, Length: uint64(memory.Length),
 	}}, remoteOf(lent, access)
 }

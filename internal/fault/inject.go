@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -74,7 +75,7 @@ func (in *injector) count(qp *transport.QP) {
 	}
 	if happens(in.DeviceFail, "a device failure") {
 		in.failed, d.PortDown = true, true
-		d.Raise(transport.Event{Type: transport.EventDeviceFatal})
+		d.Raise(transport.Event{Type: verbs.EventDeviceFatal})
 		d.Defer(func() {
 			for _, qp := range d.NIC.QPs() {
 				qp.Fail(errInjected)
@@ -88,7 +89,7 @@ var errInjected = errors.New("--faults made it fail")
 func (in *injector) setPort(up bool) {
 	if d := in.device; d.PortDown == up {
 		d.PortDown = !up
-		d.Raise(transport.Event{Type: map[bool]transport.EventType{true: transport.EventPortActive, false: transport.EventPortError}[up]})
+		d.Raise(transport.Event{Type: map[bool]verbs.EventType{true: verbs.EventPortActive, false: verbs.EventPortError}[up]})
 	}
 }
 

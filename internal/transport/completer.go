@@ -7,6 +7,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -50,14 +51,14 @@ func (qp *QP) receiveResponse(p *link.Packet) {
 // acknowledge completes what lies before a PSN. It stops, and returns false, at a request whose
 // response carries data that has not arrived, or if the QP fails.
 func (qp *QP) acknowledge(through extendedPSN) bool {
-	for qp.state != Error && qp.req.unacked < through {
+	for qp.state != verbs.Error && qp.req.unacked < through {
 		entry := qp.sq.at(qp.sq.head)
 		if ops[entry.Op].class == returnsData {
 			return false
 		}
 		qp.advance(entry, min(through, entry.end))
 	}
-	return qp.state != Error
+	return qp.state != verbs.Error
 }
 
 // advance moves unacked to a PSN within the oldest request.
@@ -71,7 +72,7 @@ func (qp *QP) advance(entry *sendEntry, psn extendedPSN) {
 	r.charged -= freed
 	qp.nic.window.acknowledged(freed)
 	r.unacked, r.ackedCost, r.next = psn, cost, max(r.next, psn)
-	if qp.retire(); qp.state != Error {
+	if qp.retire(); qp.state != verbs.Error {
 		qp.progressed()
 		qp.wake()
 	}
@@ -82,14 +83,14 @@ func (qp *QP) retire() {
 	q := &qp.sq
 	for q.head != q.started {
 		entry := q.at(q.head)
-		if entry.status != Success {
+		if entry.status != verbs.Success {
 			qp.failOldest(entry.status, qp.req.failure)
 			return
 		}
 		if entry.end > qp.req.unacked {
 			return
 		}
-		qp.completeSend(entry, Success)
+		qp.completeSend(entry, verbs.Success)
 		if q.next == q.head {
 			q.next++
 		}
@@ -98,14 +99,16 @@ func (qp *QP) retire() {
 	qp.checkDrained()
 }
 
-func (qp *QP) signals(request *WorkRequest) bool { return qp.signalAll || request.Flags&Signaled != 0 }
+func (qp *QP) signals(request *WorkRequest) bool {
+	return qp.signalAll || request.Flags&verbs.Signaled != 0
+}
 
 // completeSend reports a request that is leaving the send queue.
-func (qp *QP) completeSend(entry *sendEntry, status Status) {
+func (qp *QP) completeSend(entry *sendEntry, status verbs.Status) {
 	switch {
 	case entry.agent:
 		qp.agentEntryDone(entry, status)
-	case status != Success:
+	case status != verbs.Success:
 		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion}, false)
 	case qp.signals(&entry.WorkRequest):
 		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Kind: ops[entry.Op].completion, Length: uint32(entry.length)}, false)
@@ -113,18 +116,18 @@ func (qp *QP) completeSend(entry *sendEntry, status Status) {
 }
 
 // failOldest completes the oldest request with an error, and flushes the rest.
-func (qp *QP) failOldest(status Status, cause error) {
+func (qp *QP) failOldest(status verbs.Status, cause error) {
 	entry := qp.sq.at(qp.sq.head)
 	qp.sq.head++
 	cause = fmt.Errorf("%v: %w", entry.Op, cause)
 	qp.nic.explain(fmt.Errorf("QP %#x: %v: %w", qp.number, status, cause))
 	qp.completeSend(entry, status)
 	qp.raiseIfOffloaded()
-	if qp.kind == RC {
+	if qp.kind == verbs.RC {
 		qp.Fail(cause)
 		return
 	}
-	qp.state, qp.cause = SendError, cause
+	qp.state, qp.cause = verbs.SendError, cause
 	qp.req.startAt(qp.req.next)
 	qp.flushSends()
 }
@@ -138,21 +141,21 @@ func (qp *QP) placeResponse(p *link.Packet) {
 
 	var fits bool
 	switch entry.Op {
-	case OpCompareSwap, OpFetchAdd:
+	case verbs.OpCompareSwap, verbs.OpFetchAdd:
 		if fits = opcode == wire.AtomicAcknowledge; fits {
 			data = binary.NativeEndian.AppendUint64(n.word[:0], p.Data.AtomicAck())
 		}
-	case OpRead, OpFlush, OpAtomicWrite:
+	case verbs.OpRead, verbs.OpFlush, verbs.OpAtomicWrite:
 		// A resent READ's responses may start anywhere, so the length decides and not the opcode.
 		fits = opcode != wire.AtomicAcknowledge && offset+length <= entry.length &&
 			qp.fitsMTU(p, length, offset == 0, last) && qp.req.unacked.add(qp.packets(length)) <= entry.chunkEnd(qp.req.unacked)
 	}
 	if !fits {
-		qp.failOldest(BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
+		qp.failOldest(verbs.BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
 		return
 	}
 	if err := scatter(qp.domain, q.sgesAt(q.head), uint64(offset), data, last); err != nil {
-		qp.failOldest(LocalProtectionError, err)
+		qp.failOldest(verbs.LocalProtectionError, err)
 		return
 	}
 	qp.advance(entry, qp.req.unacked.add(qp.packets(length)))
@@ -165,25 +168,25 @@ func (qp *QP) receiveNak(syndrome wire.Syndrome) {
 	case wire.NakSequence:
 		qp.recoverLoss()
 	case wire.NakInvalidRequest:
-		qp.failOldest(RemoteInvalidRequest, errors.New(invalidRequestHint(entry)))
+		qp.failOldest(verbs.RemoteInvalidRequest, errors.New(invalidRequestHint(entry)))
 	case wire.NakAccess:
-		qp.failOldest(RemoteAccessError, fmt.Errorf("%v refused rkey %#x at %#x: the key is unknown there, lacks the right, or does not cover the range",
+		qp.failOldest(verbs.RemoteAccessError, fmt.Errorf("%v refused rkey %#x at %#x: the key is unknown there, lacks the right, or does not cover the range",
 			qp.route.Addr, entry.Key, entry.Address))
 	case wire.NakOperation:
-		qp.failOldest(RemoteOperationError, fmt.Errorf("%v could not execute it: its storage failed, or its memory or receive buffer is bad", qp.route.Addr))
+		qp.failOldest(verbs.RemoteOperationError, fmt.Errorf("%v could not execute it: its storage failed, or its memory or receive buffer is bad", qp.route.Addr))
 	default:
-		qp.failOldest(BadResponse, fmt.Errorf("the peer answered with the unknown syndrome %#x", uint8(syndrome)))
+		qp.failOldest(verbs.BadResponse, fmt.Errorf("the peer answered with the unknown syndrome %#x", uint8(syndrome)))
 	}
 }
 
 // invalidRequestHint names the likely causes, since the NAK carries none.
 func invalidRequestHint(entry *sendEntry) string {
 	switch entry.Op {
-	case OpSend, OpSendImmediate, OpSendInvalidate:
+	case verbs.OpSend, verbs.OpSendImmediate, verbs.OpSendInvalidate:
 		return fmt.Sprintf("the peer's receive buffer is shorter than %d bytes, or its path MTU differs", entry.length)
-	case OpWrite, OpWriteImmediate:
+	case verbs.OpWrite, verbs.OpWriteImmediate:
 		return "the peer's QP does not allow remote writes, or its path MTU differs"
-	case OpCompareSwap, OpFetchAdd, OpAtomicWrite:
+	case verbs.OpCompareSwap, verbs.OpFetchAdd, verbs.OpAtomicWrite:
 		if entry.Address%8 != 0 {
 			return fmt.Sprintf("address %#x is not a multiple of 8", entry.Address)
 		}

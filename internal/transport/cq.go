@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -143,7 +144,7 @@ func (cq *CQ) push(c *Completion, solicited bool) bool {
 	if tail-cq.head == len(cq.ring) {
 		cq.overflowed = true
 		n.explain(cq.Err())
-		n.Host.Event(Event{Type: EventCQError, CQ: cq})
+		n.Host.Event(Event{Type: verbs.EventCQError, CQ: cq})
 		return false
 	}
 	if tail >= len(cq.ring) {
@@ -152,10 +153,10 @@ func (cq *CQ) push(c *Completion, solicited bool) bool {
 	c.Time = n.now
 	cq.ring[tail] = *c
 	cq.count.Add(1)
-	if c.Status != Success {
+	if c.Status != verbs.Success {
 		n.Counters.Inc(stats.ErrorCompletions)
 	}
-	if cq.armed && (!cq.solicitedOnly || solicited || c.Status != Success) {
+	if cq.armed && (!cq.solicitedOnly || solicited || c.Status != verbs.Success) {
 		cq.armed = false
 		if cq.OnNotify != nil {
 			cq.OnNotify()

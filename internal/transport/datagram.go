@@ -8,6 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -69,12 +70,12 @@ func (qp *QP) receiveDatagram(p *link.Packet) {
 	switch {
 	case refused == nil:
 		c := receiveCompletion(p, opcode.Traits(), uint64(wire.GRHSize+len(data)), deth.SourceQP())
-		c.Flags |= WithGRH
+		c.Flags |= verbs.WithGRH
 		qp.completeReceive(c, p.Data.BTH().Solicited())
-	case refused.status == LocalLengthError:
+	case refused.status == verbs.LocalLengthError:
 		// Anyone can send a datagram, so a long one must not end the QP.
 		n.explain(refused.cause)
-		qp.completeReceive(Completion{Status: LocalLengthError, Kind: CompletedReceive}, false)
+		qp.completeReceive(Completion{Status: verbs.LocalLengthError, Kind: verbs.CompletedReceive}, false)
 	default:
 		qp.route.Addr = p.Source
 		qp.failResponder(opcode, refused)
@@ -108,7 +109,7 @@ func (qp *QP) Attach(group netip.Addr) error {
 	switch {
 	case !c.Multicast:
 		return c.Missing(syscall.EOPNOTSUPP, "multicast")
-	case qp.kind != UD || qp.destroyed:
+	case qp.kind != verbs.UD || qp.destroyed:
 		return errs.Invalid("only an open UD QP can join a multicast group")
 	case !group.IsMulticast():
 		return errs.Invalid("%v is not a multicast address", group)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -49,16 +50,16 @@ func (n *NIC) Dropped(from netip.Addr, cause error) {
 func (qp *QP) deliver(p *link.Packet) {
 	n, opcode := qp.nic, p.Data.BTH().Opcode()
 	switch {
-	case qp.state < ReadyToReceive || qp.state == Error:
+	case qp.state < verbs.ReadyToReceive || qp.state == verbs.Error:
 		n.drop(stats.DroppedForeign, p, "QP %#x is in state %v, and receives only from RTR on", qp.number, qp.state)
-	case qp.kind != UD && p.Source != qp.route.Addr:
+	case qp.kind != verbs.UD && p.Source != qp.route.Addr:
 		n.drop(stats.DroppedForeign, p, "QP %#x is connected to %v: check the GID that each side was given", qp.number, qp.route.Addr)
 	case opcode == wire.CNP:
 		n.Counters.Inc(stats.CNPsReceived)
 		n.window.backOff()
-	case opcode.Service() != qp.kind.service():
+	case opcode.Service() != services[qp.kind]:
 		n.drop(stats.DroppedForeign, p, "QP %#x is %v, but the packet is a %v", qp.number, qp.kind, opcode)
-	case qp.kind == UD:
+	case qp.kind == verbs.UD:
 		qp.receiveDatagram(p)
 	default:
 		qp.route.MayBeRxe = !p.Data.BTH().Migrated()

@@ -13,7 +13,7 @@ import (
 
 // PostFinal is Post for a request that Unpost will not take back, and that may so leave at once.
 func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
-	if len(sges) == 1 && (request.Op == OpSend || request.Op == OpWrite) && qp.isClearToSend() && qp.sendExpress(request, sges[0]) {
+	if len(sges) == 1 && (request.Op == verbs.OpSend || request.Op == verbs.OpWrite) && qp.isClearToSend() && qp.sendExpress(request, sges[0]) {
 		return nil
 	}
 	return qp.Post(request, sges)
@@ -22,7 +22,7 @@ func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
 // isClearToSend says that the send queue has room, and that all in it has been sent and needs only an ACK.
 func (qp *QP) isClearToSend() bool {
 	r, q := &qp.req, &qp.sq
-	return qp.state == ReadyToSend && qp.kind == RC && !qp.queued && qp.agent == nil && qp.nic.OnOperation == nil &&
+	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.queued && qp.agent == nil && qp.nic.OnOperation == nil &&
 		q.next == q.tail && int(q.tail-q.head) < qp.sizes.SendDepth &&
 		r.awaiting == 0 && !r.paused && !r.probing && r.next-r.unacked < maxUnacked
 }
@@ -35,7 +35,7 @@ func (qp *QP) sendExpress(request *WorkRequest, sge SGE) (sent bool) {
 		return false
 	}
 	var payload []byte
-	if request.Flags&Inline == 0 {
+	if request.Flags&verbs.Inline == 0 {
 		payload = qp.domain.Plain(sge.Key, sge.Address, uint64(length), 0)
 	} else if kept := q.inlineRoom(q.tail); length <= int64(len(kept)) && gatherInline(kept, []SGE{sge}) == nil {
 		payload = kept[:length]
@@ -47,11 +47,11 @@ func (qp *QP) sendExpress(request *WorkRequest, sge SGE) (sent bool) {
 		Opcode: wire.WriteOnly, AckRequest: !lossless || qp.signals(request),
 		Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: r.next.onWire(),
 	}
-	if request.Op == OpSend {
-		bth.Opcode, bth.Solicited = wire.SendOnly, request.Flags&Solicited != 0
+	if request.Op == verbs.OpSend {
+		bth.Opcode, bth.Solicited = wire.SendOnly, request.Flags&verbs.Solicited != 0
 	}
 	header := bth.Append(n.header[:0])
-	if request.Op == OpWrite {
+	if request.Op == verbs.OpWrite {
 		header = wire.AppendRETH(header, request.Address, request.Key, sge.Length)
 	}
 	n.gather.Parts = append(n.gather.Parts[:0], payload)
@@ -100,7 +100,7 @@ func (qp *QP) executeExpress(p *link.Packet, opcode wire.Opcode) (executed bool)
 	qp.oweAck()
 	if opcode == wire.SendOnly {
 		qp.noteAwaitedAck(p)
-		qp.completeReceive(Completion{Kind: CompletedReceive, Length: uint32(length), SourceQP: qp.route.QPN}, bth.Solicited())
+		qp.completeReceive(Completion{Kind: verbs.CompletedReceive, Length: uint32(length), SourceQP: qp.route.QPN}, bth.Solicited())
 	}
 	return true
 }

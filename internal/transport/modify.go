@@ -2,9 +2,6 @@ package transport
 
 import (
 	"errors"
-	"fmt"
-	"math/bits"
-	"strings"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/link"
@@ -13,30 +10,9 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// State is a QP's state, numbered as in libibverbs.
-type State uint8
-
-// The states.
-const (
-	Reset State = iota
-	Init
-	ReadyToReceive
-	ReadyToSend
-	Draining  // SQD: no new request starts
-	SendError // SQE: the send queue of a UC or UD QP has failed
-	Error
-)
-
-func (s State) String() string {
-	if s > Error {
-		return fmt.Sprintf("state %d", uint8(s))
-	}
-	return [...]string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}[s]
-}
-
 // Attributes is what Modify sets and Query reads.
 type Attributes struct {
-	State State
+	State verbs.State
 	// NotifyDrained asks for EventSQDrained. From Query, StillDraining says that it is yet to come.
 	NotifyDrained, StillDraining bool
 	Access                       verbs.Access
@@ -54,85 +30,40 @@ type Attributes struct {
 	PKeyIndex           uint16
 }
 
-// Mask says which Attributes to set, numbered as in libibverbs.
-type Mask uint32
-
-// The attributes. There are no alternate paths, rate limits or queue resizing, so their bits are
-// refused.
-const (
-	SetState Mask = 1 << iota
-	SetCurrentState
-	SetNotifyDrained
-	SetAccess
-	SetPKeyIndex
-	SetPort
-	SetQKey
-	SetDest
-	SetMTU
-	SetTimeout
-	SetRetries
-	SetRNRRetries
-	SetReceivePSN
-	SetInitiatorDepth
-	_
-	SetRNRTimer
-	SetSendPSN
-	SetResponderResources
-	SetMigrationState
-	_
-	SetDestQP
-)
-
-var maskNames = strings.Fields(`STATE CUR_STATE EN_SQD_ASYNC_NOTIFY ACCESS_FLAGS PKEY_INDEX PORT QKEY AV PATH_MTU
-	TIMEOUT RETRY_CNT RNR_RETRY RQ_PSN MAX_QP_RD_ATOMIC ALT_PATH MIN_RNR_TIMER SQ_PSN MAX_DEST_RD_ATOMIC
-	PATH_MIG_STATE CAP DEST_QPN`)
-
-func (m Mask) String() string {
-	var names []string
-	for ; m != 0; m &= m - 1 {
-		if bit := bits.TrailingZeros32(uint32(m)); bit < len(maskNames) {
-			names = append(names, maskNames[bit])
-		} else {
-			names = append(names, fmt.Sprintf("bit %d", bit))
-		}
-	}
-	return strings.Join(names, ", ")
-}
-
 // appliesTo holds the attributes that each service has at all.
-var appliesTo = [...]Mask{
-	RC: ^SetQKey,
-	UC: ^(SetQKey | reliability | SetRNRTimer | SetResponderResources),
-	UD: SetCurrentState | SetNotifyDrained | SetPKeyIndex | SetPort | SetQKey | SetSendPSN,
+var appliesTo = [...]verbs.Mask{
+	verbs.RC: ^verbs.SetQKey,
+	verbs.UC: ^(verbs.SetQKey | reliability | verbs.SetRNRTimer | verbs.SetResponderResources),
+	verbs.UD: verbs.SetCurrentState | verbs.SetNotifyDrained | verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey | verbs.SetSendPSN,
 }
 
 const (
-	reliability = SetTimeout | SetRetries | SetRNRRetries | SetInitiatorDepth
-	identity    = SetPKeyIndex | SetPort | SetQKey | SetAccess
-	whileLive   = SetCurrentState | SetQKey | SetAccess | SetRNRTimer | SetMigrationState
+	reliability = verbs.SetTimeout | verbs.SetRetries | verbs.SetRNRRetries | verbs.SetInitiatorDepth
+	identity    = verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey | verbs.SetAccess
+	whileLive   = verbs.SetCurrentState | verbs.SetQKey | verbs.SetAccess | verbs.SetRNRTimer | verbs.SetMigrationState
 )
 
 // transitions is InfiniBand's table of required and optional attributes, before appliesTo.
-var transitions = map[[2]State]struct{ required, optional Mask }{
-	{Reset, Init}:                 {required: identity},
-	{Init, Init}:                  {optional: identity},
-	{Init, ReadyToReceive}:        {SetDest | SetMTU | SetDestQP | SetReceivePSN | SetResponderResources | SetRNRTimer, identity &^ SetPort},
-	{ReadyToReceive, ReadyToSend}: {SetSendPSN | reliability, whileLive},
-	{ReadyToSend, ReadyToSend}:    {optional: whileLive},
-	{ReadyToSend, Draining}:       {optional: SetNotifyDrained},
-	{Draining, ReadyToSend}:       {optional: whileLive},
-	{Draining, Draining}:          {optional: identity | SetDest | reliability | SetResponderResources | SetRNRTimer | SetMigrationState},
-	{SendError, ReadyToSend}:      {optional: SetCurrentState | SetQKey | SetAccess},
+var transitions = map[[2]verbs.State]struct{ required, optional verbs.Mask }{
+	{verbs.Reset, verbs.Init}:                 {required: identity},
+	{verbs.Init, verbs.Init}:                  {optional: identity},
+	{verbs.Init, verbs.ReadyToReceive}:        {verbs.SetDest | verbs.SetMTU | verbs.SetDestQP | verbs.SetReceivePSN | verbs.SetResponderResources | verbs.SetRNRTimer, identity &^ verbs.SetPort},
+	{verbs.ReadyToReceive, verbs.ReadyToSend}: {verbs.SetSendPSN | reliability, whileLive},
+	{verbs.ReadyToSend, verbs.ReadyToSend}:    {optional: whileLive},
+	{verbs.ReadyToSend, verbs.Draining}:       {optional: verbs.SetNotifyDrained},
+	{verbs.Draining, verbs.ReadyToSend}:       {optional: whileLive},
+	{verbs.Draining, verbs.Draining}:          {optional: identity | verbs.SetDest | reliability | verbs.SetResponderResources | verbs.SetRNRTimer | verbs.SetMigrationState},
+	{verbs.SendError, verbs.ReadyToSend}:      {optional: verbs.SetCurrentState | verbs.SetQKey | verbs.SetAccess},
 }
 
 // RequiredFor returns the attributes that the QP needs in order to go to a state.
-func (qp *QP) RequiredFor(next State) Mask {
-	return SetState | transitions[[2]State{qp.state, next}].required&appliesTo[qp.kind]
+func (qp *QP) RequiredFor(next verbs.State) verbs.Mask {
+	return verbs.SetState | transitions[[2]verbs.State{qp.state, next}].required&appliesTo[qp.kind]
 }
 
 // Modify changes the QP's state or attributes. On an error it changes nothing.
-func (qp *QP) Modify(a Attributes, mask Mask) error {
-	if mask&SetState == 0 {
+func (qp *QP) Modify(a Attributes, mask verbs.Mask) error {
+	if mask&verbs.SetState == 0 {
 		a.State = qp.state
 	}
 	if err := qp.checkTransition(a.State, mask); err != nil {
@@ -144,18 +75,18 @@ func (qp *QP) Modify(a Attributes, mask Mask) error {
 	qp.setAttributes(&a, mask)
 	previous := qp.state
 	switch a.State {
-	case Reset:
+	case verbs.Reset:
 		qp.reset()
-	case Error:
+	case verbs.Error:
 		qp.Fail(nil)
-	case Draining:
-		qp.state = Draining
-		if previous != Draining {
-			qp.attributes.NotifyDrained = a.NotifyDrained && mask&SetNotifyDrained != 0
+	case verbs.Draining:
+		qp.state = verbs.Draining
+		if previous != verbs.Draining {
+			qp.attributes.NotifyDrained = a.NotifyDrained && mask&verbs.SetNotifyDrained != 0
 			qp.checkDrained()
 		}
-	case ReadyToSend:
-		qp.state, qp.cause = ReadyToSend, nil
+	case verbs.ReadyToSend:
+		qp.state, qp.cause = verbs.ReadyToSend, nil
 		qp.wake()
 	default:
 		qp.state = a.State
@@ -163,15 +94,15 @@ func (qp *QP) Modify(a Attributes, mask Mask) error {
 	return nil
 }
 
-func (qp *QP) checkTransition(next State, mask Mask) error {
-	rule, allowed := transitions[[2]State{qp.state, next}]
-	allowed = allowed || next == Reset || next == Error && qp.state != Reset
+func (qp *QP) checkTransition(next verbs.State, mask verbs.Mask) error {
+	rule, allowed := transitions[[2]verbs.State{qp.state, next}]
+	allowed = allowed || next == verbs.Reset || next == verbs.Error && qp.state != verbs.Reset
 	required := rule.required & appliesTo[qp.kind]
-	extra := mask &^ (SetState | required | rule.optional&appliesTo[qp.kind])
+	extra := mask &^ (verbs.SetState | required | rule.optional&appliesTo[qp.kind])
 	switch {
 	case qp.destroyed || !allowed:
 		return qp.stateError("go to " + next.String())
-	case next == Draining && !qp.nic.Caps.DrainSQ:
+	case next == verbs.Draining && !qp.nic.Caps.DrainSQ:
 		return qp.nic.Caps.Missing(syscall.EOPNOTSUPP, "the SQD state")
 	case required&^mask != 0:
 		return errs.Invalid("a %v QP going from %v to %v also needs %v", qp.kind, qp.state, next, required&^mask)
@@ -181,62 +112,62 @@ func (qp *QP) checkTransition(next State, mask Mask) error {
 	return nil
 }
 
-func (n *NIC) checkAttributes(a *Attributes, mask Mask) (err error) {
-	limit := func(attribute Mask, value, most int) {
+func (n *NIC) checkAttributes(a *Attributes, mask verbs.Mask) (err error) {
+	limit := func(attribute verbs.Mask, value, most int) {
 		if mask&attribute != 0 && value > most {
 			err = errors.Join(err, n.Caps.CheckSize(attribute.String(), value, most))
 		}
 	}
-	limit(SetPKeyIndex, int(a.PKeyIndex), 0)
-	limit(SetDestQP, int(a.DestQP), wire.MaxQPN)
-	limit(SetTimeout, int(a.Timeout), 31)
-	limit(SetRNRTimer, int(a.RNRTimer), 31)
-	limit(SetRetries, int(a.Retries), 7)
-	limit(SetRNRRetries, int(a.RNRRetries), 7)
-	limit(SetInitiatorDepth, int(a.InitiatorDepth), n.Caps.MaxReadsAndAtomics)
-	limit(SetResponderResources, int(a.ResponderResources), n.Caps.MaxReadsAndAtomics)
+	limit(verbs.SetPKeyIndex, int(a.PKeyIndex), 0)
+	limit(verbs.SetDestQP, int(a.DestQP), wire.MaxQPN)
+	limit(verbs.SetTimeout, int(a.Timeout), 31)
+	limit(verbs.SetRNRTimer, int(a.RNRTimer), 31)
+	limit(verbs.SetRetries, int(a.Retries), 7)
+	limit(verbs.SetRNRRetries, int(a.RNRRetries), 7)
+	limit(verbs.SetInitiatorDepth, int(a.InitiatorDepth), n.Caps.MaxReadsAndAtomics)
+	limit(verbs.SetResponderResources, int(a.ResponderResources), n.Caps.MaxReadsAndAtomics)
 	switch {
 	case err != nil:
 		return err
-	case mask&SetPort != 0 && a.Port != 1:
+	case mask&verbs.SetPort != 0 && a.Port != 1:
 		return errs.Invalid("the device has port 1 only, not port %d", a.Port)
-	case mask&SetMTU != 0 && !wire.IsMTU(a.MTU):
+	case mask&verbs.SetMTU != 0 && !wire.IsMTU(a.MTU):
 		return errs.Invalid("the path MTU must be 256, 512, 1024, 2048 or 4096, not %d", a.MTU)
-	case mask&SetMTU != 0 && a.MTU > n.MTU():
+	case mask&verbs.SetMTU != 0 && a.MTU > n.MTU():
 		return errs.Invalid("a path MTU of %d does not fit interface %s, which allows %d: use that on both sides",
 			a.MTU, n.Network.Info().Interface, n.MTU())
-	case mask&SetDest != 0:
+	case mask&verbs.SetDest != 0:
 		return n.CheckAddress(a.Dest)
 	}
 	return nil
 }
 
-func (qp *QP) setAttributes(a *Attributes, mask Mask) {
+func (qp *QP) setAttributes(a *Attributes, mask verbs.Mask) {
 	to := &qp.attributes
-	setIf(mask&SetAccess, &to.Access, a.Access)
-	setIf(mask&SetPort, &to.Port, a.Port)
-	setIf(mask&SetQKey, &to.QKey, a.QKey)
-	setIf(mask&SetDest, &to.Dest, a.Dest)
-	setIf(mask&SetDestQP, &to.DestQP, a.DestQP)
-	setIf(mask&SetMTU, &to.MTU, a.MTU)
-	setIf(mask&SetTimeout, &to.Timeout, a.Timeout)
-	setIf(mask&SetRNRTimer, &to.RNRTimer, a.RNRTimer)
-	setIf(mask&SetRetries, &to.Retries, a.Retries)
-	setIf(mask&SetRNRRetries, &to.RNRRetries, a.RNRRetries)
-	setIf(mask&SetInitiatorDepth, &to.InitiatorDepth, a.InitiatorDepth)
-	setIf(mask&SetResponderResources, &to.ResponderResources, a.ResponderResources)
-	setIf(mask&SetReceivePSN, &qp.resp.expected, a.ReceivePSN)
-	if mask&SetSendPSN != 0 {
+	setIf(mask&verbs.SetAccess, &to.Access, a.Access)
+	setIf(mask&verbs.SetPort, &to.Port, a.Port)
+	setIf(mask&verbs.SetQKey, &to.QKey, a.QKey)
+	setIf(mask&verbs.SetDest, &to.Dest, a.Dest)
+	setIf(mask&verbs.SetDestQP, &to.DestQP, a.DestQP)
+	setIf(mask&verbs.SetMTU, &to.MTU, a.MTU)
+	setIf(mask&verbs.SetTimeout, &to.Timeout, a.Timeout)
+	setIf(mask&verbs.SetRNRTimer, &to.RNRTimer, a.RNRTimer)
+	setIf(mask&verbs.SetRetries, &to.Retries, a.Retries)
+	setIf(mask&verbs.SetRNRRetries, &to.RNRRetries, a.RNRRetries)
+	setIf(mask&verbs.SetInitiatorDepth, &to.InitiatorDepth, a.InitiatorDepth)
+	setIf(mask&verbs.SetResponderResources, &to.ResponderResources, a.ResponderResources)
+	setIf(mask&verbs.SetReceivePSN, &qp.resp.expected, a.ReceivePSN)
+	if mask&verbs.SetSendPSN != 0 {
 		qp.req.startAt(extendedPSN(a.SendPSN))
 	}
-	if qp.kind == UD {
+	if qp.kind == verbs.UD {
 		to.MTU = qp.nic.MTU()
 	}
 	qp.mtu = int64(to.MTU)
 	qp.route = link.Route{Addr: to.Dest.IP(), QPN: to.DestQP, TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit, MayBeRxe: true}
 }
 
-func setIf[T any](chosen Mask, field *T, value T) {
+func setIf[T any](chosen verbs.Mask, field *T, value T) {
 	if chosen != 0 {
 		*field = value
 	}
@@ -245,14 +176,14 @@ func setIf[T any](chosen Mask, field *T, value T) {
 // Query returns the QP's attributes as they are now.
 func (qp *QP) Query() Attributes {
 	a := qp.attributes
-	a.State, a.StillDraining = qp.state, qp.state == Draining && qp.sq.head != qp.sq.started
+	a.State, a.StillDraining = qp.state, qp.state == verbs.Draining && qp.sq.head != qp.sq.started
 	a.ReceivePSN, a.SendPSN = qp.resp.expected, qp.req.assigned.onWire()
 	return a
 }
 
 func (qp *QP) checkDrained() {
-	if qp.state == Draining && qp.attributes.NotifyDrained && qp.sq.head == qp.sq.started {
+	if qp.state == verbs.Draining && qp.attributes.NotifyDrained && qp.sq.head == qp.sq.started {
 		qp.attributes.NotifyDrained = false
-		qp.raise(EventSQDrained)
+		qp.raise(verbs.EventSQDrained)
 	}
 }

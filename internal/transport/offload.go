@@ -8,6 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -53,11 +54,11 @@ type agentLink struct {
 // SetAgent gives a connected RC QP an Agent, until the QP is reset.
 func (qp *QP) SetAgent(agent Offload, exclusive bool) error {
 	switch {
-	case qp.kind != RC:
+	case qp.kind != verbs.RC:
 		return errs.Invalid("only an RC QP can be offloaded, not a %v one", qp.kind)
 	case qp.agent != nil:
 		return errs.Invalid("the QP is offloaded already")
-	case qp.state != ReadyToSend:
+	case qp.state != verbs.ReadyToSend:
 		return qp.stateError("be offloaded")
 	case qp.resp.messages == 0:
 		return errs.Invalid("the QP has received nothing: offload it after its CONNECT has arrived")
@@ -85,7 +86,7 @@ func (qp *QP) PostForAgent(request *WorkRequest, buffer SGE, inline []byte) {
 	entry := q.at(q.tail)
 	*entry = sendEntry{WorkRequest: *request, length: int64(buffer.Length), sges: 1, agent: true}
 	if inline != nil {
-		entry.Flags, entry.length = entry.Flags|Inline, int64(len(inline))
+		entry.Flags, entry.length = entry.Flags|verbs.Inline, int64(len(inline))
 		copy(q.inlineAt(q.tail), inline)
 	} else {
 		q.sgesAt(q.tail)[0] = buffer
@@ -103,7 +104,7 @@ func (q *sendQueue) grow() {
 	old, fresh := *q, newSendQueue(sizes)
 	q.entries, q.sges, q.inline, q.sizes = fresh.entries, fresh.sges, fresh.inline, sizes
 	for i := q.head; i != q.tail; i++ {
-		if *q.at(i) = *old.at(i); q.at(i).Flags&Inline != 0 {
+		if *q.at(i) = *old.at(i); q.at(i).Flags&verbs.Inline != 0 {
 			copy(q.inlineAt(i), old.inlineAt(i))
 		} else {
 			copy(q.sgesAt(i), old.sgesAt(i))
@@ -112,16 +113,16 @@ func (q *sendQueue) grow() {
 }
 
 // agentEntryDone is called as one of the agent's requests leaves the send queue.
-func (qp *QP) agentEntryDone(entry *sendEntry, status Status) {
+func (qp *QP) agentEntryDone(entry *sendEntry, status verbs.Status) {
 	qp.sq.agents--
-	if status == Success && entry.Flags&Signaled != 0 {
+	if status == verbs.Success && entry.Flags&verbs.Signaled != 0 {
 		qp.agent.Completed(entry.ID)
 	}
 }
 
 // checkPost refuses what the application may not post beside the agent.
-func (a *agentLink) checkPost(op Op, tail uint32) error {
-	isSend := op == OpSend || op == OpSendInvalidate
+func (a *agentLink) checkPost(op verbs.Op, tail uint32) error {
+	isSend := op == verbs.OpSend || op == verbs.OpSendInvalidate
 	if a != nil && a.exclusive && (!isSend || tail != a.lastTurn) {
 		return errs.New(syscall.EINVAL, "the device lacks nvme_non_offload, so an offloaded QP takes one SEND, the CONNECT response, and nothing else")
 	}
@@ -178,7 +179,7 @@ func (a *agentLink) place(offset int, data []byte, skip int, traits wire.Traits)
 // be polling for none.
 func (qp *QP) raiseIfOffloaded() {
 	if qp.agent != nil {
-		qp.raise(EventQPFatal)
+		qp.raise(verbs.EventQPFatal)
 	}
 }
 

@@ -10,30 +10,13 @@ import (
 
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// QPKind is a QP's transport service, numbered as in libibverbs.
-type QPKind uint8
-
-// The services.
-const (
-	RC QPKind = 2
-	UC QPKind = 3
-	UD QPKind = 4
-)
-
-func (k QPKind) service() wire.Opcode {
-	return [...]wire.Opcode{RC: wire.RC, UC: wire.UC, UD: wire.UD}[k]
-}
-
-func (k QPKind) String() string {
-	if k < RC || k > UD {
-		return fmt.Sprintf("QP type %d", uint8(k))
-	}
-	return [...]string{RC: "RC", UC: "UC", UD: "UD"}[k]
-}
+// services gives the top bits of the opcodes that each kind of QP sends and receives.
+var services = [...]wire.Opcode{verbs.RC: wire.RC, verbs.UC: wire.UC, verbs.UD: wire.UD}
 
 // QPSizes gives the sizes of a QP's queues.
 type QPSizes struct {
@@ -44,7 +27,7 @@ type QPSizes struct {
 
 // QPConfig is what is fixed when a QP is made.
 type QPConfig struct {
-	Kind              QPKind
+	Kind              verbs.QPKind
 	Domain            *mr.PD
 	SendCQ, ReceiveCQ *CQ
 	SRQ               *SRQ
@@ -66,8 +49,8 @@ type QP struct {
 
 	nic               *NIC
 	number            wire.QPN
-	kind              QPKind
-	state             State
+	kind              verbs.QPKind
+	state             verbs.State
 	signalAll         bool
 	destroyed         bool
 	domain            *mr.PD
@@ -109,7 +92,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	if err := config.Domain.Hold(mr.UserQP); err != nil {
 		return nil, err
 	}
-	if config.Kind == UD {
+	if config.Kind == verbs.UD {
 		n.Network.ReportHopLimits()
 	}
 	sizes := config.QPSizes
@@ -139,7 +122,7 @@ func (n *NIC) checkQPConfig(config *QPConfig) error {
 	c := n.Caps
 	usable := func(cq *CQ) bool { return cq != nil && n.mayUse(cq.nic, cq.qps) && !cq.destroyed }
 	switch {
-	case config.Kind != RC && (config.Kind != UC || !c.UC) && (config.Kind != UD || !c.UD):
+	case config.Kind != verbs.RC && (config.Kind != verbs.UC || !c.UC) && (config.Kind != verbs.UD || !c.UD):
 		return c.Missing(syscall.EOPNOTSUPP, config.Kind.String()+" queue pairs")
 	case !usable(config.SendCQ) || !usable(config.ReceiveCQ):
 		return errs.Invalid("a QP needs open send and receive completion queues of its own device")
@@ -183,10 +166,10 @@ func (n *NIC) QPs() []*QP {
 func (qp *QP) Number() wire.QPN { return qp.number }
 
 // Kind returns the transport service.
-func (qp *QP) Kind() QPKind { return qp.kind }
+func (qp *QP) Kind() verbs.QPKind { return qp.kind }
 
 // State returns the state.
-func (qp *QP) State() State { return qp.state }
+func (qp *QP) State() verbs.State { return qp.state }
 
 // Sizes returns what the queues were granted, which is at least what was asked for.
 func (qp *QP) Sizes() QPSizes { return qp.sizes }
@@ -231,7 +214,7 @@ func (qp *QP) stateError(action string) error {
 	return errs.Invalid("a QP in state %v can't %s", qp.state, action)
 }
 
-func (qp *QP) raise(event EventType) { qp.nic.Host.Event(Event{Type: event, QP: qp}) }
+func (qp *QP) raise(event verbs.EventType) { qp.nic.Host.Event(Event{Type: event, QP: qp}) }
 
 // halt stops all traffic. What the responder has executed is still acknowledged.
 func (qp *QP) halt() {
@@ -251,7 +234,7 @@ func (qp *QP) halt() {
 
 func (qp *QP) reset() {
 	qp.halt()
-	qp.state, qp.cause, qp.doomed = Reset, nil, nil
+	qp.state, qp.cause, qp.doomed = verbs.Reset, nil, nil
 	qp.attributes, qp.req, qp.resp = Attributes{}, requester{}, responder{}
 	qp.sq.clear()
 	qp.agent, qp.sq.agents = nil, 0
@@ -262,19 +245,19 @@ func (qp *QP) reset() {
 
 // Fail moves the QP to Error, and completes everything in its queues as Flushed.
 func (qp *QP) Fail(cause error) {
-	if qp.state == Error || qp.destroyed {
+	if qp.state == verbs.Error || qp.destroyed {
 		return
 	}
 	qp.halt()
-	qp.state, qp.cause, qp.doomed = Error, cause, nil
+	qp.state, qp.cause, qp.doomed = verbs.Error, cause, nil
 	if cause == nil && qp.nic.Explain != nil && qp.sq.head != qp.sq.tail {
 		qp.nic.Explain(fmt.Errorf("QP %#x: %v: it was disconnected or moved to ERR with %d requests outstanding: wait for their completions first",
-			qp.number, Flushed, qp.sq.tail-qp.sq.head))
+			qp.number, verbs.Flushed, qp.sq.tail-qp.sq.head))
 	}
 	qp.flushSends()
 	qp.flushReceives()
 	if qp.srq != nil {
-		qp.raise(EventLastWQE)
+		qp.raise(verbs.EventLastWQE)
 	}
 	if qp.OnError != nil {
 		qp.OnError()
@@ -284,13 +267,13 @@ func (qp *QP) Fail(cause error) {
 // Abort fails the QP for a reason that none of its completions will show, so it raises an event.
 func (qp *QP) Abort(cause error) {
 	qp.nic.explain(fmt.Errorf("QP %#x failed: %w", qp.number, cause))
-	qp.raise(EventQPFatal)
+	qp.raise(verbs.EventQPFatal)
 	qp.Fail(cause)
 }
 
 // doom aborts the QP once the step in hand is over.
 func (qp *QP) doom(cause error) {
-	if qp.state != Error && qp.doomed == nil {
+	if qp.state != verbs.Error && qp.doomed == nil {
 		qp.doomed = cause
 		qp.nic.runnable.push(qp)
 	}

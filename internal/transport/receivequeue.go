@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -79,11 +80,11 @@ func (qp *QP) PostReceive(id uint64, sges []SGE) error {
 	switch {
 	case qp.srq != nil:
 		return errs.Invalid("the QP takes its receives from an SRQ: post them there")
-	case qp.state == Reset:
+	case qp.state == verbs.Reset:
 		return qp.stateError("take receives")
 	}
 	err := qp.rq.post(id, sges)
-	if qp.state == Error {
+	if qp.state == verbs.Error {
 		qp.flushReceives()
 	}
 	return err
@@ -116,6 +117,6 @@ func (qp *QP) completeReceive(c Completion, solicited bool) {
 
 func (qp *QP) flushReceives() {
 	for qp.resp.receive.taken || qp.srq == nil && qp.takeReceive() {
-		qp.completeReceive(Completion{Status: Flushed, Kind: CompletedReceive}, false)
+		qp.completeReceive(Completion{Status: verbs.Flushed, Kind: verbs.CompletedReceive}, false)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -55,7 +56,7 @@ func (qp *QP) startTimer() {
 	r.interval = qp.ackTimeout()
 	// A FLUSH is always asked after early, so that a responder that is syncing can say so in time.
 	// A QP that may not resend still has one early timeout, to give back its part of the window.
-	flushing, resends := qp.sq.at(qp.sq.head).Op == OpFlush, qp.attributes.Retries > 0
+	flushing, resends := qp.sq.at(qp.sq.head).Op == verbs.OpFlush, qp.attributes.Retries > 0
 	if flushing || !r.lossless && (resends || r.timeouts == 0) {
 		early := max(r.smoothedRTT+4*r.rttVariation, minResendInterval)
 		if r.smoothedRTT == 0 || flushing || !resends {
@@ -122,7 +123,7 @@ func (qp *QP) requesterExpired() {
 	r.silence += r.interval
 	r.stalled += r.interval
 	if a.Timeout != 0 && r.silence/(time.Duration(a.Retries)+1) >= qp.ackTimeout() {
-		qp.failOldest(RetryExceeded, fmt.Errorf("QP %#x at %v did not answer for %v: check that it is alive and in RTR or RTS, and that each side has the other's GID, QP number, PSN and MTU",
+		qp.failOldest(verbs.RetryExceeded, fmt.Errorf("QP %#x at %v did not answer for %v: check that it is alive and in RTR or RTS, and that each side has the other's GID, QP number, PSN and MTU",
 			qp.route.QPN, qp.route.Addr, r.silence.Round(time.Millisecond)))
 		return
 	}
@@ -132,7 +133,7 @@ func (qp *QP) requesterExpired() {
 // probe asks after the oldest request. justHeard says that this is the first silent interval.
 func (qp *QP) probe(justHeard bool) {
 	r, oldest := &qp.req, qp.sq.at(qp.sq.head)
-	if r.timeouts == 0 && oldest.Op != OpFlush && !r.lossless {
+	if r.timeouts == 0 && oldest.Op != verbs.OpFlush && !r.lossless {
 		qp.nic.window.backOff()
 	}
 	if r.timeouts++; r.timeouts == 0 {
@@ -141,7 +142,7 @@ func (qp *QP) probe(justHeard bool) {
 	r.probing = true
 	resends := qp.attributes.Retries > 0
 	switch {
-	case oldest.Op == OpFlush && (justHeard || !resends || r.timeouts%longProbeEvery != 0):
+	case oldest.Op == verbs.OpFlush && (justHeard || !resends || r.timeouts%longProbeEvery != 0):
 		// What follows it is probably held, and must not be sent again.
 		_ = qp.ask(oldest, r.unacked) // if there is no room, the next probe will do
 	case resends:
@@ -156,7 +157,7 @@ func (qp *QP) probe(justHeard bool) {
 // still running.
 func (qp *QP) responderIsWorking() {
 	r := &qp.req
-	if r.unacked < r.highest && qp.sq.at(qp.sq.head).Op == OpFlush && r.stalled < MaxFlushWait {
+	if r.unacked < r.highest && qp.sq.at(qp.sq.head).Op == verbs.OpFlush && r.stalled < MaxFlushWait {
 		r.silence = 0
 	}
 }
@@ -165,7 +166,7 @@ func (qp *QP) responderIsWorking() {
 // follows with rising PSNs, so only a falling one shows that the resent request lost it again.
 func (qp *QP) responseMissing(psn extendedPSN) {
 	r := &qp.req
-	if qp.state == Error {
+	if qp.state == verbs.Error {
 		return
 	}
 	qp.nic.Counters.Inc(stats.OutOfSequence)
@@ -184,7 +185,7 @@ func (qp *QP) recoverLoss() {
 		return
 	}
 	if qp.attributes.Retries == 0 {
-		qp.failOldest(RetryExceeded, fmt.Errorf("a packet exchanged with %v was lost, and the QP's retry count is 0", qp.route.Addr))
+		qp.failOldest(verbs.RetryExceeded, fmt.Errorf("a packet exchanged with %v was lost, and the QP's retry count is 0", qp.route.Addr))
 		return
 	}
 	qp.nic.window.backOff()
@@ -203,7 +204,7 @@ func (qp *QP) receiverNotReady(syndrome wire.Syndrome) {
 	}
 	if limit != unlimitedRNR {
 		if r.rnrRetries >= limit {
-			qp.failOldest(RNRRetryExceeded, fmt.Errorf("QP %#x at %v has no receive posted: post one before the message is sent, or raise the RNR retry count from %d",
+			qp.failOldest(verbs.RNRRetryExceeded, fmt.Errorf("QP %#x at %v has no receive posted: post one before the message is sent, or raise the RNR retry count from %d",
 				qp.route.QPN, qp.route.Addr, limit))
 			return
 		}

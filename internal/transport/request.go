@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -23,7 +24,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	length := min(entry.length-offset, t.segment)
 	last := offset+length == entry.length
 	n.gather.Reset()
-	if entry.Flags&Inline != 0 {
+	if entry.Flags&verbs.Inline != 0 {
 		n.gather.Parts = append(n.gather.Parts, q.inlineAt(q.next)[offset:offset+length])
 	} else if err := n.gatherList(qp.domain, q.sgesAt(q.next), uint64(offset), uint64(length)); err != nil {
 		return err
@@ -33,14 +34,14 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	// A lossless peer acknowledges every message in time, and takes the request to mean at once.
 	cost, awaited := length+link.PacketOverhead, last && (!t.lossless || qp.signals(&entry.WorkRequest))
 	bth := wire.BTHFields{
-		Opcode:     qp.kind.service() | ops[entry.Op].packets[position(offset == 0, last)],
-		Solicited:  last && entry.Flags&Solicited != 0 && entry.Op != OpWrite,
-		AckRequest: qp.kind == RC && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.window.stride()),
+		Opcode:     services[qp.kind] | ops[entry.Op].packets[position(offset == 0, last)],
+		Solicited:  last && entry.Flags&verbs.Solicited != 0 && entry.Op != verbs.OpWrite,
+		AckRequest: qp.kind == verbs.RC && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.window.stride()),
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
 		PSN:        r.next.onWire(),
 	}
-	if qp.kind == UD {
+	if qp.kind == verbs.UD {
 		qp.route = link.Route{Addr: entry.Dest.IP(), QPN: entry.DestQP & wire.MaxQPN, TrafficClass: entry.Dest.TrafficClass, HopLimit: entry.Dest.HopLimit}
 		bth.DestQP = qp.route.QPN
 	}
@@ -92,22 +93,22 @@ func (qp *QP) ask(entry *sendEntry, psn extendedPSN) error {
 	}
 	var header []byte
 	switch entry.Op {
-	case OpRead:
+	case verbs.OpRead:
 		offset := psn.sub(entry.first) * qp.mtu
 		length := min(entry.chunkEnd(psn).sub(psn)*qp.mtu, entry.length-offset)
 		header = wire.AppendRETH(begin(wire.ReadRequest), entry.Address+uint64(offset), entry.Key, uint32(length))
-	case OpCompareSwap:
+	case verbs.OpCompareSwap:
 		header = wire.AppendAtomicETH(begin(wire.CompareSwap), entry.Address, entry.Key, entry.Operand, entry.Compare)
-	case OpFetchAdd:
+	case verbs.OpFetchAdd:
 		header = wire.AppendAtomicETH(begin(wire.FetchAdd), entry.Address, entry.Key, entry.Operand, 0)
-	case OpFlush:
+	case verbs.OpFlush:
 		header = wire.AppendFETH(begin(wire.Flush), entry.Placement, entry.Selectivity)
 		header = wire.AppendRETH(header, entry.Address, entry.Key, uint32(min(entry.Length, maxWireLength)))
 	default:
 		header = wire.AppendRETH(begin(wire.AtomicWrite), entry.Address, entry.Key, 8)
 	}
 	n.gather.Reset()
-	if entry.Op == OpAtomicWrite {
+	if entry.Op == verbs.OpAtomicWrite {
 		n.gather.Parts = append(n.gather.Parts, binary.NativeEndian.AppendUint64(n.word[:0], entry.Operand))
 	}
 	return n.Network.Send(&qp.route, header, n.gather.Parts)
@@ -115,7 +116,7 @@ func (qp *QP) ask(entry *sendEntry, psn extendedPSN) error {
 
 // chunkEnd returns the first PSN after the request packet that covers psn.
 func (e *sendEntry) chunkEnd(psn extendedPSN) extendedPSN {
-	if e.Op != OpRead {
+	if e.Op != verbs.OpRead {
 		return e.end
 	}
 	chunk := int64(e.chunk)

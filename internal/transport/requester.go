@@ -66,7 +66,7 @@ type turn struct {
 }
 
 func (qp *QP) newTurn() turn {
-	if qp.kind != UD {
+	if qp.kind != verbs.UD {
 		if segment := int64(qp.nic.Network.Segment(&qp.route)); segment > 0 {
 			return turn{budget: segmentTurn, segment: segment, lossless: true}
 		}
@@ -89,9 +89,9 @@ func (qp *QP) runRequester(waited bool) {
 	for err == nil && t.budget > 0 && qp.prepareNext(&t) {
 		err = qp.sendNext(&t)
 	}
-	if qp.kind != RC && !t.lossless {
+	if qp.kind != verbs.RC && !t.lossless {
 		r.pacer.left -= granted - t.budget
-	} else if qp.kind == RC && r.next > before && r.deadline == 0 {
+	} else if qp.kind == verbs.RC && r.next > before && r.deadline == 0 {
 		r.lossless = t.lossless
 		qp.startTimer()
 	}
@@ -99,7 +99,7 @@ func (qp *QP) runRequester(waited bool) {
 	case errors.Is(err, link.ErrBusy):
 		n.block(qp)
 	case err != nil:
-		qp.failLocally(q.at(q.next), LocalProtectionError, err)
+		qp.failLocally(q.at(q.next), verbs.LocalProtectionError, err)
 	case t.budget <= 0:
 		qp.wake()
 	}
@@ -116,7 +116,7 @@ func (qp *QP) grantBudget(t *turn, waited bool) bool {
 		}
 		return r.next == r.unacked
 	case t.lossless:
-	case qp.kind != RC:
+	case qp.kind != verbs.RC:
 		if t.budget = r.pacer.take(n.now, n.window.limit/2); t.budget <= 0 {
 			r.paused = true
 			qp.setDeadline(&r.deadline, r.pacer.refill)
@@ -140,10 +140,10 @@ func (qp *QP) prepareNext(t *turn) bool {
 	r, q := &qp.req, &qp.sq
 	for ; q.next != q.tail; q.next++ {
 		entry := q.at(q.next)
-		if entry.Flags&Fence != 0 && r.awaiting > 0 && (q.next == q.started || r.next == entry.first && r.next < entry.end) {
+		if entry.Flags&verbs.Fence != 0 && r.awaiting > 0 && (q.next == q.started || r.next == entry.first && r.next < entry.end) {
 			return false
 		}
-		if q.next == q.started && !qp.start(entry) || entry.status != Success {
+		if q.next == q.started && !qp.start(entry) || entry.status != verbs.Success {
 			return false
 		}
 		if r.next < entry.end {
@@ -170,7 +170,7 @@ func (qp *QP) responderHasRoom(t *turn, entry *sendEntry) bool {
 func (qp *QP) start(entry *sendEntry) bool {
 	r, q := &qp.req, &qp.sq
 	// An earlier request may need the key again, if it has to be resent.
-	if qp.state == Draining || entry.Op == OpInvalidate && r.unacked != r.assigned {
+	if qp.state == verbs.Draining || entry.Op == verbs.OpInvalidate && r.unacked != r.assigned {
 		return false
 	}
 	q.started++
@@ -185,7 +185,7 @@ func (qp *QP) start(entry *sendEntry) bool {
 		return true
 	}
 	entry.end = entry.first.add(qp.packets(entry.length))
-	if entry.Op == OpRead {
+	if entry.Op == verbs.OpRead {
 		entry.chunk = qp.readChunk()
 	}
 	r.assigned, r.assignedCost = entry.end, qp.costAt(entry, entry.end)
@@ -215,44 +215,44 @@ func (qp *QP) readChunk() int32 {
 	return int32(max(qp.nic.window.stride()/(qp.mtu+link.PacketOverhead), 1))
 }
 
-func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (Status, error) {
+func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (verbs.Status, error) {
 	var need verbs.Access
 	if ops[entry.Op].class == returnsData {
 		need = verbs.LocalWrite
 	}
 	switch most := qp.nic.Caps.MaxMessage; {
 	case entry.length > most:
-		return LocalLengthError, fmt.Errorf("a message holds at most %d bytes, not %d", most, entry.length)
-	case qp.kind == UD && entry.length > qp.mtu:
-		return LocalLengthError, fmt.Errorf("a datagram holds at most the MTU, %d bytes, not %d", qp.mtu, entry.length)
-	case entry.Op == OpCompareSwap || entry.Op == OpFetchAdd:
+		return verbs.LocalLengthError, fmt.Errorf("a message holds at most %d bytes, not %d", most, entry.length)
+	case qp.kind == verbs.UD && entry.length > qp.mtu:
+		return verbs.LocalLengthError, fmt.Errorf("a datagram holds at most the MTU, %d bytes, not %d", qp.mtu, entry.length)
+	case entry.Op == verbs.OpCompareSwap || entry.Op == verbs.OpFetchAdd:
 		entry.length = 8
-	case entry.Flags&Inline != 0:
-		return Success, nil
+	case entry.Flags&verbs.Inline != 0:
+		return verbs.Success, nil
 	}
 	for _, sge := range sges {
 		if sge.Length == 0 || qp.domain.Plain(sge.Key, sge.Address, uint64(sge.Length), need) != nil {
 			continue
 		}
 		if _, err := qp.domain.Local(sge.Key, sge.Address, uint64(sge.Length), need); err != nil {
-			return LocalProtectionError, err
+			return verbs.LocalProtectionError, err
 		}
 	}
-	return Success, nil
+	return verbs.Success, nil
 }
 
 func (qp *QP) executeLocal(entry *sendEntry) {
 	var err error
-	status := BindError
+	status := verbs.BindError
 	switch entry.Op {
-	case OpBind:
+	case verbs.OpBind:
 		err = qp.domain.Bind(mr.Binding{
 			Key: entry.NewKey, RegionKey: entry.Key, Address: entry.Address, Length: entry.Length, Access: entry.Access,
 		}, qp.number)
-	case OpRegister:
+	case verbs.OpRegister:
 		err = qp.domain.Activate(entry.registration())
 	default:
-		status, err = LocalOperationError, qp.domain.Invalidate(wire.Key(entry.Immediate), qp.number)
+		status, err = verbs.LocalOperationError, qp.domain.Invalidate(wire.Key(entry.Immediate), qp.number)
 	}
 	if err != nil {
 		qp.failLocally(entry, status, err)
@@ -260,7 +260,7 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 }
 
 // failLocally stops the send queue at this request, which fails once those before it are done.
-func (qp *QP) failLocally(entry *sendEntry, status Status, cause error) {
+func (qp *QP) failLocally(entry *sendEntry, status verbs.Status, cause error) {
 	entry.status, qp.req.failure = status, cause
 }
 
@@ -277,13 +277,13 @@ func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	}
 	if r.next < r.highest {
 		qp.nic.Counters.Inc(stats.Retransmits)
-	} else if r.timedAt == 0 && entry.Op != OpFlush {
+	} else if r.timedAt == 0 && entry.Op != verbs.OpFlush {
 		r.timedPSN, r.timedAt = r.next, qp.nic.now
 	}
 	qp.nic.packetsOut++
 	r.next = r.next.add(packets)
 	r.highest = max(r.highest, r.next)
-	if qp.kind != RC {
+	if qp.kind != verbs.RC {
 		r.unacked = r.next
 	}
 }

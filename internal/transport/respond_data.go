@@ -58,7 +58,7 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 		r.message = message{}
 	}
 	qp.executed(qp.packets(length), ends)
-	if qp.kind == RC && (ends || p.Data.BTH().AckRequest()) {
+	if qp.kind == verbs.RC && (ends || p.Data.BTH().AckRequest()) {
 		if qp.oweAck(); traits&wire.IsSend != 0 {
 			qp.noteAwaitedAck(p)
 		}
@@ -70,15 +70,15 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 }
 
 func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source wire.QPN) Completion {
-	c := Completion{Kind: CompletedReceive, Length: uint32(length), SourceQP: source}
+	c := Completion{Kind: verbs.CompletedReceive, Length: uint32(length), SourceQP: source}
 	if traits&wire.IsWrite != 0 {
-		c.Kind = CompletedReceiveWrite
+		c.Kind = verbs.CompletedReceiveWrite
 	}
 	switch {
 	case traits&wire.HasImmediate != 0:
-		c.Flags, c.Immediate = WithImmediate, p.Data.Immediate()
+		c.Flags, c.Immediate = verbs.WithImmediate, p.Data.Immediate()
 	case traits&wire.HasInvalidate != 0:
-		c.Flags, c.Immediate = WithInvalidate, p.Data.Immediate()
+		c.Flags, c.Immediate = verbs.WithInvalidate, p.Data.Immediate()
 	}
 	return c
 }
@@ -92,7 +92,7 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 	}
 	if traits&wire.HasInvalidate != 0 {
 		if err := qp.domain.Invalidate(wire.Key(p.Data.Immediate()), qp.number); err != nil {
-			return &nak{wire.NakAccess, LocalAccessError, err}
+			return &nak{wire.NakAccess, verbs.LocalAccessError, err}
 		}
 	}
 	return nil
@@ -102,11 +102,11 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *nak {
 	buffers := &qp.resp.receive
 	if end := offset + uint64(len(data)); end > min(buffers.length, maxWireLength) {
-		return &nak{wire.NakInvalidRequest, LocalLengthError,
+		return &nak{wire.NakInvalidRequest, verbs.LocalLengthError,
 			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length)}
 	}
 	if err := scatter(qp.rq.domain, buffers.sges, offset, data, endsMessage); err != nil {
-		return &nak{wire.NakOperation, LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
+		return &nak{wire.NakOperation, verbs.LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
 	}
 	return nil
 }
@@ -133,8 +133,8 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 	view, err := qp.domain.Remote(m.key, qp.number, m.address+m.placed, left, verbs.RemoteWrite)
 	if err != nil {
 		refused := accessError(err)
-		if traits&wire.HasImmediate != 0 && qp.kind == RC {
-			refused.status = LocalAccessError
+		if traits&wire.HasImmediate != 0 && qp.kind == verbs.RC {
+			refused.status = verbs.LocalAccessError
 		}
 		return refused
 	}

@@ -45,7 +45,7 @@ type responder struct {
 type nak struct {
 	syndrome wire.Syndrome
 	// status, if not Success, fails the receive that the request has taken.
-	status Status
+	status verbs.Status
 	cause  error
 }
 
@@ -62,8 +62,8 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 	r := &qp.resp
 	if !r.heard {
 		r.heard = true
-		if qp.state == ReadyToReceive {
-			qp.raise(EventEstablished)
+		if qp.state == verbs.ReadyToReceive {
+			qp.raise(verbs.EventEstablished)
 		}
 		if qp.OnFirstRequest != nil {
 			qp.OnFirstRequest()
@@ -75,7 +75,7 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 	if r.unsettled {
 		return
 	}
-	if qp.kind == UC {
+	if qp.kind == verbs.UC {
 		qp.receiveUnreliable(p)
 		return
 	}
@@ -161,17 +161,17 @@ func (qp *QP) failResponder(opcode wire.Opcode, refused *nak) {
 	cause := fmt.Errorf("refused a %v from %v: %w", opcode, qp.route.Addr, refused.cause)
 	qp.nic.explain(fmt.Errorf("QP %#x %w", qp.number, cause))
 	switch {
-	case refused.status != Success && qp.resp.receive.taken:
-		qp.completeReceive(Completion{Status: refused.status, Kind: CompletedReceive}, false)
+	case refused.status != verbs.Success && qp.resp.receive.taken:
+		qp.completeReceive(Completion{Status: refused.status, Kind: verbs.CompletedReceive}, false)
 		qp.raiseIfOffloaded()
 	case errors.Is(refused.cause, ErrNotOffloaded):
-		qp.raise(EventUnsupportedNVMfOp)
+		qp.raise(verbs.EventUnsupportedNVMfOp)
 	case refused.syndrome == wire.NakInvalidRequest:
-		qp.raise(EventInvalidRequest)
+		qp.raise(verbs.EventInvalidRequest)
 	case refused.syndrome == wire.NakAccess:
-		qp.raise(EventAccessError)
+		qp.raise(verbs.EventAccessError)
 	default:
-		qp.raise(EventQPFatal)
+		qp.raise(verbs.EventQPFatal)
 	}
 	qp.Fail(cause)
 }
@@ -235,7 +235,7 @@ func (qp *QP) receiveUnreliable(p *link.Packet) {
 	switch {
 	case refused == notReady:
 		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
-	case refused.status != Success && r.receive.taken:
+	case refused.status != verbs.Success && r.receive.taken:
 		qp.failResponder(bth.Opcode(), refused)
 	default:
 		n.drop(stats.DroppedForeign, p, "QP %#x refused a %v: %v", qp.number, bth.Opcode(), refused.cause)

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // qpQueue is a FIFO of QPs. A QP is in at most one.
@@ -120,7 +122,7 @@ func (qp *QP) turn(waited bool) {
 		qp.resp.blocked = false
 		qp.resumeResponder()
 	}
-	if qp.state == ReadyToSend || qp.state == Draining {
+	if qp.state == verbs.ReadyToSend || qp.state == verbs.Draining {
 		qp.runRequester(waited)
 	}
 }

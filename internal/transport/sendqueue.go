@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -29,7 +30,7 @@ type sendEntry struct {
 	sges   uint8
 	agent  bool
 	// status is not Success once the request has failed here. It completes when it is the oldest.
-	status Status
+	status verbs.Status
 	// chunk is how many packets one READ request asks for. It stays fixed, since a responder
 	// matches a repeated request against the original.
 	chunk int32
@@ -77,15 +78,15 @@ func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
 	entry := q.at(q.tail)
 	*entry = sendEntry{WorkRequest: *request, length: int64(length), sges: uint8(len(sges))}
 	if ops[request.Op].class != carriesData {
-		entry.Flags &^= Inline
+		entry.Flags &^= verbs.Inline
 	}
-	if entry.Flags&Inline == 0 {
+	if entry.Flags&verbs.Inline == 0 {
 		copy(q.sgesAt(q.tail), sges)
 	} else if err := gatherInline(q.inlineAt(q.tail), sges); err != nil {
 		return err
 	}
 	q.tail++
-	if qp.state >= SendError {
+	if qp.state >= verbs.SendError {
 		qp.flushSends()
 	} else {
 		qp.wake()
@@ -117,44 +118,44 @@ func (qp *QP) checkRequest(request *WorkRequest, sges int, length uint64) error 
 		return err
 	}
 	switch {
-	case qp.state < ReadyToSend:
+	case qp.state < verbs.ReadyToSend:
 		return qp.stateError("send")
 	case qp.SendRoom() == 0:
 		return errs.New(syscall.ENOMEM, "the send queue is full with %d requests: wait for completions, or make it deeper", qp.sizes.SendDepth)
 	case sges > qp.sizes.SendSGEs:
 		return errs.Invalid("the request has %d scatter entries, but the QP was made for %d", sges, qp.sizes.SendSGEs)
-	case request.Flags&Inline != 0 && ops[op].class == carriesData && length > uint64(qp.sizes.Inline):
+	case request.Flags&verbs.Inline != 0 && ops[op].class == carriesData && length > uint64(qp.sizes.Inline):
 		return errs.Invalid("%d bytes of inline data are more than the %d that the QP was made for", length, qp.sizes.Inline)
-	case (op == OpCompareSwap || op == OpFetchAdd) && length < 8:
+	case (op == verbs.OpCompareSwap || op == verbs.OpFetchAdd) && length < 8:
 		return errs.Invalid("%v needs 8 bytes for its result, not %d", op, length)
-	case op == OpFlush:
+	case op == verbs.OpFlush:
 		return qp.nic.checkFlush(request)
-	case op == OpRegister:
+	case op == verbs.OpRegister:
 		return qp.domain.CheckRegistration(request.registration())
-	case qp.kind == UD:
+	case qp.kind == verbs.UD:
 		return qp.nic.CheckAddress(request.Dest)
 	}
 	return nil
 }
 
 // CheckOp says whether a kind of QP on this device can post an operation.
-func (n *NIC) CheckOp(kind QPKind, op Op) error {
+func (n *NIC) CheckOp(kind verbs.QPKind, op verbs.Op) error {
 	if ops[op].kinds&(1<<kind) == 0 {
 		return errs.Invalid("a %v QP can't post %v", kind, op)
 	}
 	c, supported := n.Caps, true
 	switch op {
-	case OpCompareSwap, OpFetchAdd:
+	case verbs.OpCompareSwap, verbs.OpFetchAdd:
 		supported = c.Atomics
-	case OpFlush:
+	case verbs.OpFlush:
 		supported = c.FlushGlobal || c.FlushPersistent
-	case OpAtomicWrite:
+	case verbs.OpAtomicWrite:
 		supported = c.AtomicWrite
-	case OpBind:
+	case verbs.OpBind:
 		supported = c.Windows1 || c.Windows2
-	case OpInvalidate, OpSendInvalidate:
+	case verbs.OpInvalidate, verbs.OpSendInvalidate:
 		supported = c.FastRegistration || c.Windows2
-	case OpRegister:
+	case verbs.OpRegister:
 		supported = c.FastRegistration
 	}
 	if !supported {
@@ -179,7 +180,7 @@ func (n *NIC) checkFlush(request *WorkRequest) error {
 func (qp *QP) flushSends() {
 	q := &qp.sq
 	for ; q.head != q.tail; q.head++ {
-		qp.completeSend(q.at(q.head), Flushed)
+		qp.completeSend(q.at(q.head), verbs.Flushed)
 	}
 	q.next, q.started = q.tail, q.tail
 }

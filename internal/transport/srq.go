@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -73,7 +74,7 @@ func (s *SRQ) SetLimit(limit int) error {
 func (s *SRQ) checkLimit() {
 	if s.queue.count < s.limit {
 		s.limit = 0
-		s.nic.Host.Event(Event{Type: EventSRQLimit, SRQ: s})
+		s.nic.Host.Event(Event{Type: verbs.EventSRQLimit, SRQ: s})
 	}
 }
 

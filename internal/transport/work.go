@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"fmt"
 	"net/netip"
 
 	"github.com/softverbs/softverbs/internal/mr"
@@ -9,29 +8,8 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// Op is what a work request does, numbered as in libibverbs.
-type Op uint8
-
-// The operations.
-const (
-	OpWrite          Op = 0
-	OpWriteImmediate Op = 1
-	OpSend           Op = 2
-	OpSendImmediate  Op = 3
-	OpRead           Op = 4
-	OpCompareSwap    Op = 5
-	OpFetchAdd       Op = 6
-	OpInvalidate     Op = 7
-	OpBind           Op = 8
-	OpSendInvalidate Op = 9
-	OpFlush          Op = 14
-	OpAtomicWrite    Op = 15
-	OpRegister       Op = 31 // libibverbs has no such request
-)
-
 type opInfo struct {
-	name       string
-	completion CompletionKind
+	completion verbs.CompletionKind
 	kinds      uint8 // bit per QPKind
 	// packets has the opcodes of a message with a payload: first, middle, last and only.
 	packets [4]wire.Opcode
@@ -48,9 +26,9 @@ const (
 )
 
 const (
-	onRC        = 1 << RC
-	onConnected = onRC | 1<<UC
-	onAll       = onConnected | 1<<UD
+	onRC        = 1 << verbs.RC
+	onConnected = onRC | 1<<verbs.UC
+	onAll       = onConnected | 1<<verbs.UD
 )
 
 func sendPackets(last, only wire.Opcode) [4]wire.Opcode {
@@ -62,19 +40,19 @@ func writePackets(last, only wire.Opcode) [4]wire.Opcode {
 }
 
 var ops = [256]opInfo{
-	OpWrite:          {"WRITE", CompletedWrite, onConnected, writePackets(wire.WriteLast, wire.WriteOnly), carriesData},
-	OpWriteImmediate: {"WRITE with immediate", CompletedWrite, onConnected, writePackets(wire.WriteLastImmediate, wire.WriteOnlyImmediate), carriesData},
-	OpSend:           {"SEND", CompletedSend, onAll, sendPackets(wire.SendLast, wire.SendOnly), carriesData},
-	OpSendImmediate:  {"SEND with immediate", CompletedSend, onAll, sendPackets(wire.SendLastImmediate, wire.SendOnlyImmediate), carriesData},
-	OpSendInvalidate: {"SEND with invalidate", CompletedSend, onRC, sendPackets(wire.SendLastInvalidate, wire.SendOnlyInvalidate), carriesData},
-	OpRead:           {name: "READ", completion: CompletedRead, kinds: onRC, class: returnsData},
-	OpCompareSwap:    {name: "compare-and-swap", completion: CompletedCompareSwap, kinds: onRC, class: returnsData},
-	OpFetchAdd:       {name: "fetch-and-add", completion: CompletedFetchAdd, kinds: onRC, class: returnsData},
-	OpFlush:          {name: "FLUSH", completion: CompletedFlush, kinds: onRC, class: returnsEmpty},
-	OpAtomicWrite:    {name: "ATOMIC WRITE", completion: CompletedAtomicWrite, kinds: onRC, class: returnsEmpty},
-	OpInvalidate:     {name: "local invalidate", completion: CompletedInvalidate, kinds: onConnected, class: local},
-	OpBind:           {name: "window bind", completion: CompletedBind, kinds: onConnected, class: local},
-	OpRegister:       {name: "fast registration", completion: CompletedRegister, kinds: onConnected, class: local},
+	verbs.OpWrite:          {verbs.CompletedWrite, onConnected, writePackets(wire.WriteLast, wire.WriteOnly), carriesData},
+	verbs.OpWriteImmediate: {verbs.CompletedWrite, onConnected, writePackets(wire.WriteLastImmediate, wire.WriteOnlyImmediate), carriesData},
+	verbs.OpSend:           {verbs.CompletedSend, onAll, sendPackets(wire.SendLast, wire.SendOnly), carriesData},
+	verbs.OpSendImmediate:  {verbs.CompletedSend, onAll, sendPackets(wire.SendLastImmediate, wire.SendOnlyImmediate), carriesData},
+	verbs.OpSendInvalidate: {verbs.CompletedSend, onRC, sendPackets(wire.SendLastInvalidate, wire.SendOnlyInvalidate), carriesData},
+	verbs.OpRead:           {completion: verbs.CompletedRead, kinds: onRC, class: returnsData},
+	verbs.OpCompareSwap:    {completion: verbs.CompletedCompareSwap, kinds: onRC, class: returnsData},
+	verbs.OpFetchAdd:       {completion: verbs.CompletedFetchAdd, kinds: onRC, class: returnsData},
+	verbs.OpFlush:          {completion: verbs.CompletedFlush, kinds: onRC, class: returnsEmpty},
+	verbs.OpAtomicWrite:    {completion: verbs.CompletedAtomicWrite, kinds: onRC, class: returnsEmpty},
+	verbs.OpInvalidate:     {completion: verbs.CompletedInvalidate, kinds: onConnected, class: local},
+	verbs.OpBind:           {completion: verbs.CompletedBind, kinds: onConnected, class: local},
+	verbs.OpRegister:       {completion: verbs.CompletedRegister, kinds: onConnected, class: local},
 }
 
 // position indexes opInfo.packets.
@@ -89,24 +67,6 @@ func position(first, last bool) int {
 	}
 	return 1
 }
-
-func (o Op) String() string {
-	if name := ops[o].name; name != "" {
-		return name
-	}
-	return fmt.Sprintf("operation %d", uint8(o))
-}
-
-// Flags modify a work request, numbered as in libibverbs.
-type Flags uint8
-
-// The flags.
-const (
-	Fence     Flags = 1 << 0
-	Signaled  Flags = 1 << 1
-	Solicited Flags = 1 << 2
-	Inline    Flags = 1 << 3
-)
 
 // SGE is an entry of a scatter list, laid out as struct ibv_sge.
 type SGE struct {
@@ -129,8 +89,8 @@ func (a Address) IP() netip.Addr { return netip.AddrFrom16(a.GID).Unmap() }
 // WorkRequest is a request for a send queue, without its scatter list. It holds no pointer.
 type WorkRequest struct {
 	ID          uint64
-	Op          Op
-	Flags       Flags
+	Op          verbs.Op
+	Flags       verbs.Flags
 	Placement   wire.Placement   // FLUSH
 	Selectivity wire.Selectivity // FLUSH
 	// Immediate is the immediate data, in host order, or the key to invalidate.

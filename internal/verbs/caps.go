@@ -1,9 +1,14 @@
-// Package verbs says what a device can do. Every check in the stack reads one Caps value, so a
-// device profile is data, not a code path.
+// Package verbs holds what the Go API and the C library share: libibverbs' enumerations, and the
+// description of a device. Every check in the stack reads one Caps value, so a device profile is
+// data, not a code path.
 package verbs
 
 // Caps is a device's capabilities and limits.
-type Caps struct {
+type Caps CapsOf[Access]
+
+// CapsOf is Caps with any type for the access flags. Package rdma converts its public twin to this
+// type, so the compiler checks that the two have the same fields in the same order.
+type CapsOf[A ~uint32] struct {
 	// Profile names the value in errors and reports.
 	Profile string
 
@@ -19,7 +24,7 @@ type Caps struct {
 
 	// UserAccess and DMAAccess are the flags that the driver takes on ordinary and on DMA-style
 	// regions; another is EINVAL, or EOPNOTSUPP with AccessUnsupported.
-	UserAccess, DMAAccess Access
+	UserAccess, DMAAccess A
 	AccessUnsupported     bool
 
 	Windows1, Windows2         bool

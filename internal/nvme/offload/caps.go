@@ -27,9 +27,13 @@ const (
 
 func (o Ops) has(opcode nvme.Opcode) bool { return o>>opcode&1 != 0 }
 
-// Caps is what a device can offload. Sizes are in bytes.
-type Caps struct {
-	Ops                                        Ops
+// Caps is what a device can offload.
+type Caps CapsOf[Ops]
+
+// CapsOf is Caps with any type for the set of commands, so that package rdma can convert it to its
+// public twin. Sizes are in bytes.
+type CapsOf[O ~uint32] struct {
+	Ops                                        O
 	NonOffload                                 bool
 	MaxControllers, MaxNamespaces              int
 	MinStaging, MaxStaging                     int
@@ -40,12 +44,15 @@ type Caps struct {
 }
 
 // Query returns a device's Caps, which are zero if it has no offload.
-func Query(c *verbs.Caps) Caps {
+func Query(c *verbs.Caps) Caps { return Caps(QueryAs[Ops](c)) }
+
+// QueryAs is Query with the caller's type for the set of commands.
+func QueryAs[O ~uint32](c *verbs.Caps) CapsOf[O] {
 	if !c.NVMeOffload {
-		return Caps{}
+		return CapsOf[O]{}
 	}
-	return Caps{
-		Ops: Read | Write | Flush, NonOffload: c.NVMeNonOffload,
+	return CapsOf[O]{
+		Ops: O(Read | Write | Flush), NonOffload: c.NVMeNonOffload,
 		MaxControllers: 1024, MaxNamespaces: 4096, MinStaging: 4096, MaxStaging: 1 << 31,
 		MaxTransfer: int(min(8<<20, c.MaxMessage)), MaxQueueEntries: 4096,
 		MinCapsuleSize: nvme.CommandSize, MaxCapsuleSize: nvme.CommandSize + 1<<20, MaxDataOffset: 4096,
