@@ -13,6 +13,9 @@ import (
 	"strings"
 )
 
+// buildScript lies under the root of the source.
+const buildScript = "internal/preload/build-libraries"
+
 // buildLibraries serves a command that came from `go install`, which installs no libraries. It
 // builds them from the command's own source, once for each build of the command.
 func buildLibraries(command string, progress io.Writer) (string, error) {
@@ -24,7 +27,8 @@ func buildLibraries(command string, progress io.Writer) (string, error) {
 	if len(compiler) == 0 {
 		compiler = []string{"cc"}
 	}
-	for tool, name := range map[string]string{"go": "Go", compiler[0]: "a C compiler, such as gcc"} {
+	tools := map[string]string{"go": "Go", compiler[0]: "a C compiler, such as gcc"}
+	for tool, name := range tools {
 		if _, err := exec.LookPath(tool); err != nil {
 			return "", fmt.Errorf("building them needs %s, and %s is not on the PATH", name, tool)
 		}
@@ -39,10 +43,8 @@ func buildLibraries(command string, progress io.Writer) (string, error) {
 		return "", err
 	}
 	defer os.RemoveAll(building)
-	const script = `out=$1; shift
-		"$@" -O2 -shared -fPIC -fvisibility=hidden -Iinternal/preload/engine -Wl,-soname,` + preloadName + ` -o "$out/` + preloadName + `" internal/preload/shim/*.c -pthread -ldl
-		CGO_ENABLED=1 go build -buildvcs=false -buildmode=c-shared -o "$out/` + engineName + `" ./internal/preload/engine`
-	build := exec.Command("sh", append([]string{"-ec", script, "sh", building}, compiler...)...)
+	// A file in Go's module cache is not executable.
+	build := exec.Command("sh", buildScript, building)
 	build.Dir = source
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building them in %s failed: %w\n%s", source, err, output)
@@ -70,7 +72,7 @@ func cacheFor(command string) (string, error) {
 // findSource looks where the command was compiled, and then in Go's module cache.
 func findSource() (string, error) {
 	holdsSource := func(root string) bool {
-		_, err := os.Stat(filepath.Join(root, "internal/preload/shim/library.h"))
+		_, err := os.Stat(filepath.Join(root, buildScript))
 		return err == nil && filepath.IsAbs(root)
 	}
 	if _, file, _, ok := runtime.Caller(0); ok && holdsSource(filepath.Join(file, "../../../..")) {
