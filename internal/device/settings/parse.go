@@ -53,6 +53,14 @@ func (d Device) Config() (device.Config, error) {
 	return c, err
 }
 
+// Explainer returns a function that prints causes, or nil unless the user has asked for them.
+func (d Device) Explainer() func(cause error) {
+	if on, _ := config.ParseSwitch(d.Explain); !on { // Config reports the error
+		return nil
+	}
+	return fault.NewReporter(os.Stderr).Report
+}
+
 // CutsPower says whether the faults include a power cut.
 func (d Device) CutsPower() bool {
 	faults, _ := fault.ParseFaults(d.Faults) // Config reports the error

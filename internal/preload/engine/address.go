@@ -36,7 +36,7 @@ func destination(attr *C.struct_ibv_ah_attr) (to transport.Address, err error) {
 type addressHandle struct{ object }
 
 func (h *addressHandle) release() error {
-	first.NIC.ReleaseAddress(h.pd.keys)
+	h.dev().nic.ReleaseAddress(h.pd.keys)
 	return nil
 }
 
@@ -47,11 +47,12 @@ func sv_ibv_create_ah(result **C.struct_ibv_ah, pd *C.struct_ibv_pd, attr *C.str
 		if err != nil {
 			return err
 		}
-		if err := first.NIC.HoldAddress(d.keys, to); err != nil {
+		if err := d.dev().nic.HoldAddress(d.keys, to); err != nil {
 			return err
 		}
 		c := register[C.struct_sv_ah](&addressHandle{d.child()})
-		c.ah, c.route = C.struct_ibv_ah{context: pd.context, pd: pd, handle: newHandle()}, attr.grh
+		c.ah = C.struct_ibv_ah{context: pd.context, pd: pd, handle: newHandle()}
+		c.route = attr.grh
 		*result = &c.ah
 		return nil
 	})
@@ -61,17 +62,19 @@ func sv_ibv_create_ah(result **C.struct_ibv_ah, pd *C.struct_ibv_pd, attr *C.str
 func sv_ibv_destroy_ah(c *C.struct_ibv_ah) C.int { return with(c, destroy[*addressHandle]) }
 
 //export sv_ibv_init_ah_from_wc
-func sv_ibv_init_ah_from_wc(_ *C.struct_ibv_context, port C.uint8_t, wc *C.struct_ibv_wc, grh unsafe.Pointer, attr *C.struct_ibv_ah_attr) C.int {
-	return locked(func() error {
+func sv_ibv_init_ah_from_wc(c *C.struct_ibv_context, port C.uint8_t, wc *C.struct_ibv_wc, grh unsafe.Pointer, attr *C.struct_ibv_ah_attr) C.int {
+	return withDevice(c, func(dev *openDevice) error {
 		if wc == nil || attr == nil || grh == nil || wc.wc_flags&C.IBV_WC_GRH == 0 {
 			return errs.Invalid("the sender's address needs a datagram's completion and its GRH")
 		}
 		header, sender := (*[wire.GRHSize]byte)(grh), transport.Address{HopLimit: 255}
-		if own.Is4() {
+		if dev.addr().Is4() {
 			ip := header[wire.GRHSize/2:]
-			sender.GID, sender.TrafficClass = netip.AddrFrom4([4]byte(ip[12:])).As16(), ip[1]
+			sender.GID = netip.AddrFrom4([4]byte(ip[12:])).As16()
+			sender.TrafficClass = ip[1]
 		} else {
-			sender.GID, sender.TrafficClass = [16]byte(header[8:]), header[0]<<4|header[1]>>4
+			sender.GID = [16]byte(header[8:])
+			sender.TrafficClass = header[0]<<4 | header[1]>>4
 		}
 		*attr = addressAttributes(sender)
 		return checkPort(uint32(port))

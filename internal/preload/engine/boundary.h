@@ -7,32 +7,42 @@
 
 #include "cm_abi.h"
 
-#define SV_DEVICE_NAME "softverbs0"
-
 enum {
 	/* An entry's result when the object has events that the program has yet to acknowledge. */
 	SV_UNACKNOWLEDGED = -1,
 	/* An entry's result when an rsocket that blocks isn't ready. */
 	SV_MUST_WAIT = -2,
 	SV_MAX_DESCRIPTORS = 1 << 20,
+	SV_MAX_DEVICES = 32,
 	SV_POLL_BATCH = 16,
 	SV_COMP_VECTORS = 16,
 	/* With SIGURG, the value by which a thread of the engine makes itself known. */
 	SV_ENGINE_THREAD = 0x73767468,
 };
 
+/* A device as the C library lists it, which takes no engine. The engine opens it at its first use. */
+struct sv_device {
+	struct ibv_device device;
+	/* Vendors' libraries read past the device to see whether it is theirs. */
+	void *zeroes[32];
+	int index;
+	/* The context of every rdma_cm_id on the device. */
+	struct ibv_context *cm_context;
+};
+
 /* What the C library gives the engine when it starts. */
 struct sv_process {
 	/* Counts the engines in this process's line of forks, from 1. */
 	unsigned generation;
-	/* The context of every rdma_cm_id. */
-	struct ibv_context *cm_context;
+	/* The devices, in the order of their names. The list is complete before any entry needs it. */
+	struct sv_device *devices;
+	int device_count;
 	/* A bit for each descriptor that a forked child must close. */
 	uint32_t descriptors[SV_MAX_DESCRIPTORS / 32];
 };
 
 /* How the data path reaches an object's Go half, which is there only in the generation that made it. */
-struct sv_link {
+struct sv_handle {
 	void *self;
 	unsigned generation;
 };
@@ -50,7 +60,7 @@ struct sv_ah {
 
 struct sv_srq {
 	struct ibv_srq srq;
-	struct sv_link link;
+	struct sv_handle handle;
 };
 
 /* Memory that came from a parent domain's allocator, if pd is set, or else from malloc. */
@@ -68,7 +78,7 @@ struct sv_batch {
 
 struct sv_cq {
 	struct ibv_cq_ex ex;
-	struct sv_link link;
+	struct sv_handle handle;
 	bool single_threaded;
 	int next, count;
 	/* The wall clock at timestamp 0. */
@@ -104,7 +114,7 @@ struct sv_builder {
 
 struct sv_qp {
 	struct ibv_qp_ex ex;
-	struct sv_link link;
+	struct sv_handle handle;
 	struct ibv_qp_cap cap;
 	struct sv_receives receives;
 	struct sv_builder builder;

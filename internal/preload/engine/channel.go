@@ -2,6 +2,7 @@ package main
 
 // #include "boundary.h"
 import "C"
+
 import (
 	"cmp"
 	"sync/atomic"
@@ -15,10 +16,12 @@ type completionChannel struct {
 	object
 	events eventQueue[*completionQueue]
 	// armedOn is the shard of the queue that was armed last, and scattered says that it has changed.
+	// Arming sets them under that shard's lock alone.
 	armedOn   atomic.Pointer[device.Shard]
 	scattered atomic.Bool
-	// blockingScore is above 0 while the program's events come as it waits in ibv_get_cq_event. It may also
-	// wait on the descriptor, so events that were there already wear the habit off.
+	// blockingScore is positive if the program recently blocked in ibv_get_cq_event. That call polls
+	// the link itself, so arming need not wake the progress thread. A program may also wait on the
+	// descriptor, so each event that was there already lowers the score.
 	blockingScore int
 }
 
@@ -38,8 +41,8 @@ func (ch *completionChannel) release() error {
 
 //export sv_ibv_create_comp_channel
 func sv_ibv_create_comp_channel(result **C.struct_ibv_comp_channel, c *C.struct_ibv_context) C.int {
-	return withContext(c, func(*verbsContext) error {
-		ch := new(completionChannel)
+	return withContext(c, func(context *verbsContext) error {
+		ch := &completionChannel{object: object{context: context}}
 		if err := ch.events.Open(); err != nil {
 			return err
 		}
@@ -56,8 +59,8 @@ func sv_ibv_destroy_comp_channel(c *C.struct_ibv_comp_channel) C.int {
 
 //export sv_arm_cq
 func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
-	q := (*completionQueue)(c.link.self)
-	shard := shards.LockQueue(&q.home)
+	q := (*completionQueue)(c.handle.self)
+	shard := q.dev().LockQueue(&q.home)
 	defer shard.Unlock()
 	ch := q.channel
 	if ch != nil {
@@ -90,11 +93,12 @@ func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.
 	if awaited == nil {
 		return outcome
 	}
-	shard := cmp.Or(awaited.armedOn.Load(), first)
+	shard := cmp.Or(awaited.armedOn.Load(), awaited.dev().First())
 	shard.Expect(awaited.events.hasEvents)
 	return withChannel(c, func(ch *completionChannel) error {
 		err := ch.take(result)
-		if ch.blockingScore = maxBlockingScore; err != nil {
+		ch.blockingScore = maxBlockingScore
+		if err != nil {
 			ch.blockingScore = 0
 			shard.HandOver()
 		}

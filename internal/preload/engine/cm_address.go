@@ -36,40 +36,29 @@ func writeSockaddr(c *C.struct_sockaddr_storage, from netip.AddrPort) {
 	v4, v6 := as[unix.RawSockaddrInet4](c), as[unix.RawSockaddrInet6](c)
 	binary.BigEndian.PutUint16(as[[2]byte](&v4.Port)[:], from.Port())
 	if from.Addr().Is4() {
-		v4.Family, v4.Addr = unix.AF_INET, from.Addr().As4()
+		v4.Family = unix.AF_INET
+		v4.Addr = from.Addr().As4()
 	} else {
-		v6.Family, v6.Addr = unix.AF_INET6, from.Addr().As16()
+		v6.Family = unix.AF_INET6
+		v6.Addr = from.Addr().As16()
 	}
 }
-
-// warned holds the causes that the user has been told, since programs retry.
-var warned = map[string]bool{}
-
-// warnOnce passes on an error that only the user can put right.
-func warnOnce(err error) error {
-	const most = 16
-	if err != nil && !warned[err.Error()] && len(warned) < most {
-		warned[err.Error()] = true
-		warn(err)
-	}
-	return err
-}
-
-// cmDomain is the protection domain of IDs that are given none.
-var cmDomain *domain
 
 // useDevice shows the program that the ID is on the device.
 func (e *cmID) useDevice() error {
-	context, err := adoptContext(process.cm_context)
-	if err == nil && (cmDomain == nil || objects[cmDomain.memory] != cmDomain) {
-		cmDomain, err = newDomain(context)
+	context, err := adoptContext(e.dev.c.cm_context)
+	if err == nil && (e.dev.cmDomain == nil || objects[e.dev.cmDomain.memory] != e.dev.cmDomain) {
+		e.dev.cmDomain, err = newDomain(context)
 	}
 	if err != nil {
 		return err
 	}
 	id := &e.c.id
-	id.verbs, id.port_num, id.pd = context.c, 1, cmDomain.c()
-	id.route.addr.addr.sgid, id.route.addr.addr.pkey = own.As16(), wire.DefaultPKey
+	id.verbs = context.c
+	id.port_num = 1
+	id.pd = e.dev.cmDomain.c()
+	id.route.addr.addr.sgid = e.dev.addr().As16()
+	id.route.addr.addr.pkey = wire.DefaultPKey
 	return nil
 }
 
@@ -83,13 +72,14 @@ func (e *cmID) bind(sockaddr *C.struct_sockaddr) error {
 	if err != nil {
 		return err
 	}
-	if err := warnOnce(hostaddr.CheckLocal(own, addr.Addr())); err != nil {
+	if err := warnOnce(hostaddr.CheckLocal(e.dev.addr(), addr.Addr())); err != nil {
 		return err
 	}
 	if err := e.id.Bind(addr.Port()); err != nil {
 		return err
 	}
-	if e.showLocal(addr.Addr()); addr.Addr().IsUnspecified() {
+	e.showLocal(addr.Addr())
+	if addr.Addr().IsUnspecified() {
 		return nil
 	}
 	return e.useDevice()
@@ -127,7 +117,7 @@ func sv_resolve_addr(c *C.struct_rdma_cm_id, source, sockaddr *C.struct_sockaddr
 				return err
 			}
 		}
-		route, err := hostaddr.RouteTo(own, dest.Addr())
+		route, err := hostaddr.RouteTo(e.dev.addr(), dest.Addr())
 		if warnOnce(err) != nil {
 			e.report(&cmEvent{kind: C.RDMA_CM_EVENT_ADDR_ERROR, status: -C.int(errs.Errno(err))})
 			return nil
@@ -138,7 +128,8 @@ func sv_resolve_addr(c *C.struct_rdma_cm_id, source, sockaddr *C.struct_sockaddr
 		if err := e.useDevice(); err != nil {
 			return err
 		}
-		e.dest, e.fallback = e.id.Remote(), route.Fallback
+		e.dest = e.id.Remote()
+		e.fallback = route.Fallback
 		e.showLocal(route.ShownSource)
 		writeSockaddr(&c.route.addr.dst_storage, netip.AddrPortFrom(route.ShownDest, dest.Port()))
 		c.route.addr.addr.dgid = route.To.As16()
@@ -152,11 +143,12 @@ func (e *cmID) showRoute(mtu int) {
 	route := &e.c.id.route
 	route.addr.addr.dgid = e.dest.Addr().As16()
 	e.c.path = C.struct_ibv_sa_path_rec{
-		dgid: route.addr.addr.dgid, sgid: own.As16(), hop_limit: cm.DefaultHopLimit, traffic_class: C.uint8_t(e.trafficClass),
+		dgid: route.addr.addr.dgid, sgid: e.dev.addr().As16(), hop_limit: cm.DefaultHopLimit, traffic_class: C.uint8_t(e.trafficClass),
 		reversible: 1, numb_path: 1, pkey: wire.DefaultPKey, mtu_selector: exactly, mtu: C.uint8_t(mtuCode(mtu)),
 		rate_selector: exactly, rate: rate100Gbps, packet_life_time_selector: exactly, packet_life_time: lifetime,
 	}
-	route.path_rec, route.num_paths = &e.c.path, 1
+	route.path_rec = &e.c.path
+	route.num_paths = 1
 }
 
 //export sv_resolve_route
@@ -165,7 +157,7 @@ func sv_resolve_route(c *C.struct_rdma_cm_id) C.int {
 		if !e.dest.IsValid() || c.route.num_paths > 0 {
 			return errs.Invalid("a route is resolved once, after the address")
 		}
-		e.showRoute(first.NIC.MTU())
+		e.showRoute(e.dev.nic.MTU())
 		e.report(&cmEvent{kind: C.RDMA_CM_EVENT_ROUTE_RESOLVED})
 		return nil
 	})

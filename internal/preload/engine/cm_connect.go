@@ -22,8 +22,9 @@ func (e *cmID) isDatagram() bool { return e.c.id.qp_type == C.IBV_QPT_UD }
 // attributesFor returns what takes the ID's QP to a state.
 func (e *cmID) attributesFor(state transport.State) (transport.Attributes, transport.Mask, error) {
 	const t = transport.SetState
-	a := first.PathAttributes(e.id)
-	a.State, a.Timeout = state, cmp.Or(e.ackTimeout, a.Timeout)
+	a := e.dev.First().PathAttributes(e.id)
+	a.State = state
+	a.Timeout = cmp.Or(e.ackTimeout, a.Timeout)
 	reliable := e.c.id.qp_type == C.IBV_QPT_RC
 	switch {
 	case e.c.id.verbs == nil:
@@ -56,7 +57,8 @@ func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, ma
 		}
 		a, needed, err := e.attributesFor(transport.State(attr.qp_state))
 		if err == nil {
-			*attr, *mask = qpAttributes(a), C.int(needed)
+			*attr = qpAttributes(a)
+			*mask = C.int(needed)
 		}
 		return err
 	})
@@ -69,7 +71,8 @@ func (e *cmID) ready(q *queuePair, responderResources, initiatorDepth uint8) err
 		if err != nil {
 			return err
 		}
-		a.ResponderResources, a.InitiatorDepth = responderResources, initiatorDepth
+		a.ResponderResources = responderResources
+		a.InitiatorDepth = initiatorDepth
 		attr := qpAttributes(a)
 		if err := q.modify(&attr, mask); err != nil {
 			return err
@@ -85,15 +88,18 @@ func (q *queuePair) fail() {
 // readParams fills in what the program leaves out from the defaults.
 func (e *cmID) readParams(c *C.struct_rdma_conn_param, responderResources, initiatorDepth uint8) (cm.Params, error) {
 	const mostRetries = 7
-	most := uint8(first.Caps.MaxReadsAndAtomics)
+	most := uint8(e.dev.caps.MaxReadsAndAtomics)
 	p := cm.Params{
 		ResponderResources: min(responderResources, most), InitiatorDepth: min(initiatorDepth, most),
 		RetryCount: mostRetries, RNRRetryCount: mostRetries,
 		Type: cm.Type(e.c.id.qp_type - C.IBV_QPT_RC), TrafficClass: e.trafficClass, AckTimeout: e.ackTimeout,
 	}
 	if c != nil {
-		p.QPN, p.SRQ, p.FlowControl = wire.QPN(c.qp_num), c.srq != 0, c.flow_control != 0
-		p.RetryCount, p.RNRRetryCount = uint8(c.retry_count), uint8(c.rnr_retry_count)
+		p.QPN = wire.QPN(c.qp_num)
+		p.SRQ = c.srq != 0
+		p.FlowControl = c.flow_control != 0
+		p.RetryCount = uint8(c.retry_count)
+		p.RNRRetryCount = uint8(c.rnr_retry_count)
 		p.PrivateData = privateData(c.private_data, c.private_data_len)
 		if c.responder_resources != C.RDMA_MAX_RESP_RES {
 			p.ResponderResources = uint8(c.responder_resources)
@@ -103,11 +109,12 @@ func (e *cmID) readParams(c *C.struct_rdma_conn_param, responderResources, initi
 		}
 	}
 	if q := e.queuePair(); q != nil {
-		p.QPN, p.SRQ = q.qp.Number(), e.c.id.qp.srq != nil
+		p.QPN = q.qp.Number()
+		p.SRQ = e.c.id.qp.srq != nil
 	}
 	return p, errors.Join(
-		first.Caps.CheckSize("responder_resources", int(p.ResponderResources), int(most)),
-		first.Caps.CheckSize("initiator_depth", int(p.InitiatorDepth), int(most)))
+		e.dev.caps.CheckSize("responder_resources", int(p.ResponderResources), int(most)),
+		e.dev.caps.CheckSize("initiator_depth", int(p.InitiatorDepth), int(most)))
 }
 
 func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
@@ -126,7 +133,7 @@ func sv_connect_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.in
 		if e.params, err = e.readParams(param, C.RDMA_MAX_RESP_RES, C.RDMA_MAX_RESP_RES); err != nil {
 			return err
 		}
-		return e.id.Connect(first.Now(), e.dest, e.params)
+		return e.id.Connect(e.dev.First().Now(), e.dest, e.params)
 	})
 }
 
@@ -138,25 +145,26 @@ func (e *cmID) askAgain() bool {
 	if e.repeats == mostRepeats {
 		return false
 	}
-	id, _ := first.CM.NewID(e.id.Space()) // the space is that of an ID
-	closeConnection(e.id)
-	if e.adopt(id); e.fallback.IsValid() {
+	id, _ := e.dev.First().CM.NewID(e.id.Space()) // the space is that of an ID
+	e.dev.closeConnection(e.id)
+	e.adopt(id)
+	if e.fallback.IsValid() {
 		e.dest, e.fallback = netip.AddrPortFrom(e.fallback, e.dest.Port()), e.dest.Addr()
 	}
 	time.AfterFunc(firstDelay<<e.repeats, func() {
-		first.Lock()
-		defer first.Unlock()
-		_ = id.Connect(first.Now(), e.dest, e.params) // it fails only if the ID has been destroyed
+		e.dev.First().Lock()
+		defer e.dev.First().Unlock()
+		_ = id.Connect(e.dev.First().Now(), e.dest, e.params) // it fails only if the ID has been destroyed
 	})
 	e.repeats++
 	return true
 }
 
 func (e *cmID) completeConnect(q *queuePair) error {
-	a := first.PathAttributes(e.id)
+	a := e.dev.First().PathAttributes(e.id)
 	err := e.ready(q, a.ResponderResources, a.InitiatorDepth)
 	if err == nil {
-		err = e.id.Establish(first.Now())
+		err = e.id.Establish(e.dev.First().Now())
 	}
 	if err != nil {
 		q.fail()
@@ -170,7 +178,7 @@ func sv_rdma_establish(c *C.struct_rdma_cm_id) C.int {
 		if c.qp != nil {
 			return errs.Invalid("an ID that has a QP is established when its event is taken")
 		}
-		return e.id.Establish(first.Now())
+		return e.id.Establish(e.dev.First().Now())
 	})
 }
 
@@ -178,7 +186,7 @@ func sv_rdma_establish(c *C.struct_rdma_cm_id) C.int {
 func sv_accept_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
 	return with(c, func(e *cmID) error {
 		if !e.passive {
-			return e.id.Establish(first.Now())
+			return e.id.Establish(e.dev.First().Now())
 		}
 		asked, q := e.id.Path(), e.queuePair()
 		p, err := e.readParams(param, asked.ResponderResources, asked.InitiatorDepth)
@@ -189,16 +197,16 @@ func sv_accept_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int
 		if err != nil {
 			return err
 		}
-		if err = e.id.Accept(first.Now(), p); err != nil && connects {
+		if err = e.id.Accept(e.dev.First().Now(), p); err != nil && connects {
 			q.fail()
 		}
-		will.Update(e.id)
+		e.dev.dreqs.Update(e.id)
 		return err
 	})
 }
 
 func reject(c *C.struct_rdma_cm_id, reason mad.Reason, data unsafe.Pointer, length C.uint8_t) C.int {
-	return with(c, func(e *cmID) error { return e.id.RejectWith(first.Now(), reason, privateData(data, length)) })
+	return with(c, func(e *cmID) error { return e.id.RejectWith(e.dev.First().Now(), reason, privateData(data, length)) })
 }
 
 //export sv_rdma_reject
@@ -218,7 +226,7 @@ func sv_rdma_notify(c *C.struct_rdma_cm_id, event C.int) C.int {
 		if event != C.IBV_EVENT_COMM_EST || !e.negotiated {
 			return errs.Invalid("only a connection takes a notice, and only of IBV_EVENT_COMM_EST")
 		}
-		e.id.Notify(first.Now())
+		e.id.Notify(e.dev.First().Now())
 		return nil
 	})
 }
@@ -229,6 +237,6 @@ func sv_disconnect_id(c *C.struct_rdma_cm_id) C.int {
 		if q := e.queuePair(); q != nil {
 			q.fail()
 		}
-		return e.id.Disconnect(first.Now())
+		return e.id.Disconnect(e.dev.First().Now())
 	})
 }

@@ -51,13 +51,15 @@ func sv_create_event_channel(result **C.struct_rdma_event_channel) C.int {
 //export sv_destroy_event_channel
 func sv_destroy_event_channel(c *C.struct_rdma_event_channel) C.int {
 	return with(c, func(ch *cmChannel) error {
-		for id := range connections {
-			e, _ := id.Owner.(*cmID)
-			if r, unseen := id.Owner.(*request); unseen {
-				e = r.listener
-			}
-			if e != nil && e.channel == ch {
-				closeConnection(id)
+		for _, dev := range openDevices {
+			for id := range dev.connections {
+				e, _ := id.Owner.(*cmID)
+				if r, unseen := id.Owner.(*request); unseen {
+					e = r.listener
+				}
+				if e != nil && e.channel == ch {
+					e.dev.closeConnection(id)
+				}
 			}
 		}
 		return destroy(ch)
@@ -103,22 +105,23 @@ var cmEventKinds = [...]C.int{
 }
 
 func (e *cmID) HandleCM(event cm.Event) {
-	will.Update(event.ID)
+	e.dev.dreqs.Update(event.ID)
 	nobodyListens := event.Reason == mad.ReasonNoListener || event.Status == mad.SIDRNoListener
 	if nobodyListens && !e.negotiated && e.askAgain() {
 		return
 	}
 	// The manager stops counting a request that its peer abandons, but its event stays queued here.
 	if event.Kind == cm.Request && e.unseen == cm.MaxHalfOpen {
-		_ = event.ID.RejectWith(first.Now(), mad.ReasonNoResources, nil) // a new request can be rejected
-		closeConnection(event.ID)
+		_ = event.ID.RejectWith(e.dev.First().Now(), mad.ReasonNoResources, nil) // a new request can be rejected
+		e.dev.closeConnection(event.ID)
 		return
 	}
 	v := &cmEvent{kind: cmEventKinds[event.Kind], privateData: event.PrivateData}
 	switch event.Kind {
 	case cm.Request:
 		v.request = &request{id: event.ID, listener: e}
-		event.ID.Owner, connections[event.ID] = v.request, struct{}{}
+		event.ID.Owner = v.request
+		e.dev.connections[event.ID] = struct{}{}
 		e.unseen++
 	case cm.Reply:
 		e.negotiated = true
@@ -126,13 +129,14 @@ func (e *cmID) HandleCM(event cm.Event) {
 	case cm.Rejected:
 		v.status = C.int(event.Reason)
 	case cm.Unreachable, cm.ConnectError:
-		if v.status = C.int(event.Status); v.status == 0 {
+		v.status = C.int(event.Status)
+		if v.status == 0 {
 			v.status = -C.int(errs.Errno(event.Err))
 		}
 	default:
 	}
-	if v.status != 0 && first.NIC.Explain != nil {
-		first.NIC.Explain(event.Err)
+	if v.status != 0 && e.dev.nic.Explain != nil {
+		e.dev.nic.Explain(event.Err)
 	}
 	e.report(v)
 }
@@ -144,18 +148,21 @@ func (r *request) open() (*cmID, error) {
 	if listener.c.synchronous {
 		channel = nil
 	}
-	e, err := newCMID(r.id, channel, listener.c.id.context)
+	e, err := newCMID(listener.dev, r.id, channel, listener.c.id.context)
 	if err != nil {
-		closeConnection(r.id)
+		listener.dev.closeConnection(r.id)
 		return nil, err
 	}
 	if err := e.useDevice(); err != nil {
 		_ = destroy(e) // it has reported nothing
 		return nil, err
 	}
-	e.passive, e.negotiated, e.dest = true, true, r.id.Remote()
-	e.trafficClass, e.ackTimeout = r.id.Path().TrafficClass, listener.ackTimeout
-	local, peer := hostaddr.Accepted(own, listener.local, e.dest.Addr())
+	e.passive = true
+	e.negotiated = true
+	e.dest = r.id.Remote()
+	e.trafficClass = r.id.Path().TrafficClass
+	e.ackTimeout = listener.ackTimeout
+	local, peer := hostaddr.Accepted(e.dev.addr(), listener.local, e.dest.Addr())
 	e.showLocal(local)
 	writeSockaddr(&e.c.id.route.addr.dst_storage, netip.AddrPortFrom(peer, e.dest.Port()))
 	e.showRoute(r.id.Path().MTU)
@@ -175,13 +182,15 @@ func (v *cmEvent) act() (*cmID, error) {
 	case v.kind == C.RDMA_CM_EVENT_CONNECT_RESPONSE:
 		v.kind = C.RDMA_CM_EVENT_ESTABLISHED
 		if err := e.completeConnect(q); err != nil {
-			v.kind, v.status = C.RDMA_CM_EVENT_CONNECT_ERROR, -errno(err)
+			v.kind = C.RDMA_CM_EVENT_CONNECT_ERROR
+			v.status = -errno(err)
 		}
 	case v.kind == C.RDMA_CM_EVENT_REJECTED && q.qp.Kind() != transport.UD:
 		q.fail()
 	case v.membership != nil && !v.membership.sendOnly:
 		if err := q.attach(v.membership.group); err != nil {
-			v.kind, v.status = C.RDMA_CM_EVENT_MULTICAST_ERROR, -errno(err)
+			v.kind = C.RDMA_CM_EVENT_MULTICAST_ERROR
+			v.status = -errno(err)
 		}
 	}
 	return e, nil
@@ -195,7 +204,8 @@ func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *cmID) {
 	path, conn, ud := e.id.Path(), as[C.struct_rdma_conn_param](&c.event.param), as[C.struct_rdma_ud_param](&c.event.param)
 	datagramsTo := func(addr netip.Addr, qpn wire.QPN, qkey uint32) {
 		ud.ah_attr = addressAttributes(transport.Address{GID: addr.As16(), TrafficClass: e.trafficClass, HopLimit: path.HopLimit})
-		ud.qp_num, ud.qkey = C.uint32_t(qpn), C.uint32_t(qkey)
+		ud.qp_num = C.uint32_t(qpn)
+		ud.qkey = C.uint32_t(qkey)
 	}
 	switch {
 	case v.kind == C.RDMA_CM_EVENT_USER:
@@ -225,7 +235,7 @@ func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rd
 		if err != nil {
 			return err
 		}
-		shards.CatchUp()
+		v.owner.dev.CatchUp()
 		e, err := v.act()
 		if err != nil {
 			return err

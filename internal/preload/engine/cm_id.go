@@ -18,6 +18,7 @@ import (
 type cmID struct {
 	object
 	c       *C.struct_sv_cm_id
+	dev     *openDevice
 	id      *cm.ID
 	channel *cmChannel
 	// local is the address as the program sees it, and dest where packets go.
@@ -35,22 +36,27 @@ type cmID struct {
 	unseen                   int // requests that the program has yet to take
 }
 
-// connections holds every open ID of the manager, for the process's exit.
-var connections = map[*cm.ID]struct{}{}
+func (dev *openDevice) closeConnection(id *cm.ID) {
+	id.Close(dev.First().Now())
+	dev.dreqs.Forget(id)
+	delete(dev.connections, id)
+}
 
-func closeConnection(id *cm.ID) {
-	id.Close(first.Now())
-	will.Forget(id)
-	delete(connections, id)
+func (dev *openDevice) closeConnections() {
+	for id := range dev.connections {
+		dev.closeConnection(id)
+	}
 }
 
 func (e *cmID) adopt(id *cm.ID) {
-	e.id, id.Owner, connections[id] = id, e, struct{}{}
+	e.id = id
+	id.Owner = e
+	e.dev.connections[id] = struct{}{}
 }
 
 // newCMID makes a synchronous ID if channel is nil.
-func newCMID(id *cm.ID, channel *cmChannel, context unsafe.Pointer) (*cmID, error) {
-	e := &cmID{groups: map[netip.Addr]*membership{}}
+func newCMID(dev *openDevice, id *cm.ID, channel *cmChannel, context unsafe.Pointer) (*cmID, error) {
+	e := &cmID{dev: dev, groups: map[netip.Addr]*membership{}}
 	e.c = register[C.struct_sv_cm_id](e)
 	if err := e.moveTo(channel); err != nil {
 		e.forget()
@@ -58,20 +64,23 @@ func newCMID(id *cm.ID, channel *cmChannel, context unsafe.Pointer) (*cmID, erro
 		return nil, err
 	}
 	e.adopt(id)
-	e.c.id.context, e.c.id.ps = context, C.int(id.Space())
+	e.c.id.context = context
+	e.c.id.ps = C.int(id.Space())
 	e.c.id.qp_type = C.IBV_QPT_RC + C.int(id.Path().Type)
 	return e, nil
 }
 
 func (e *cmID) moveTo(channel *cmChannel) (err error) {
 	old, ownedOld := e.channel, bool(e.c.synchronous)
-	if e.channel = channel; channel == nil {
+	e.channel = channel
+	if channel == nil {
 		if e.channel, err = newCMChannel(); err != nil {
 			e.channel = old
 			return err
 		}
 	}
-	e.c.id.channel, e.c.synchronous = (*C.struct_rdma_event_channel)(e.channel.memory), channel == nil
+	e.c.id.channel = (*C.struct_rdma_event_channel)(e.channel.memory)
+	e.c.synchronous = channel == nil
 	if old == nil {
 		return nil
 	}
@@ -90,10 +99,10 @@ func (e *cmID) release() error {
 	for group := range e.groups {
 		e.leave(group)
 	}
-	closeConnection(e.id)
+	e.dev.closeConnection(e.id)
 	for _, event := range e.channel.events.remove(e.owns) {
 		if event.request != nil {
-			closeConnection(event.request.id)
+			e.dev.closeConnection(event.request.id)
 		}
 	}
 	switch {
@@ -118,11 +127,15 @@ func sv_rdma_create_id(c *C.struct_rdma_event_channel, result **C.struct_rdma_cm
 		if err != nil || result == nil {
 			return errs.Invalid("an ID needs an open channel or none, and a place for the result")
 		}
-		id, err := first.CM.NewID(mad.PortSpace(min(C.uint(space), math.MaxUint16)))
+		dev, err := deviceFor(&listedDevices()[0])
 		if err != nil {
 			return err
 		}
-		e, err := newCMID(id, channel, context)
+		id, err := dev.First().CM.NewID(mad.PortSpace(min(C.uint(space), math.MaxUint16)))
+		if err != nil {
+			return err
+		}
+		e, err := newCMID(dev, id, channel, context)
 		if err == nil {
 			*result = &e.c.id
 		}

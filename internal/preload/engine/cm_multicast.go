@@ -24,10 +24,10 @@ func sv_join_multicast(c *C.struct_rdma_cm_id, sockaddr *C.struct_sockaddr, send
 		addr, err := readSockaddr(sockaddr)
 		group := addr.Addr().Unmap()
 		switch {
-		case !first.Caps.Multicast:
-			return first.Caps.Missing(syscall.EOPNOTSUPP, "multicast")
-		case err != nil || !group.IsMulticast() || group.Is4() != own.Is4():
-			return errs.Invalid("a group needs a multicast address of the same IP version as %v", own)
+		case !e.dev.caps.Multicast:
+			return e.dev.caps.Missing(syscall.EOPNOTSUPP, "multicast")
+		case err != nil || !group.IsMulticast() || group.Is4() != e.dev.addr().Is4():
+			return errs.Invalid("a group needs a multicast address of the same IP version as %v", e.dev.addr())
 		case c.verbs == nil || !e.isDatagram():
 			return errs.Invalid("only a datagram ID that is bound or resolved can join a group")
 		case e.groups[group] != nil:

@@ -9,23 +9,38 @@ import "errors"
 // fork: the child's engine adopts it at its first use.
 type verbsContext struct {
 	c      *C.struct_ibv_context
+	dev    *openDevice
 	events eventQueue[asyncEvent]
 }
 
-var contexts = map[*C.struct_ibv_context]*verbsContext{}
+// findContext returns nil for a context that is closed, or that this engine has yet to adopt. It
+// doesn't read the C half, which another thread may have freed.
+func findContext(c *C.struct_ibv_context) *verbsContext {
+	for _, dev := range openDevices {
+		if context := dev.contexts[c]; context != nil {
+			return context
+		}
+	}
+	return nil
+}
 
 func adoptContext(c *C.struct_ibv_context) (*verbsContext, error) {
 	if c == nil {
 		return nil, errNull
 	}
-	if context := contexts[c]; context != nil {
+	if context := findContext(c); context != nil {
 		return context, nil
 	}
-	context := &verbsContext{c: c}
+	dev, err := deviceFor(as[C.struct_sv_device](c.device))
+	if err != nil {
+		return nil, err
+	}
+	context := &verbsContext{c: c, dev: dev}
 	if err := context.events.Open(); err != nil {
 		return nil, err
 	}
-	c.async_fd, contexts[c] = C.int(context.events.FD()), context
+	c.async_fd = C.int(context.events.FD())
+	dev.contexts[c] = context
 	return context, nil
 }
 
@@ -37,6 +52,10 @@ func withContext(c *C.struct_ibv_context, body func(*verbsContext) error) C.int 
 		}
 		return body(context)
 	})
+}
+
+func withDevice(c *C.struct_ibv_context, body func(*openDevice) error) C.int {
+	return withContext(c, func(context *verbsContext) error { return body(context.dev) })
 }
 
 //export sv_open_context
@@ -57,6 +76,9 @@ func sv_close_context(c *C.struct_ibv_context) C.int {
 				if r.base().context != context {
 					continue
 				}
+				if _, ok := r.(*completionChannel); ok {
+					continue // its descriptor is the program's, and outlives the context on Linux too
+				}
 				if qp, ok := r.(*queuePair); ok {
 					qp.leaveGroups()
 				}
@@ -67,7 +89,7 @@ func sv_close_context(c *C.struct_ibv_context) C.int {
 			}
 		}
 		context.events.Close()
-		delete(contexts, c)
+		delete(context.dev.contexts, c)
 		return nil
 	})
 }

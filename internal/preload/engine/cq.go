@@ -39,7 +39,7 @@ func (q *completionQueue) release() error {
 	return err
 }
 
-func checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) error {
+func (dev *openDevice) checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) error {
 	const timestamps = C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
 	switch {
 	case attr.comp_mask&^(C.IBV_CQ_INIT_ATTR_MASK_FLAGS|C.IBV_CQ_INIT_ATTR_MASK_PD) != 0:
@@ -50,8 +50,8 @@ func checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) error {
 		return unsupported("completion queues that ignore overruns")
 	case attr.wc_flags&^(C.IBV_WC_STANDARD_FLAGS|timestamps) != 0:
 		return unsupported("VLANs, flow tags or tag matching")
-	case attr.wc_flags&timestamps != 0 && !first.Caps.Timestamps:
-		return first.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
+	case attr.wc_flags&timestamps != 0 && !dev.caps.Timestamps:
+		return dev.caps.Missing(syscall.EOPNOTSUPP, "timestamps")
 	}
 	return nil
 }
@@ -59,29 +59,30 @@ func checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) error {
 //export sv_create_cq
 func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.struct_ibv_cq_init_attr_ex) C.int {
 	return withContext(c, func(context *verbsContext) (err error) {
-		if err := checkCQAttributes(attr); err != nil {
+		if err := context.dev.checkCQAttributes(attr); err != nil {
 			return err
 		}
 		q := &completionQueue{eventSource: eventSource{object: object{context: context}}}
-		if q.channel, err = findOptional[*completionChannel](attr.channel); err != nil {
+		if q.channel, err = findOptionalOn[*completionChannel](context.dev, attr.channel); err != nil {
 			return err
 		}
 		if attr.comp_mask&C.IBV_CQ_INIT_ATTR_MASK_PD != 0 {
-			if q.pd, err = find[*domain](attr.parent_domain); err != nil || q.pd.pd == nil {
+			if q.pd, err = findOn[*domain](context.dev, attr.parent_domain); err != nil || q.pd.pd == nil {
 				return errs.Invalid("the completion queue's domain must be a parent domain")
 			}
 		}
-		if q.cq, err = first.NIC.CreateCQ(int(attr.cqe)); err != nil {
+		if q.cq, err = context.dev.nic.CreateCQ(int(attr.cqe)); err != nil {
 			return err
 		}
-		if q.cq.Owner = q; q.channel != nil {
+		q.cq.Owner = q
+		if q.channel != nil {
 			attr.channel.refcnt++
 			q.cq.OnNotify = func() { q.channel.events.push(q) }
 		}
 		cq := register[C.struct_sv_cq](q)
 		cq.ex.sv_base = C.struct_ibv_cq{context: c, channel: attr.channel, cq_context: attr.cq_context, handle: newHandle(), cqe: C.int(q.cq.Depth())}
-		cq.epoch = C.uint64_t(time.Now().Add(-first.Now()).UnixNano())
-		q.connect(&cq.link, unsafe.Pointer(q))
+		cq.epoch = C.uint64_t(time.Now().Add(-context.dev.First().Now()).UnixNano())
+		q.setHandle(&cq.handle, unsafe.Pointer(q))
 		*result = cq
 		return nil
 	})
@@ -100,9 +101,9 @@ func sv_ibv_resize_cq(c *C.struct_ibv_cq, depth C.int) C.int {
 func sv_destroy_cq(c *C.struct_ibv_cq) C.int { return with(c, destroy[*completionQueue]) }
 
 // packetType is what a ConnectX puts in a RoCE datagram's service level. UCX reads the GRH by it.
-func packetType() C.uint8_t {
+func (dev *openDevice) packetType() C.uint8_t {
 	const ipv6, ipv4 = 1, 2
-	if own.Is4() {
+	if dev.ipv4 {
 		return ipv4
 	}
 	return ipv6
@@ -112,8 +113,8 @@ func packetType() C.uint8_t {
 //
 //export sv_poll_cq
 func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, times *C.uint64_t) (result C.int) {
-	q := (*completionQueue)(c.link.self)
-	cq, shard := q.cq, shards.BeginPoll(&q.home, q.cq)
+	q := (*completionQueue)(c.handle.self)
+	cq, shard := q.cq, q.dev().BeginPoll(&q.home, q.cq)
 	if shard == nil {
 		*count = 0
 		return 0
@@ -134,7 +135,7 @@ func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, t
 			qp_num: C.uint32_t(done.QP), src_qp: C.uint32_t(done.SourceQP), wc_flags: C.uint32_t(done.Flags),
 		}
 		if done.Flags&transport.WithGRH != 0 {
-			list[i].sl = packetType()
+			list[i].sl = q.dev().packetType()
 		}
 		if times != nil {
 			unsafe.Slice(times, len(list))[i] = C.uint64_t(done.Time)

@@ -9,7 +9,6 @@ import (
 	"math"
 	"math/bits"
 	"net"
-	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -31,9 +30,9 @@ const (
 )
 
 // nodeGUID is the same for every process at an address.
-func nodeGUID() uint64 {
+func (dev *openDevice) nodeGUID() uint64 {
 	hash := fnv.New64a()
-	hash.Write(own.AsSlice())
+	hash.Write(dev.addr().AsSlice())
 	return vendorID<<40 | hash.Sum64()>>24
 }
 
@@ -54,12 +53,20 @@ func checkPort(port uint32) error {
 }
 
 //export sv_query_device
-func sv_query_device(attr *C.struct_ibv_device_attr_ex) C.int {
-	c := first.Caps
-	*attr = C.struct_ibv_device_attr_ex{orig_attr: deviceAttributes(), max_dm_size: C.uint64_t(c.DeviceMemory), phys_port_cnt_ex: 1}
+func sv_query_device(c *C.struct_ibv_context, attr *C.struct_ibv_device_attr_ex) C.int {
+	return withDevice(c, func(dev *openDevice) error {
+		dev.describe(attr)
+		return nil
+	})
+}
+
+func (dev *openDevice) describe(attr *C.struct_ibv_device_attr_ex) {
+	c := dev.caps
+	*attr = C.struct_ibv_device_attr_ex{orig_attr: dev.attributes(), max_dm_size: C.uint64_t(c.DeviceMemory), phys_port_cnt_ex: 1}
 	attr.device_cap_flags_ex = C.uint64_t(attr.orig_attr.device_cap_flags)
 	if c.Timestamps {
-		attr.completion_timestamp_mask, attr.hca_core_clock = math.MaxUint64, C.uint64_t(time.Millisecond) // in kHz
+		attr.completion_timestamp_mask = math.MaxUint64
+		attr.hca_core_clock = C.uint64_t(time.Millisecond) // in kHz
 	}
 	if c.OnDemand {
 		messages := C.IBV_ODP_SUPPORT_SEND | C.IBV_ODP_SUPPORT_RECV | when[C.uint32_t](c.SRQ, C.IBV_ODP_SUPPORT_SRQ_RECV)
@@ -73,12 +80,11 @@ func sv_query_device(attr *C.struct_ibv_device_attr_ex) C.int {
 			ud: when(c.UD, messages),
 		}
 	}
-	return 0
 }
 
-func deviceAttributes() C.struct_ibv_device_attr {
+func (dev *openDevice) attributes() C.struct_ibv_device_attr {
 	const ackDelay = 15
-	c := first.Caps
+	c := dev.caps
 	a := C.struct_ibv_device_attr{
 		max_mr_size: math.MaxUint64, page_size_cap: 0xfffff000, vendor_id: vendorID, vendor_part_id: 1,
 		max_qp: C.int(c.MaxQPs), max_qp_wr: C.int(c.MaxQueueDepth), max_sge: C.int(c.MaxSGEs), max_sge_rd: C.int(c.MaxSGEs),
@@ -92,31 +98,35 @@ func deviceAttributes() C.struct_ibv_device_attr {
 			when[C.uint](c.Windows2, C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) | when[C.uint](c.FastRegistration, C.IBV_DEVICE_MEM_MGT_EXTENSIONS),
 	}
 	if c.SRQ {
-		a.max_srq, a.max_srq_wr, a.max_srq_sge = C.int(c.MaxSRQs), a.max_qp_wr, a.max_sge
+		a.max_srq = C.int(c.MaxSRQs)
+		a.max_srq_wr = a.max_qp_wr
+		a.max_srq_sge = a.max_sge
 	}
 	if c.Multicast {
-		a.max_mcast_grp, a.max_mcast_qp_attach = C.int(c.MaxMulticastGroups), C.int(c.MaxMulticastQPs)
+		a.max_mcast_grp = C.int(c.MaxMulticastGroups)
+		a.max_mcast_qp_attach = C.int(c.MaxMulticastQPs)
 		a.max_total_mcast_qp_attach = a.max_mcast_grp * a.max_mcast_qp_attach
 	}
 	copy(as[[64]byte](&a.fw_ver)[:], firmware)
-	binary.BigEndian.PutUint64(as[[8]byte](&a.node_guid)[:], nodeGUID())
+	binary.BigEndian.PutUint64(as[[8]byte](&a.node_guid)[:], dev.nodeGUID())
 	a.sys_image_guid = a.node_guid
 	return a
 }
 
 //export sv_query_port
-func sv_query_port(port C.uint32_t, attr *C.struct_ibv_port_attr) C.int {
-	return locked(func() error {
+func sv_query_port(c *C.struct_ibv_context, port C.uint32_t, attr *C.struct_ibv_port_attr) C.int {
+	return withDevice(c, func(dev *openDevice) error {
 		*attr = C.struct_ibv_port_attr{
 			state: C.IBV_PORT_ACTIVE, phys_state: linkUp, link_layer: C.IBV_LINK_LAYER_ETHERNET,
-			max_mtu: mtuCode(first.Caps.MaxMTU), active_mtu: mtuCode(first.NIC.MTU()),
-			gid_tbl_len: gidTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(first.Caps.MaxMessage),
+			max_mtu: mtuCode(dev.caps.MaxMTU), active_mtu: mtuCode(dev.nic.MTU()),
+			gid_tbl_len: gidTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(dev.caps.MaxMessage),
 			port_cap_flags: C.IBV_PORT_CM_SUP | C.IBV_PORT_IP_BASED_GIDS,
 			active_width:   width4X, active_speed: speedEDR, active_speed_ex: speedEDR, flags: grhRequired,
 		}
-		if first.PortDown {
+		if dev.First().PortDown {
 			const portDown, linkDisabled = 1, 3
-			attr.state, attr.phys_state = portDown, linkDisabled
+			attr.state = portDown
+			attr.phys_state = linkDisabled
 		}
 		return checkPort(uint32(port))
 	})
@@ -133,16 +143,16 @@ func checkGIDIndex(index uint32) error {
 }
 
 //export sv_query_gid
-func sv_query_gid(port, index C.uint32_t, entry *C.struct_ibv_gid_entry) C.int {
-	return locked(func() error {
+func sv_query_gid(c *C.struct_ibv_context, port, index C.uint32_t, entry *C.struct_ibv_gid_entry) C.int {
+	return withDevice(c, func(dev *openDevice) error {
 		if err := checkPort(uint32(port)); err != nil {
 			return err
 		}
 		if err := checkGIDIndex(uint32(index)); err != nil {
 			return err
 		}
-		*entry = C.struct_ibv_gid_entry{gid: own.As16(), gid_index: index, port_num: port, gid_type: C.IBV_GID_TYPE_ROCE_V2}
-		if netdev, err := net.InterfaceByName(first.Info().Interface); err == nil {
+		*entry = C.struct_ibv_gid_entry{gid: dev.addr().As16(), gid_index: index, port_num: port, gid_type: C.IBV_GID_TYPE_ROCE_V2}
+		if netdev, err := net.InterfaceByName(dev.First().Info().Interface); err == nil {
 			entry.ndev_ifindex = C.uint32_t(netdev.Index)
 		}
 		return nil
@@ -150,26 +160,37 @@ func sv_query_gid(port, index C.uint32_t, entry *C.struct_ibv_gid_entry) C.int {
 }
 
 //export sv_query_rt_values
-func sv_query_rt_values(_ *C.struct_ibv_context, values *C.struct_ibv_values_ex) C.int {
-	return locked(func() error {
+func sv_query_rt_values(c *C.struct_ibv_context, values *C.struct_ibv_values_ex) C.int {
+	return withDevice(c, func(dev *openDevice) error {
 		switch {
-		case !first.Caps.Timestamps:
-			return first.Caps.Missing(syscall.EOPNOTSUPP, "timestamps")
+		case !dev.caps.Timestamps:
+			return dev.caps.Missing(syscall.EOPNOTSUPP, "timestamps")
 		case values.comp_mask&^C.IBV_VALUES_MASK_RAW_CLOCK != 0:
 			return errs.Invalid("unknown values %#x", values.comp_mask)
 		}
 		// As on a card, the nanoseconds field holds the whole count of ticks.
-		values.raw_clock = C.struct_timespec{tv_nsec: C.long(first.Now())}
+		values.raw_clock = C.struct_timespec{tv_nsec: C.long(dev.First().Now())}
 		return nil
 	})
 }
 
-var presentFiles = sync.OnceValues(func() (string, error) {
-	return sysfs.Present(sysfs.Device{
-		Name: C.SV_DEVICE_NAME, Firmware: firmware, Vendor: vendorID, GUID: nodeGUID(),
-		Addr: own, Interface: first.Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
+// filesRoot is where the files that stand for /sys are, once they have been written.
+var filesRoot string
+
+func presentFiles() (string, error) {
+	if filesRoot != "" {
+		return filesRoot, nil
+	}
+	dev, err := deviceFor(&listedDevices()[0])
+	if err != nil {
+		return "", err
+	}
+	filesRoot, err = sysfs.Present(sysfs.Device{
+		Name: C.GoString(&dev.c.device.name[0]), Firmware: firmware, Vendor: vendorID, GUID: dev.nodeGUID(),
+		Addr: dev.addr(), Interface: dev.First().Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
 	})
-})
+	return filesRoot, err
+}
 
 //export sv_present_files
 func sv_present_files(root *C.char, size C.size_t) C.int {

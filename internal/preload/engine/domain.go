@@ -37,14 +37,15 @@ func (d *domain) release() error {
 			return errs.New(syscall.EBUSY, "the parent domain is still in use")
 		}
 	}
-	if d.pd.parents--; d.thread != nil {
+	d.pd.parents--
+	if d.thread != nil {
 		d.thread.parents--
 	}
 	return nil
 }
 
 func newDomain(context *verbsContext) (*domain, error) {
-	keys, err := first.NIC.Keys.NewPD()
+	keys, err := context.dev.nic.Keys.NewPD()
 	if err != nil {
 		return nil, err
 	}
@@ -84,13 +85,16 @@ func sv_alloc_parent_domain(result **C.struct_ibv_pd, _ *C.struct_ibv_context, a
 		}
 		d := &domain{object: inner.child(), keys: inner.keys, spread: inner.spread, thread: thread}
 		c := register[C.struct_sv_pd](d)
-		if c.pd = *inner.c(); allocators {
-			c.parent.alloc, c.parent.free = attr.alloc, attr.free
+		c.pd = *inner.c()
+		if allocators {
+			c.parent.alloc = attr.alloc
+			c.parent.free = attr.free
 		}
 		if attr.comp_mask&C.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT != 0 {
 			c.parent.pd_context = attr.pd_context
 		}
-		if inner.parents++; thread != nil {
+		inner.parents++
+		if thread != nil {
 			thread.parents++
 		}
 		*result = d.c()

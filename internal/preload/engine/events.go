@@ -16,7 +16,8 @@ import (
 type eventQueue[E any] struct {
 	ready.Flag
 	events []E
-	// Shards push under their own locks. The other methods are called with all of those.
+	// pushing guards the queue among shards, of any device, which push under their own locks alone.
+	// pop and remove need all locks instead.
 	pushing sync.Mutex
 }
 
@@ -38,7 +39,8 @@ func (q *eventQueue[E]) pop() (event E, err error) {
 	if len(q.events) == 0 {
 		return event, syscall.EAGAIN
 	}
-	event, q.events[0] = q.events[0], event
+	event = q.events[0]
+	clear(q.events[:1])
 	if len(q.events) > 1 {
 		q.events = q.events[1:]
 		return event, nil
@@ -85,7 +87,8 @@ func (s *eventSource) endEvents(acknowledged *C.uint32_t) error {
 	return nil
 }
 
-func routeAsyncEvent(event transport.Event) {
+// routeAsyncEvent runs under the lock of any one of the device's shards.
+func (dev *openDevice) routeAsyncEvent(event transport.Event) {
 	var owner any
 	switch {
 	case event.Controller != nil:
@@ -97,7 +100,7 @@ func routeAsyncEvent(event transport.Event) {
 	case event.SRQ != nil:
 		owner = event.SRQ.Owner
 	default:
-		for _, context := range contexts {
+		for _, context := range dev.contexts {
 			context.events.push(asyncEvent{kind: event.Type})
 		}
 	}
@@ -110,7 +113,7 @@ func routeAsyncEvent(event transport.Event) {
 //export sv_take_async_event
 func sv_take_async_event(c *C.struct_ibv_context, result *C.struct_ibv_async_event) C.int {
 	return locked(func() error {
-		context := contexts[c]
+		context := findContext(c)
 		if context == nil {
 			return syscall.EBADF // another thread has closed it
 		}
@@ -118,7 +121,8 @@ func sv_take_async_event(c *C.struct_ibv_context, result *C.struct_ibv_async_eve
 		if err != nil {
 			return err
 		}
-		if result.event_type = C.int(event.kind); event.source == nil {
+		result.event_type = C.int(event.kind)
+		if event.source == nil {
 			*as[uintptr](&result.element) = 1 // the port's number
 			return nil
 		}

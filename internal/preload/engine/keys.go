@@ -68,7 +68,8 @@ func (k *fastKey) staged(err error) error {
 	if err == nil {
 		c := (*C.struct_softverbs_key)(k.memory)
 		start, length := k.key.StagedRange()
-		c.iova, c.length = C.uint64_t(start), C.uint64_t(length)
+		c.iova = C.uint64_t(start)
+		c.length = C.uint64_t(length)
 	}
 	return err
 }
@@ -121,7 +122,7 @@ func sv_softverbs_post_register(qp *C.struct_ibv_qp, wr *C.struct_softverbs_regi
 		if wr == nil {
 			return errNull
 		}
-		if _, err := find[*fastKey](wr.key); err != nil {
+		if _, err := findOn[*fastKey](q.dev(), wr.key); err != nil {
 			return err
 		}
 		next := retag(wr.key.key, wr.key.key+1)
@@ -142,7 +143,8 @@ func sv_softverbs_query_ordering(c *C.struct_softverbs_key, result *C.uint32_t) 
 		if result == nil {
 			return errNull
 		}
-		if *result = C.SOFTVERBS_ORDERING_STRICT; k.key.Relaxed() {
+		*result = C.SOFTVERBS_ORDERING_STRICT
+		if k.key.Relaxed() {
 			*result = C.SOFTVERBS_ORDERING_RELAXED
 		}
 		return nil

@@ -14,29 +14,17 @@ import "C"
 import (
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/softverbs/softverbs/internal/device"
-	"github.com/softverbs/softverbs/internal/device/settings"
-	"github.com/softverbs/softverbs/internal/preload/reaper"
 	"github.com/softverbs/softverbs/internal/sys/fds"
-	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// One device serves all of a process's contexts. Posting and polling take the lock of one of its
-// shards; all other calls take every lock, which guards everything in this package.
-var (
-	shards  *device.Device
-	first   *device.Shard // the first shard
-	process *C.struct_sv_process
-	own     netip.Addr
-	will    *reaper.Table
-)
+// process is what the C library shares with the engine. It is set once, at the start.
+var process *C.struct_sv_process
 
 // spareProcs keeps some of the runtime's Ps idle. A thread that returns to C, or sleeps, holds on to
 // its P, and with none idle the runtime takes it back and then wakes every 20 µs to look for more.
@@ -46,21 +34,10 @@ func main() {}
 
 //export sv_start
 func sv_start(p *C.struct_sv_process) C.int {
-	process, fds.OnDescriptor = p, markDescriptor
-	var err error
-	if shards, err = settings.FromEnvironment().Open(); err != nil {
-		warn(err)
-		return C.int(errs.Errno(err))
-	}
-	first = shards.First()
+	process = p
+	fds.OnDescriptor = markDescriptor
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcs)
-	return locked(func() error {
-		info := first.Info()
-		own = info.Addr
-		shards.OnEvent(routeAsyncEvent)
-		will = reaper.NewTable(netip.AddrPortFrom(info.Addr, info.Port))
-		return nil
-	})
+	return 0
 }
 
 func markDescriptor(fd int, open bool) {
@@ -85,7 +62,9 @@ func sv_attach() C.int { return 0 }
 //export sv_settle
 func sv_settle() C.int {
 	return locked(func() error {
-		shards.FlushAcks()
+		for _, dev := range openDevices {
+			dev.FlushAcks()
+		}
 		return nil
 	})
 }
@@ -96,9 +75,9 @@ func sv_settle() C.int {
 //export sv_finish
 func sv_finish() C.int {
 	return locked(func() error {
-		shards.FlushAcks()
-		for id := range connections {
-			closeConnection(id)
+		for _, dev := range openDevices {
+			dev.FlushAcks()
+			dev.closeConnections()
 		}
 		if err := writeCounters(os.Getenv("SOFTVERBS_COUNTERS")); err != nil {
 			warn(fmt.Errorf("SOFTVERBS_COUNTERS: %w", err))
@@ -108,10 +87,16 @@ func sv_finish() C.int {
 }
 
 func writeCounters(directory string) error {
-	if directory == "" {
+	if directory == "" || len(openDevices) == 0 {
 		return nil
 	}
-	report, err := json.Marshal(map[string]any{"pid": os.Getpid(), "addr": own, "counters": shards.Counters()})
+	first, sums := openDevices[0].First(), map[string]uint64{}
+	for _, dev := range openDevices {
+		for name, count := range dev.Counters() {
+			sums[name] += count
+		}
+	}
+	report, err := json.Marshal(map[string]any{"pid": os.Getpid(), "addr": first.Info().Addr, "counters": sums})
 	if err != nil {
 		return err
 	}

@@ -58,14 +58,18 @@ func sv_rereg_mr(c *C.struct_ibv_mr, flags C.int, pd *C.struct_ibv_pd, addr unsa
 	return with(c, func(r *region) (err error) {
 		d, spec, changed := r.pd, r.key.Spec(), *c
 		if flags&C.IBV_REREG_MR_CHANGE_PD != 0 {
-			if d, err = find[*domain](pd); err != nil {
+			if d, err = findOn[*domain](r.dev(), pd); err != nil {
 				return err
 			}
-			changed.pd, changed.context = pd, pd.context
+			changed.pd = pd
+			changed.context = pd.context
 		}
 		if flags&C.IBV_REREG_MR_CHANGE_TRANSLATION != 0 {
-			spec.Address, spec.Start, spec.Length = uint64(uintptr(addr)), uint64(uintptr(addr)), uint64(length)
-			changed.addr, changed.length = addr, length
+			spec.Address = uint64(uintptr(addr))
+			spec.Start = uint64(uintptr(addr))
+			spec.Length = uint64(length)
+			changed.addr = addr
+			changed.length = length
 		}
 		if flags&C.IBV_REREG_MR_CHANGE_ACCESS != 0 {
 			spec.Access = verbs.Access(access)
@@ -73,7 +77,9 @@ func sv_rereg_mr(c *C.struct_ibv_mr, flags C.int, pd *C.struct_ibv_pd, addr unsa
 		if err := r.key.Reregister(d.keys, spec); err != nil {
 			return err
 		}
-		r.pd, r.context, *c = d, d.context, changed
+		r.pd = d
+		r.context = d.context
+		*c = changed
 		return nil
 	})
 }
@@ -100,13 +106,15 @@ func sv_advise_mr(pd *C.struct_ibv_pd, advice, flags C.uint32_t, list *C.struct_
 	})
 }
 
+var windowKinds = map[C.int]mr.Kind{C.IBV_MW_TYPE_1: mr.Window1, C.IBV_MW_TYPE_2: mr.Window2}
+
 //export sv_alloc_mw
 func sv_alloc_mw(result **C.struct_ibv_mw, pd *C.struct_ibv_pd, kind C.int) C.int {
 	return with(pd, func(d *domain) error {
 		if err := d.spread.PinToShard(); err != nil {
 			return err
 		}
-		key, err := d.keys.NewWindow(map[C.int]mr.Kind{C.IBV_MW_TYPE_1: mr.Window1, C.IBV_MW_TYPE_2: mr.Window2}[kind])
+		key, err := d.keys.NewWindow(windowKinds[kind])
 		if err != nil {
 			return err
 		}
@@ -137,8 +145,11 @@ func sv_bind_mw(qp *C.struct_ibv_qp, mw *C.struct_ibv_mw, bind *C.struct_ibv_mw_
 }
 
 func describeBind(request *transport.WorkRequest, key C.uint32_t, info *C.struct_ibv_mw_bind_info) {
-	request.NewKey, request.Access = wire.Key(key), verbs.Access(info.mw_access_flags)
-	if request.Address, request.Length = uint64(info.addr), uint64(info.length); info.mr != nil {
+	request.NewKey = wire.Key(key)
+	request.Access = verbs.Access(info.mw_access_flags)
+	request.Address = uint64(info.addr)
+	request.Length = uint64(info.length)
+	if info.mr != nil {
 		request.Key = wire.Key(info.mr.lkey)
 	}
 }
@@ -159,7 +170,7 @@ func sv_alloc_dm(result **C.struct_ibv_dm, c *C.struct_ibv_context, attr *C.stru
 		if attr.comp_mask != 0 {
 			return errs.Invalid("unknown device memory attributes %#x", attr.comp_mask)
 		}
-		bytes, err := first.NIC.Keys.NewDeviceMemory(uint64(attr.length))
+		bytes, err := context.dev.nic.Keys.NewDeviceMemory(uint64(attr.length))
 		if err != nil {
 			return err
 		}
@@ -205,7 +216,7 @@ func sv_copy_from_dm(host unsafe.Pointer, c *C.struct_ibv_dm, offset C.uint64_t,
 //export sv_reg_dm_mr
 func sv_reg_dm_mr(result **C.struct_ibv_mr, pd *C.struct_ibv_pd, dm *C.struct_ibv_dm, offset C.uint64_t, length C.size_t, access C.uint) C.int {
 	return with(pd, func(d *domain) error {
-		m, err := find[*deviceMemory](dm)
+		m, err := findOn[*deviceMemory](d.dev(), dm)
 		if err != nil {
 			return err
 		}

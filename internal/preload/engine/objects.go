@@ -24,20 +24,25 @@ type object struct {
 	memory  unsafe.Pointer // the C half
 	context *verbsContext  // nil for what outlives contexts
 	pd      *domain
-	link    *C.struct_sv_link
+	handle  *C.struct_sv_handle
 	pinner  runtime.Pinner
 }
 
 func (o *object) base() *object { return o }
 
-// objects holds every resource, by its C half. Only the data path takes a pointer on trust.
+// dev returns the device of an object that has a context.
+func (o *object) dev() *openDevice { return o.context.dev }
+
+// objects holds every resource of every device, by its C half. Only the data path takes a pointer
+// on trust.
 var objects = map[unsafe.Pointer]resource{}
 
-var lastHandle C.uint32_t
+// lastNumber is the number last put in an object's handle field, where Linux puts its own.
+var lastNumber C.uint32_t
 
 func newHandle() C.uint32_t {
-	lastHandle++
-	return lastHandle
+	lastNumber++
+	return lastNumber
 }
 
 var (
@@ -51,20 +56,23 @@ func register[T any](r resource) *T {
 	var zero T
 	memory := C.malloc(C.size_t(unsafe.Sizeof(zero))) // cgo's never returns null
 	clear(unsafe.Slice((*byte)(memory), unsafe.Sizeof(zero)))
-	r.base().memory, objects[memory] = memory, r
+	r.base().memory = memory
+	objects[memory] = r
 	return (*T)(memory)
 }
 
-// connect lets the data path go from the C half to self without a lookup.
-func (o *object) connect(link *C.struct_sv_link, self unsafe.Pointer) {
+// setHandle lets the data path go from the C half to self without a lookup.
+func (o *object) setHandle(handle *C.struct_sv_handle, self unsafe.Pointer) {
 	o.pinner.Pin(self)
-	o.link, link.self, link.generation = link, self, process.generation
+	o.handle = handle
+	handle.self = self
+	handle.generation = process.generation
 }
 
 // forget ends a released resource, but leaves its C half.
 func (o *object) forget() {
-	if o.link != nil {
-		*o.link = C.struct_sv_link{}
+	if o.handle != nil {
+		*o.handle = C.struct_sv_handle{}
 		o.pinner.Unpin()
 	}
 	delete(objects, o.memory)
@@ -95,11 +103,21 @@ func findOptional[R resource, T any](c *T) (none R, err error) {
 	return find[R](c)
 }
 
-// locked runs the body of an entry point.
-func locked(body func() error) C.int {
-	shards.Lock()
-	defer shards.Unlock()
-	return errno(body())
+// findOn is find for an object that is to work with others of a device.
+func findOn[R resource, T any](dev *openDevice, c *T) (R, error) {
+	r, err := find[R](c)
+	if err == nil && r.base().dev() != dev {
+		err = errs.Invalid("the objects belong to different devices")
+	}
+	return r, err
+}
+
+// findOptionalOn is findOn where null means none.
+func findOptionalOn[R resource, T any](dev *openDevice, c *T) (none R, err error) {
+	if c == nil {
+		return none, nil
+	}
+	return findOn[R](dev, c)
 }
 
 // with runs the body of an entry point on one object.
@@ -123,23 +141,6 @@ func withChannel[R resource, T any](c *T, body func(R) error) C.int {
 		return body(r)
 	})
 }
-
-// errno needs a lock.
-func errno(err error) C.int {
-	switch {
-	case err == nil:
-		return 0
-	case errors.Is(err, errUnacknowledged):
-		return C.SV_UNACKNOWLEDGED
-	case errors.Is(err, errMustWait):
-		return C.SV_MUST_WAIT
-	case first.NIC.Explain != nil && !errors.Is(err, syscall.EAGAIN):
-		first.NIC.Explain(err)
-	}
-	return C.int(errs.Errno(err))
-}
-
-func unsupported(what string) error { return errs.New(syscall.EOPNOTSUPP, "softverbs has no %s", what) }
 
 // as views C memory as another type: a union as a member, or a structure as the one that it starts.
 func as[To, From any](from *From) *To { return (*To)(unsafe.Pointer(from)) }

@@ -17,11 +17,11 @@ import (
 
 //export sv_softverbs_query_nvmf_caps
 func sv_softverbs_query_nvmf_caps(c *C.struct_ibv_context, result *C.struct_softverbs_nvmf_caps) C.int {
-	return withContext(c, func(*verbsContext) error {
+	return withDevice(c, func(dev *openDevice) error {
 		if result == nil {
 			return errNull
 		}
-		can := offload.Query(first.Caps)
+		can := offload.Query(dev.caps)
 		*result = C.struct_softverbs_nvmf_caps{
 			ops: C.uint32_t(can.Ops), support_non_offload: C.uint32_t(bit(can.NonOffload)),
 			max_controllers: C.uint32_t(can.MaxControllers), max_namespaces: C.uint32_t(can.MaxNamespaces),
@@ -57,7 +57,7 @@ func sv_softverbs_create_nvmf_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd
 		if err := checkReserved(attr.reserved[:]); err != nil {
 			return err
 		}
-		srq, err := offload.CreateSRQ(first, first.NIC, d.keys, offload.Config{
+		srq, err := offload.CreateSRQ(d.dev().First(), d.dev().nic, d.keys, offload.Config{
 			ReceiveDepth: int(made.attr.max_wr), SGEs: int(made.attr.max_sge), Ops: offload.Ops(attr.ops), MaxNamespaces: int(attr.max_namespaces),
 			CapsuleSize: int(attr.capsule_size), DataOffset: int(attr.data_offset),
 			MaxTransfer: int(attr.max_transfer), QueueEntries: int(attr.queue_entries), Staging: sgeOf(attr.staging),
@@ -107,7 +107,8 @@ func sv_softverbs_srq_create_nvme_ctrl(result **C.struct_softverbs_nvme_ctrl, sr
 			return err
 		}
 		n := &nvmeController{eventSource{object: s.pd.child()}, controller}
-		controller.Owner, *result = n, register[C.struct_softverbs_nvme_ctrl](n)
+		controller.Owner = n
+		*result = register[C.struct_softverbs_nvme_ctrl](n)
 		(*result).srq = srq
 		return nil
 	})

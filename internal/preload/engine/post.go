@@ -13,12 +13,13 @@ import (
 
 //export sv_post_send
 func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ibv_send_wr) (result C.int) {
-	q := (*queuePair)(c.link.self)
+	q := (*queuePair)(c.handle.self)
 	q.shard.Lock()
 	for ; wr != nil; wr = wr.next {
 		// An ibv_send_wr has no fields for the later opcodes.
 		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV, true); err != nil {
-			*bad, result = wr, errno(err)
+			*bad = wr
+			result = errno(err)
 			break
 		}
 	}
@@ -30,7 +31,7 @@ func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ib
 //
 //export sv_post_built
 func sv_post_built(c *C.struct_sv_qp) (result C.int) {
-	q, requests := (*queuePair)(c.link.self), unsafe.Slice(c.builder.requests, c.builder.count)
+	q, requests := (*queuePair)(c.handle.self), unsafe.Slice(c.builder.requests, c.builder.count)
 	q.shard.Lock()
 	for i := range requests {
 		if err := q.post(&requests[i], C.IBV_WR_ATOMIC_WRITE, len(requests) == 1); err != nil {
@@ -65,7 +66,9 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 	switch r.Op {
 	case transport.OpWrite, transport.OpWriteImmediate, transport.OpRead:
 		to := as[C.struct_sv_wr_rdma](&wr.wr)
-		r.Address, r.Key, r.Immediate = uint64(to.remote_addr), wire.Key(to.rkey), swap32(uint32(wr.imm_data))
+		r.Address = uint64(to.remote_addr)
+		r.Key = wire.Key(to.rkey)
+		r.Immediate = swap32(uint32(wr.imm_data))
 	case transport.OpSend, transport.OpSendImmediate:
 		r.Immediate = swap32(uint32(wr.imm_data))
 		if q.qp.Kind() == transport.UD {
@@ -73,21 +76,31 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 			if to.ah == nil {
 				return errs.Invalid("a datagram needs an address handle")
 			}
-			r.Dest, r.DestQP, r.QKey = routeAddress(&as[C.struct_sv_ah](to.ah).route), wire.QPN(to.remote_qpn), uint32(to.remote_qkey)
+			r.Dest = routeAddress(&as[C.struct_sv_ah](to.ah).route)
+			r.DestQP = wire.QPN(to.remote_qpn)
+			r.QKey = uint32(to.remote_qkey)
 		}
 	case transport.OpCompareSwap, transport.OpFetchAdd:
 		to := as[C.struct_sv_wr_atomic](&wr.wr)
-		r.Address, r.Key, r.Operand = uint64(to.remote_addr), wire.Key(to.rkey), uint64(to.compare_add)
+		r.Address = uint64(to.remote_addr)
+		r.Key = wire.Key(to.rkey)
+		r.Operand = uint64(to.compare_add)
 		if r.Op == transport.OpCompareSwap {
-			r.Compare, r.Operand = r.Operand, uint64(to.swap)
+			r.Compare = r.Operand
+			r.Operand = uint64(to.swap)
 		}
 	case transport.OpFlush:
 		to := as[C.struct_sv_wr_flush](&wr.wr)
-		r.Address, r.Key, r.Length = uint64(to.remote_addr), wire.Key(to.rkey), uint64(to.length)
-		r.Placement, r.Selectivity = wire.Placement(to.placement), wire.Selectivity(to.selectivity)
+		r.Address = uint64(to.remote_addr)
+		r.Key = wire.Key(to.rkey)
+		r.Length = uint64(to.length)
+		r.Placement = wire.Placement(to.placement)
+		r.Selectivity = wire.Selectivity(to.selectivity)
 	case transport.OpAtomicWrite:
 		to := as[C.struct_sv_wr_atomic_write](&wr.wr)
-		r.Address, r.Key, r.Operand = uint64(to.remote_addr), wire.Key(to.rkey), uint64(to.value)
+		r.Address = uint64(to.remote_addr)
+		r.Key = wire.Key(to.rkey)
+		r.Operand = uint64(to.value)
 	case transport.OpBind:
 		bind := &wr.bind_mw
 		if bind.mw == nil || bind.mw._type != C.IBV_MW_TYPE_2 {

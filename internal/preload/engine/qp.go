@@ -45,7 +45,7 @@ var sendOps = map[int]transport.Op{
 }
 
 // requestedOps returns a bit for each opcode that the program may build.
-func requestedOps(kind transport.QPKind, flags C.uint64_t) (opcodes C.uint64_t, err error) {
+func (dev *openDevice) requestedOps(kind transport.QPKind, flags C.uint64_t) (opcodes C.uint64_t, err error) {
 	for flag := range 64 {
 		if flags&(1<<flag) == 0 {
 			continue
@@ -54,7 +54,7 @@ func requestedOps(kind transport.QPKind, flags C.uint64_t) (opcodes C.uint64_t, 
 		if !known {
 			return 0, unsupported("such send operation")
 		}
-		if err := first.NIC.CheckOp(kind, op); err != nil {
+		if err := dev.nic.CheckOp(kind, op); err != nil {
 			return 0, errors.Join(unsupported("such QP"), err)
 		}
 		opcodes |= 1 << op
@@ -73,9 +73,9 @@ func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.Q
 	case attr.qp_type > C.IBV_QPT_UD:
 		return config, unsupported("raw packet, XRC or driver QPs")
 	}
-	send, sendErr := find[*completionQueue](attr.send_cq)
-	receive, receiveErr := find[*completionQueue](attr.recv_cq)
-	shared, sharedErr := findOptional[*sharedQueue](attr.srq)
+	send, sendErr := findOn[*completionQueue](d.dev(), attr.send_cq)
+	receive, receiveErr := findOn[*completionQueue](d.dev(), attr.recv_cq)
+	shared, sharedErr := findOptionalOn[*sharedQueue](d.dev(), attr.srq)
 	if err := errors.Join(sendErr, receiveErr, sharedErr); err != nil {
 		return config, err
 	}
@@ -98,9 +98,10 @@ func createQP(d *domain, config transport.QPConfig) (qp *transport.QP, shard *de
 	homes := []*device.QueueAffinity{&config.SendCQ.Owner.(*completionQueue).home, &config.ReceiveCQ.Owner.(*completionQueue).home}
 	if config.SRQ != nil {
 		shared := config.SRQ.Owner.(*sharedQueue)
-		domains, homes = append(domains, shared.pd.spread), append(homes, &shared.home)
+		domains = append(domains, shared.pd.spread)
+		homes = append(homes, &shared.home)
 	}
-	err = shards.Place(domains, homes, func(chosen *device.Shard) (err error) {
+	err = d.dev().Place(domains, homes, func(chosen *device.Shard) (err error) {
 		shard = chosen
 		qp, err = shard.NIC.CreateQP(config)
 		return err
@@ -118,7 +119,7 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 		config, err := qpConfig(d, attr)
 		var operations C.uint64_t
 		if err == nil && attr.comp_mask&C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
-			operations, err = requestedOps(config.Kind, attr.send_ops_flags)
+			operations, err = d.dev().requestedOps(config.Kind, attr.send_ops_flags)
 		}
 		if err != nil {
 			return err
@@ -128,7 +129,8 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 			return err
 		}
 		q := &queuePair{eventSource: eventSource{object: d.child()}, qp: qp, shard: shard, signalAll: attr.sq_sig_all, groups: map[netip.Addr]bool{}}
-		q.c, qp.Owner = register[C.struct_sv_qp](q), q
+		q.c = register[C.struct_sv_qp](q)
+		qp.Owner = q
 		q.c.ex.qp_base = C.struct_ibv_qp{
 			context: d.context.c, qp_context: attr.qp_context, pd: attr.pd, send_cq: attr.send_cq, recv_cq: attr.recv_cq,
 			srq: attr.srq, handle: newHandle(), qp_num: C.uint32_t(qp.Number()), qp_type: attr.qp_type,
@@ -138,11 +140,13 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 			max_send_wr: C.uint32_t(sizes.SendDepth), max_recv_wr: C.uint32_t(sizes.ReceiveDepth),
 			max_send_sge: C.uint32_t(sizes.SendSGEs), max_recv_sge: C.uint32_t(sizes.ReceiveSGEs), max_inline_data: C.uint32_t(sizes.Inline),
 		}
-		attr.cap, q.c.builder.operations = q.c.cap, operations
+		attr.cap = q.c.cap
+		q.c.builder.operations = operations
 		if config.SRQ == nil {
-			qp.NextReceive, qp.OnError = q.nextReceive, q.failed
+			qp.NextReceive = q.nextReceive
+			qp.OnError = q.failed
 		}
-		q.connect(&q.c.link, unsafe.Pointer(q))
+		q.setHandle(&q.c.handle, unsafe.Pointer(q))
 		*result = q.c
 		return nil
 	})
@@ -207,7 +211,9 @@ func sv_ibv_query_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, _ C.int, ma
 			return errNull
 		}
 		*attr = qpAttributes(q.qp.Query())
-		attr.cap, attr.ah_attr, c.state = q.c.cap, q.address, attr.qp_state
+		attr.cap = q.c.cap
+		attr.ah_attr = q.address
+		c.state = attr.qp_state
 		*made = C.struct_ibv_qp_init_attr{
 			qp_context: c.qp_context, send_cq: c.send_cq, recv_cq: c.recv_cq, srq: c.srq,
 			cap: q.c.cap, qp_type: c.qp_type, sq_sig_all: q.signalAll,

@@ -56,7 +56,7 @@ func (q *queuePair) flushReceives() {
 //export sv_flush_receives
 func sv_flush_receives(c *C.struct_sv_qp) C.int {
 	return locked(func() error {
-		(*queuePair)(c.link.self).flushReceives()
+		(*queuePair)(c.handle.self).flushReceives()
 		return nil
 	})
 }

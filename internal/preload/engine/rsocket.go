@@ -28,11 +28,18 @@ var (
 	errMustWait = errors.New("the socket is not ready")
 )
 
-func socketHost() *rsocket.Host {
-	return &rsocket.Host{Device: first, Close: closeConnection, Track: func(id *cm.ID) {
-		connections[id] = struct{}{}
-		will.Update(id)
+func (dev *openDevice) socketHost() *rsocket.Host {
+	return &rsocket.Host{Device: dev.First(), Close: dev.closeConnection, Track: func(id *cm.ID) {
+		dev.connections[id] = struct{}{}
+		dev.dreqs.Update(id)
 	}}
+}
+
+// stepAll makes progress on the shards that carry rsockets.
+func stepAll() {
+	for _, dev := range openDevices {
+		dev.First().Step()
+	}
 }
 
 func addSocket(inner *rsocket.Socket, domain, flags C.int, result *C.int) error {
@@ -43,7 +50,8 @@ func addSocket(inner *rsocket.Socket, domain, flags C.int, result *C.int) error 
 	}
 	s := &socket{inner, domain, flags, map[option]C.int{}, map[*watch]bool{}}
 	inner.OnChange = s.wake
-	sockets[C.int(fd)], *result = s, C.int(fd)
+	sockets[C.int(fd)] = s
+	*result = C.int(fd)
 	return nil
 }
 
@@ -66,7 +74,11 @@ func (s *socket) orWait(err error, flags C.int) error {
 //export sv_rsocket_open
 func sv_rsocket_open(domain C.int, nonblocking C.bool, fd *C.int) C.int {
 	return locked(func() error {
-		return addSocket(rsocket.New(socketHost()), domain, when[C.int](bool(nonblocking), unix.O_NONBLOCK), fd)
+		dev, err := deviceFor(&listedDevices()[0])
+		if err != nil {
+			return err
+		}
+		return addSocket(rsocket.New(dev.socketHost()), domain, when[C.int](bool(nonblocking), unix.O_NONBLOCK), fd)
 	})
 }
 
@@ -133,7 +145,8 @@ func sv_rsocket_connect(fd C.int, sockaddr *C.struct_sockaddr) C.int {
 //export sv_rsocket_shutdown
 func sv_rsocket_shutdown(fd, how C.int, drained *C.short) C.int {
 	return withSocket(fd, func(s *socket) error {
-		if *drained = rsocket.Drained; how < unix.SHUT_RD || how > unix.SHUT_RDWR {
+		*drained = rsocket.Drained
+		if how < unix.SHUT_RD || how > unix.SHUT_RDWR {
 			return syscall.EINVAL
 		}
 		return s.Shutdown(how != unix.SHUT_WR, how != unix.SHUT_RD)
@@ -156,8 +169,9 @@ func sv_rsocket_transfer(fd, direction C.int, data unsafe.Pointer, length C.size
 		default:
 			n, err = s.Receive(bytes, flags&unix.MSG_PEEK != 0)
 		}
-		if *done = C.size_t(n); errors.Is(err, syscall.EAGAIN) {
-			first.Step()
+		*done = C.size_t(n)
+		if errors.Is(err, syscall.EAGAIN) {
+			stepAll()
 		}
 		return s.orWait(err, flags)
 	})
@@ -191,7 +205,8 @@ func (s *socket) giveAddress(addr netip.AddrPort, to *C.struct_sockaddr, length 
 	}
 	whole, size := C.struct_sockaddr_storage{ss_family: unix.AF_INET}, C.socklen_t(unix.SizeofSockaddrInet4)
 	if s.domain == unix.AF_INET6 {
-		size, addr = unix.SizeofSockaddrInet6, netip.AddrPortFrom(netip.AddrFrom16(addr.Addr().As16()), addr.Port())
+		size = unix.SizeofSockaddrInet6
+		addr = netip.AddrPortFrom(netip.AddrFrom16(addr.Addr().As16()), addr.Port())
 	}
 	if addr.IsValid() {
 		writeSockaddr(&whole, addr)

@@ -38,8 +38,14 @@ func (s *socket) size(o option) (size *int, factor int) {
 		return &s.SendBuffer, 2
 	case option{unix.SOL_SOCKET, unix.SO_RCVBUF}:
 		return &s.ReceiveBuffer, 2
+	case rdmaSendDepth:
+		return &s.SendDepth, 1
+	case rdmaReceiveDepth:
+		return &s.ReceiveDepth, 1
+	case rdmaMappings:
+		return &s.Mappings, 1
 	}
-	return map[option]*int{rdmaSendDepth: &s.SendDepth, rdmaReceiveDepth: &s.ReceiveDepth, rdmaMappings: &s.Mappings}[o], 1
+	return nil, 0
 }
 
 //export sv_rsetsockopt

@@ -33,14 +33,16 @@ func (s *socket) wake() {
 //export sv_rsocket_poll
 func sv_rsocket_poll(fds, others *C.struct_pollfd, count C.size_t, result *C.int) C.int {
 	return locked(func() error {
-		first.Step()
+		stepAll()
 		list, rest, w, anyReady := unsafe.Slice(fds, count), unsafe.Slice(others, count), new(watch), false
 		for i := range list {
 			list[i].revents = 0
 			rest[i] = list[i]
 			if s := sockets[list[i].fd]; s != nil {
-				rest[i].fd, list[i].revents = -1, C.short(s.Events())&(list[i].events|unix.POLLERR|unix.POLLHUP)
-				w.sockets, anyReady = append(w.sockets, s), anyReady || list[i].revents != 0
+				rest[i].fd = -1
+				list[i].revents = C.short(s.Events()) & (list[i].events | unix.POLLERR | unix.POLLHUP)
+				w.sockets = append(w.sockets, s)
+				anyReady = anyReady || list[i].revents != 0
 			}
 		}
 		if result == nil || anyReady {
@@ -52,7 +54,8 @@ func sv_rsocket_poll(fds, others *C.struct_pollfd, count C.size_t, result *C.int
 		for _, s := range w.sockets {
 			s.watches[w] = true
 		}
-		*result, watches[C.int(w.FD())] = C.int(w.FD()), w
+		*result = C.int(w.FD())
+		watches[C.int(w.FD())] = w
 		return nil
 	})
 }

@@ -35,7 +35,7 @@ func sv_ibv_create_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd, made *C.s
 		if made == nil {
 			return errNull
 		}
-		srq, err := first.NIC.CreateSRQ(d.keys, int(made.attr.max_wr), int(made.attr.max_sge))
+		srq, err := d.dev().nic.CreateSRQ(d.keys, int(made.attr.max_wr), int(made.attr.max_sge))
 		if err == nil {
 			*result = d.adoptSRQ(srq, made)
 		}
@@ -47,13 +47,15 @@ func sv_ibv_create_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd, made *C.s
 func (d *domain) adoptSRQ(srq *transport.SRQ, made *C.struct_ibv_srq_init_attr) *C.struct_ibv_srq {
 	s := &sharedQueue{eventSource: eventSource{object: d.child()}, srq: srq}
 	if srq.Offload != nil {
-		shards.KeepOnFirst(&s.home) // where its agent runs
+		d.dev().KeepOnFirst(&s.home) // where its agent runs
 	}
 	c := register[C.struct_sv_srq](s)
 	c.srq = C.struct_ibv_srq{context: d.c().context, srq_context: made.srq_context, pd: d.c(), handle: newHandle()}
-	s.connect(&c.link, unsafe.Pointer(s))
+	s.setHandle(&c.handle, unsafe.Pointer(s))
 	granted := s.attributes()
-	srq.Owner, made.attr.max_wr, made.attr.max_sge = s, granted.max_wr, granted.max_sge
+	srq.Owner = s
+	made.attr.max_wr = granted.max_wr
+	made.attr.max_sge = granted.max_sge
 	return &c.srq
 }
 
@@ -94,15 +96,16 @@ func sv_ibv_destroy_srq(c *C.struct_ibv_srq) C.int { return with(c, destroy[*sha
 
 //export sv_post_srq_recv
 func sv_post_srq_recv(c *C.struct_sv_srq, wr *C.struct_ibv_recv_wr, bad **C.struct_ibv_recv_wr) (result C.int) {
-	s := (*sharedQueue)(c.link.self)
-	shard := shards.LockQueue(&s.home)
+	s := (*sharedQueue)(c.handle.self)
+	shard := s.dev().LockQueue(&s.home)
 	for ; wr != nil; wr = wr.next {
 		sges, err := scatterList(wr.sg_list, wr.num_sge)
 		if err == nil {
 			err = s.srq.Post(uint64(wr.wr_id), sges)
 		}
 		if err != nil {
-			*bad, result = wr, errno(err)
+			*bad = wr
+			result = errno(err)
 			break
 		}
 	}

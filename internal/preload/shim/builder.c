@@ -15,7 +15,7 @@ static void abort_batch(struct sv_qp *qp) { pthread_mutex_unlock(&qp->ex.qp_base
 
 static int complete(struct sv_qp *qp)
 {
-	int error = qp->builder.error ?: sv_is_live(&qp->link) ? SV_CALL(post_built, qp) : EINVAL;
+	int error = qp->builder.error ?: sv_is_live(&qp->handle) ? SV_CALL(post_built, qp) : EINVAL;
 
 	abort_batch(qp);
 	return sv_errno(error);

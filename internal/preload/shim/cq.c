@@ -3,7 +3,7 @@
 
 static int take(struct sv_cq *cq, int most, struct ibv_wc *completions, uint64_t *times)
 {
-	int error = sv_is_live(&cq->link) && most >= 0 ? SV_CALL(poll_cq, cq, &most, completions, times) : EINVAL;
+	int error = sv_is_live(&cq->handle) && most >= 0 ? SV_CALL(poll_cq, cq, &most, completions, times) : EINVAL;
 
 	return error ? -sv_errno(error) : most;
 }
@@ -33,7 +33,7 @@ int poll_cq(struct sv_cq *cq, int most, struct ibv_wc *completions)
 	return count ?: take(cq, most, completions, NULL);
 }
 
-int req_notify_cq(struct sv_cq *cq, int solicited_only) { return sv_errno(sv_is_live(&cq->link) ? SV_CALL(arm_cq, cq, solicited_only) : EINVAL); }
+int req_notify_cq(struct sv_cq *cq, int solicited_only) { return sv_errno(sv_is_live(&cq->handle) ? SV_CALL(arm_cq, cq, solicited_only) : EINVAL); }
 
 static struct ibv_wc *current(struct sv_cq *cq) { return &cq->batch->completions[cq->next - 1]; }
 

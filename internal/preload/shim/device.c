@@ -1,41 +1,44 @@
-/* The device, its contexts, and the questions that programs ask of them. */
+/* The devices, their contexts, and the questions that programs ask of them. */
 #include "library.h"
 
 #include <fcntl.h>
 
-/* Vendors' libraries read past the device to see whether it is theirs. */
-static struct {
-	struct ibv_device device;
-	void *zeroes[32];
-} only = {.device = {
-	.node_type = IBV_NODE_CA,
-	.name = SV_DEVICE_NAME,
-	.dev_name = "uverbs0",
-	.dev_path = "/sys/class/infiniband_verbs/uverbs0",
-	.ibdev_path = "/sys/class/infiniband/" SV_DEVICE_NAME,
-}};
-
-static void *list_of(void *item, int *count)
+PUBLIC struct ibv_device **ibv_get_device_list(int *count)
 {
-	void **list = item ? calloc(2, sizeof *list) : NULL;
+	sv_list_devices();
+	struct ibv_device **list = calloc(sv_process.device_count + 1, sizeof *list);
+	int listed = 0;
 
-	if (list)
-		list[0] = item;
+	for (; list && listed < sv_process.device_count; listed++)
+		list[listed] = &sv_process.devices[listed].device;
 	if (count)
-		*count = list != NULL;
+		*count = listed;
 	return list;
 }
 
-PUBLIC struct ibv_device **ibv_get_device_list(int *count) { return list_of(sv_pointer(SV_CALL(attach), &only.device), count); }
 PUBLIC void ibv_free_device_list(struct ibv_device **list) { free(list); }
 PUBLIC const char *ibv_get_device_name(struct ibv_device *device) { return device->name; }
-PUBLIC int ibv_get_device_index(struct ibv_device *device) { return 0; }
+PUBLIC int ibv_get_device_index(struct ibv_device *device) { return ((struct sv_device *)device)->index; }
 
+/* As in librdmacm, a device that can't be opened is left out, unless none can. */
 PUBLIC struct ibv_context **rdma_get_devices(int *count)
 {
-	int error = SV_CALL(open_context, sv_process.cm_context);
+	sv_list_devices();
+	struct ibv_context **list = calloc(sv_process.device_count + 1, sizeof *list);
+	int listed = 0, error = ENOMEM;
 
-	return list_of(sv_pointer(error, sv_process.cm_context), count);
+	for (int i = 0; list && i < sv_process.device_count; i++) {
+		struct ibv_context *context = sv_process.devices[i].cm_context;
+		error = SV_CALL(open_context, context);
+		if (!error)
+			list[listed++] = context;
+	}
+	if (count)
+		*count = listed;
+	if (listed)
+		return list;
+	free(list);
+	return sv_pointer(error, NULL);
 }
 
 PUBLIC void rdma_free_devices(struct ibv_context **list) { free(list); }
@@ -54,7 +57,7 @@ static int query_device_ex(struct ibv_context *context, const uint32_t *input, v
 {
 	struct ibv_device_attr_ex whole;
 
-	return deliver(input && *input ? EINVAL : SV_CALL(query_device, &whole), attr, size, &whole, sizeof whole);
+	return deliver(input && *input ? EINVAL : SV_CALL(query_device, context, &whole), attr, size, &whole, sizeof whole);
 }
 
 PUBLIC int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) { return query_device_ex(context, NULL, attr, sizeof *attr); }
@@ -63,14 +66,14 @@ PUBLIC uint64_t ibv_get_device_guid(struct ibv_device *device)
 {
 	struct ibv_device_attr attr;
 
-	return ibv_query_device(NULL, &attr) ? 0 : attr.node_guid;
+	return ibv_query_device(((struct sv_device *)device)->cm_context, &attr) ? 0 : attr.node_guid;
 }
 
 static int query_port(struct ibv_context *context, uint8_t port, void *attr, size_t size)
 {
 	struct ibv_port_attr whole;
 
-	return deliver(SV_CALL(query_port, port, &whole), attr, size, &whole, sizeof whole);
+	return deliver(SV_CALL(query_port, context, port, &whole), attr, size, &whole, sizeof whole);
 }
 
 PUBLIC int ibv_query_port(struct ibv_context *context, uint8_t port, void *attr)
@@ -88,7 +91,7 @@ PUBLIC int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 {
 	struct ibv_gid_entry whole;
 
-	return deliver(flags || size < sizeof whole ? EINVAL : SV_CALL(query_gid, port, index, &whole), entry, size, &whole, sizeof whole);
+	return deliver(flags || size < sizeof whole ? EINVAL : SV_CALL(query_gid, context, port, index, &whole), entry, size, &whole, sizeof whole);
 }
 
 PUBLIC ssize_t _ibv_query_gid_table(struct ibv_context *context, char *entries, size_t most, uint32_t flags, size_t size)
@@ -96,7 +99,7 @@ PUBLIC ssize_t _ibv_query_gid_table(struct ibv_context *context, char *entries, 
 	struct ibv_gid_entry entry;
 	size_t count = 0;
 
-	for (; !SV_CALL(query_gid, 1, count, &entry); count++)
+	for (; !SV_CALL(query_gid, context, 1, count, &entry); count++)
 		if (count == most || _ibv_query_gid_ex(context, 1, count, entries + count * size, flags, size))
 			return -sv_errno(EINVAL);
 	return count;
@@ -105,7 +108,7 @@ PUBLIC ssize_t _ibv_query_gid_table(struct ibv_context *context, char *entries, 
 PUBLIC int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry = {0};
-	int error = SV_CALL(query_gid, port, index, &entry);
+	int error = SV_CALL(query_gid, context, port, index, &entry);
 
 	*gid = entry.gid;
 	return sv_status(error == ENODATA ? 0 : error);
@@ -115,7 +118,7 @@ PUBLIC int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, u
 PUBLIC int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
 {
 	struct ibv_gid_entry entry;
-	int error = SV_CALL(query_gid, port, index, &entry);
+	int error = SV_CALL(query_gid, context, port, index, &entry);
 
 	*type = !error;
 	return sv_status(error == ENODATA ? 0 : error);
@@ -135,39 +138,67 @@ struct context {
 	void *zeroes[64];
 };
 
-#define BLANK_CONTEXT {.verbs = { \
-	.query_port = query_port, .query_device_ex = query_device_ex, .query_rt_values = query_rt_values, \
-	.advise_mr = advise_mr, .alloc_dm = sv_new_dm, .free_dm = free_dm, .reg_dm_mr = reg_dm_mr, \
-	.alloc_parent_domain = alloc_parent_domain, .alloc_td = alloc_td, .dealloc_td = dealloc_td, \
-	.create_cq_ex = create_cq_ex, .create_qp_ex = create_qp_ex, .sz = sizeof(struct verbs_context), \
-	.context = { \
-		.device = &only.device, .cmd_fd = -1, .async_fd = -1, .num_comp_vectors = SV_COMP_VECTORS, \
-		.abi_compat = (void *)UINTPTR_MAX, \
-		.ops = { \
-			._compat_query_device = ibv_query_device, ._compat_query_port = ibv_query_port, \
-			.alloc_mw = alloc_mw, .bind_mw = bind_mw, .dealloc_mw = dealloc_mw, \
-			.poll_cq = poll_cq, .req_notify_cq = req_notify_cq, \
-			.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv, \
-		}, \
-	}, \
-}}
-
-struct ibv_context *sv_cm_context(void)
+static struct ibv_context *init_context(struct context *whole, struct ibv_device *device)
 {
-	static struct context shared = BLANK_CONTEXT;
+	*whole = (struct context){.verbs = {
+		.query_port = query_port, .query_device_ex = query_device_ex, .query_rt_values = query_rt_values,
+		.advise_mr = advise_mr, .alloc_dm = sv_new_dm, .free_dm = free_dm, .reg_dm_mr = reg_dm_mr,
+		.alloc_parent_domain = alloc_parent_domain, .alloc_td = alloc_td, .dealloc_td = dealloc_td,
+		.create_cq_ex = create_cq_ex, .create_qp_ex = create_qp_ex, .sz = sizeof(struct verbs_context),
+		.context = {
+			.device = device, .cmd_fd = -1, .async_fd = -1, .num_comp_vectors = SV_COMP_VECTORS,
+			.abi_compat = (void *)UINTPTR_MAX,
+			.ops = {
+				._compat_query_device = ibv_query_device, ._compat_query_port = ibv_query_port,
+				.alloc_mw = alloc_mw, .bind_mw = bind_mw, .dealloc_mw = dealloc_mw,
+				.poll_cq = poll_cq, .req_notify_cq = req_notify_cq,
+				.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv,
+			},
+		},
+	}};
+	return &whole->verbs.context;
+}
 
-	return &shared.verbs.context;
+static void add_device(void)
+{
+	static struct sv_device devices[SV_MAX_DEVICES];
+	static struct context cm_contexts[SV_MAX_DEVICES];
+	int index = sv_process.device_count++;
+	struct ibv_device *device = &devices[index].device;
+
+	device->node_type = IBV_NODE_CA;
+	sprintf(device->name, "softverbs%d", index);
+	sprintf(device->dev_name, "uverbs%d", index);
+	sprintf(device->dev_path, "/sys/class/infiniband_verbs/uverbs%d", index);
+	sprintf(device->ibdev_path, "/sys/class/infiniband/softverbs%d", index);
+	devices[index].index = index;
+	devices[index].cm_context = init_context(&cm_contexts[index], device);
+	sv_process.devices = devices;
+}
+
+void sv_list_devices(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, add_device);
+}
+
+static bool is_listed(const struct ibv_device *device)
+{
+	for (int i = 0; i < sv_process.device_count; i++)
+		if (device == &sv_process.devices[i].device)
+			return true;
+	return false;
 }
 
 PUBLIC struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	if (device != &only.device)
+	if (!is_listed(device))
 		return sv_pointer(ENODEV, NULL);
 	struct context *whole = malloc(sizeof *whole);
 	if (!whole)
 		return NULL;
-	*whole = (struct context)BLANK_CONTEXT;
-	struct ibv_context *context = &whole->verbs.context;
+	struct ibv_context *context = init_context(whole, device);
 	int error = SV_CALL(open_context, context);
 	if (error) {
 		free(whole);
@@ -179,7 +210,7 @@ PUBLIC struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 PUBLIC int ibv_close_device(struct ibv_context *context)
 {
-	if (context == sv_cm_context())
+	if (context == ((struct sv_device *)context->device)->cm_context)
 		return 0;
 	if (sv_status(SV_CALL(close_context, context)))
 		return -1;

@@ -69,7 +69,7 @@ static int start(void)
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	int error = load();
-	sv_process.cm_context = sv_cm_context();
+	sv_list_devices();
 	if (!error)
 		error = sv_engine.start(&sv_process);
 	setrlimit(RLIMIT_NOFILE, &files); /* Go raises it, which breaks programs that use select */

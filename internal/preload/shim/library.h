@@ -98,7 +98,7 @@ static inline void sv_leave(void)
 	sv_outcome == EBADF ? sv_outlast_channel(sv_waited) : sv_outcome; \
 })
 
-static inline bool sv_is_live(const struct sv_link *link) { return link->generation == sv_process.generation; }
+static inline bool sv_is_live(const struct sv_handle *handle) { return handle->generation == sv_process.generation; }
 
 /* The three ways in which the ABI reports an errno. */
 static inline int sv_errno(int error) { return error ? (errno = error) : 0; }
@@ -111,7 +111,8 @@ int sv_go_on_waiting(int fd);
 int sv_outlast_channel(bool waited);
 
 /* device.c */
-struct ibv_context *sv_cm_context(void);
+/* Fills in sv_process.devices, once. */
+void sv_list_devices(void);
 
 /* memory.c */
 struct ibv_dm *sv_new_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr);

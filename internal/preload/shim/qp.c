@@ -61,7 +61,7 @@ PUBLIC int ibv_query_qp_data_in_order(struct ibv_qp *qp, int opcode, uint32_t fl
 int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad)
 {
 	struct ibv_send_wr *failed = list;
-	int error = sv_is_live(&qp->link) ? SV_CALL(post_send, qp, list, &failed) : EINVAL;
+	int error = sv_is_live(&qp->handle) ? SV_CALL(post_send, qp, list, &failed) : EINVAL;
 
 	if (error && bad)
 		*bad = failed;
@@ -71,7 +71,7 @@ int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **b
 int post_srq_recv(struct sv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad)
 {
 	struct ibv_recv_wr *failed = list;
-	int error = sv_is_live(&srq->link) ? SV_CALL(post_srq_recv, srq, list, &failed) : EINVAL;
+	int error = sv_is_live(&srq->handle) ? SV_CALL(post_srq_recv, srq, list, &failed) : EINVAL;
 
 	if (error && bad)
 		*bad = failed;
@@ -82,7 +82,7 @@ static int queue_receive(struct sv_qp *qp, const struct ibv_recv_wr *wr)
 {
 	struct sv_receives *ring = &qp->receives;
 
-	if (!sv_is_live(&qp->link) || __atomic_load_n(&ring->mode, __ATOMIC_ACQUIRE) == SV_RECEIVES_REFUSED ||
+	if (!sv_is_live(&qp->handle) || __atomic_load_n(&ring->mode, __ATOMIC_ACQUIRE) == SV_RECEIVES_REFUSED ||
 	    (uint32_t)wr->num_sge > qp->cap.max_recv_sge || (wr->num_sge && !wr->sg_list))
 		return EINVAL;
 	if (ring->tail - __atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) >= qp->cap.max_recv_wr)
@@ -107,7 +107,7 @@ int post_recv(struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **b
 	/* Either a QP that fails now sees these receives, or this sees that it has failed. */
 	__atomic_store_n(&ring->lock, 0, __ATOMIC_RELEASE);
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	if (__atomic_load_n(&ring->mode, __ATOMIC_RELAXED) == SV_RECEIVES_FLUSHED && sv_is_live(&qp->link))
+	if (__atomic_load_n(&ring->mode, __ATOMIC_RELAXED) == SV_RECEIVES_FLUSHED && sv_is_live(&qp->handle))
 		SV_CALL(flush_receives, qp);
 	if (error && bad)
 		*bad = list;
