@@ -76,7 +76,7 @@ func (pd *PD) newQP(o QPOptions) (*QP, error) {
 	}
 	nic := pd.device.shard.NIC
 	config := transport.QPConfig{
-		Kind: o.Transport.kind(), Domain: pd.domain, SendCQ: o.SendCQ.cq, ReceiveCQ: o.ReceiveCQ.cq, SignalAll: o.SignalAll,
+		Kind: o.Transport.kind(), PD: pd.domain, SendCQ: o.SendCQ.cq, ReceiveCQ: o.ReceiveCQ.cq, SignalAll: o.SignalAll,
 		QPSizes: transport.QPSizes{
 			SendDepth: cmp.Or(o.SendDepth, defaultDepth), ReceiveDepth: cmp.Or(o.ReceiveDepth, defaultDepth),
 			SendSGEs: o.SGEs, ReceiveSGEs: o.SGEs, Inline: cmp.Or(o.Inline, min(defaultInline, nic.Caps.MaxInline)),

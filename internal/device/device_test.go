@@ -52,7 +52,7 @@ func (s *sharded) newQP(send, receive *queue, others ...*PDAffinity) (qp *transp
 	defer s.Unlock()
 	err = s.Place(append(others, &s.spread), []*QueueAffinity{&send.home, &receive.home}, func(d *Shard) error {
 		qp, err = d.NIC.CreateQP(transport.QPConfig{
-			Kind: transport.RC, Domain: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
+			Kind: transport.RC, PD: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
 		})
 		return err
 	})

@@ -41,12 +41,12 @@ func Inject(f Faults, checkFlush bool, report func(error)) device.Instrument {
 			in.journal = powercut.NewJournal(parts.Storage)
 			parts.Storage = in.journal
 		}
-		bad := &badLink{Link: parts.Link, rates: f.Rates, rand: rand.New(rand.NewPCG(in.Seed, 1))}
+		faulty := &faultyLink{Link: parts.Link, rates: f.Rates, rand: rand.New(rand.NewPCG(in.Seed, 1))}
 		if f.Rates != (Faults{}).Rates || f.PortDown > 0 || f.DeviceFail > 0 {
-			parts.Link = bad
+			parts.Link = faulty
 		}
 		return func(d *device.Shard) {
-			in.device, bad.device, bad.setAlarm = d, d, d.Alarm(bad.release)
+			in.device, faulty.device, faulty.setAlarm = d, d, d.Alarm(faulty.release)
 			d.NIC.OnOperation = in.count
 		}, nil
 	}

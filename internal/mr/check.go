@@ -9,8 +9,8 @@ import (
 )
 
 // Local checks an access through an lkey. Reading needs no right.
-func (d *PD) Local(lkey wire.Key, address, length uint64, need verbs.Access) (View, error) {
-	key, err := d.granting(lkey, need)
+func (pd *PD) Local(lkey wire.Key, address, length uint64, need verbs.Access) (View, error) {
+	key, err := pd.granting(lkey, need)
 	if err != nil {
 		return View{}, err
 	}
@@ -20,11 +20,11 @@ func (d *PD) Local(lkey wire.Key, address, length uint64, need verbs.Access) (Vi
 	return key.view(address, length)
 }
 
-// Plain is the usual case of Local and Remote in one step: it returns the memory if a region that is
+// LookupMR is the usual case of Local and Remote in one step: it returns the memory if a region that is
 // not persistent grants the access. Otherwise it returns nil, and they decide.
-func (d *PD) Plain(value wire.Key, address, length uint64, need verbs.Access) []byte {
-	k := d.table.keys.find(value)
-	if k == nil || k.domain != d || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil {
+func (pd *PD) LookupMR(value wire.Key, address, length uint64, need verbs.Access) []byte {
+	k := pd.table.keys.find(value)
+	if k == nil || k.pd != pd || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil {
 		return nil
 	}
 	offset := address - k.start
@@ -35,8 +35,8 @@ func (d *PD) Plain(value wire.Key, address, length uint64, need verbs.Access) []
 }
 
 // Remote checks an access through an rkey by the peer of QP qp.
-func (d *PD) Remote(rkey wire.Key, qp wire.QPN, address, length uint64, need verbs.Access) (View, error) {
-	key, err := d.RemoteKey(rkey, qp, need)
+func (pd *PD) Remote(rkey wire.Key, qp wire.QPN, address, length uint64, need verbs.Access) (View, error) {
+	key, err := pd.RemoteKey(rkey, qp, need)
 	if err != nil {
 		return View{}, err
 	}
@@ -44,16 +44,16 @@ func (d *PD) Remote(rkey wire.Key, qp wire.QPN, address, length uint64, need ver
 }
 
 // RemoteKey is Remote without a range.
-func (d *PD) RemoteKey(rkey wire.Key, qp wire.QPN, need verbs.Access) (*MKey, error) {
-	key, err := d.granting(rkey, need)
+func (pd *PD) RemoteKey(rkey wire.Key, qp wire.QPN, need verbs.Access) (*MKey, error) {
+	key, err := pd.granting(rkey, need)
 	if err == nil && key.kind == Window2 && key.qp != qp {
 		return nil, key.otherQPError()
 	}
 	return key, err
 }
 
-func (d *PD) granting(value wire.Key, need verbs.Access) (*MKey, error) {
-	key, err := d.Find(value)
+func (pd *PD) granting(value wire.Key, need verbs.Access) (*MKey, error) {
+	key, err := pd.Find(value)
 	switch {
 	case err != nil:
 		return nil, err

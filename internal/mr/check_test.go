@@ -22,11 +22,11 @@ func TestPlainGrantsExactlyWhatLocalAndRemoteGrantOfARegion(t *testing.T) {
 		if random.IntN(8) == 0 {
 			must.Do(key.Free())
 		}
-		d, value, need := pick(random, domains...), key.Value()^pick[wire.Key](random, 0, 0, 0, 1, 1<<31), pick(random, rights...)
+		pd, value, need := pick(random, domains...), key.Value()^pick[wire.Key](random, 0, 0, 0, 1, 1<<31), pick(random, rights...)
 		address, length := start+pick[uint64](random, 0, 1, 63, 64, 65, 1<<64-1), pick[uint64](random, 1, 63, 64, 65, 1<<64-1)
-		plain := d.Plain(value, address, length, need)
-		view, localErr := d.Local(value, address, length, need)
-		_, remoteErr := d.Remote(value, 1, address, length, need)
+		plain := pd.LookupMR(value, address, length, need)
+		view, localErr := pd.Local(value, address, length, need)
+		_, remoteErr := pd.Remote(value, 1, address, length, need)
 		if (plain == nil) != (localErr != nil) || (plain == nil) != (remoteErr != nil) {
 			t.Fatalf("%d bytes at %#x: Plain gives %d, Local %v and Remote %v", length, address, len(plain), localErr, remoteErr)
 		}

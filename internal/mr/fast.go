@@ -35,8 +35,8 @@ type layout struct {
 }
 
 // NewFastKey allocates a Fast or Signature key that can map up to maxPages pages.
-func (d *PD) NewFastKey(kind Kind, maxPages int, ordering Ordering) (*MKey, error) {
-	c := d.table.caps
+func (pd *PD) NewFastKey(kind Kind, maxPages int, ordering Ordering) (*MKey, error) {
+	c := pd.table.caps
 	switch {
 	case kind != Fast && kind != Signature, ordering > OrderingStrict:
 		return nil, errs.Invalid("unknown kind of key or ordering")
@@ -48,7 +48,7 @@ func (d *PD) NewFastKey(kind Kind, maxPages int, ordering Ordering) (*MKey, erro
 		return nil, errs.Invalid("a key maps 1 to %d pages with profile %s, not %d", c.MaxFastPages, c.Profile, maxPages)
 	}
 	key := &MKey{kind: kind, maxPages: maxPages, relaxed: ordering.apply(true, c)}
-	return key, d.add(key)
+	return key, pd.add(key)
 }
 
 // Map sets the memory for a Fast key's next registration: buffers, end to end, from address start.
@@ -117,9 +117,9 @@ type Registration struct {
 const fastAccess = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic | verbs.FlushGlobal
 
 // CheckRegistration finds what is wrong with a request when it is posted.
-func (d *PD) CheckRegistration(r Registration) error {
-	c := d.table.caps
-	key, err := d.Find(r.Key)
+func (pd *PD) CheckRegistration(r Registration) error {
+	c := pd.table.caps
+	key, err := pd.Find(r.Key)
 	switch {
 	case err != nil:
 		return errs.Invalid("%v", err)
@@ -140,16 +140,16 @@ func (d *PD) CheckRegistration(r Registration) error {
 }
 
 // Activate executes a fast-registration request.
-func (d *PD) Activate(r Registration) error {
-	if err := d.CheckRegistration(r); err != nil {
+func (pd *PD) Activate(r Registration) error {
+	if err := pd.CheckRegistration(r); err != nil {
 		return err
 	}
-	key, _ := d.Find(r.Key)
+	key, _ := pd.Find(r.Key)
 	if key.valid {
 		return fmt.Errorf("key %#x is still registered: invalidate it first", key.value)
 	}
 	key.value, key.valid, key.access = r.Key, true, r.Access
-	key.relaxed = r.Ordering.apply(key.relaxed, d.table.caps)
+	key.relaxed = r.Ordering.apply(key.relaxed, pd.table.caps)
 	key.start, key.length = key.staged.start, key.staged.length
 	key.pages, key.signature = key.staged.pages, key.staged.signature
 	_ = key.TakeSignatureError() // that of the last use

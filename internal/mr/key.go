@@ -27,7 +27,7 @@ func (k Kind) isWindow() bool { return k == Window1 || k == Window2 }
 // MKey grants access to memory.
 type MKey struct {
 	kind    Kind
-	domain  *PD
+	pd      *PD
 	number  uint32 // value.Index(), which never changes
 	value   wire.Key
 	valid   bool
@@ -44,12 +44,12 @@ type MKey struct {
 	store     Store
 	keep      any // what the garbage collector must leave alone
 
-	dmaStyle bool
-	device   *DeviceMemory
-	windows  int   // bound to this region
-	pins     int   // see Pin
-	parent   *MKey // of a bound window
-	qp       wire.QPN
+	dmaStyle     bool
+	device       *DeviceMemory
+	windows      int   // bound to this region
+	reservations int   // see Pin
+	parent       *MKey // of a bound window
+	qp           wire.QPN
 
 	maxPages int
 	staged   *layout
@@ -78,19 +78,19 @@ func (k *MKey) Free() error {
 	if k.freed {
 		return nil
 	}
-	if k.pins > 0 {
-		return errPinned
+	if k.reservations > 0 {
+		return errReserved
 	}
 	if k.windows > 0 {
 		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)
 	}
 	k.revoke()
 	k.freed = true
-	t := k.domain.table
-	count, _, _ := t.population(k.kind)
+	t := k.pd.table
+	count, _, _ := t.countOf(k.kind)
 	*count--
 	t.keys.remove(k)
-	k.domain.Release(UserKey)
+	k.pd.Release(UserKey)
 	return nil
 }
 
@@ -107,8 +107,8 @@ func (k *MKey) revoke() {
 }
 
 // Invalidate ends a type 2 window's binding or a fast registration, for a request on QP qp.
-func (d *PD) Invalidate(value wire.Key, qp wire.QPN) error {
-	key, err := d.Find(value)
+func (pd *PD) Invalidate(value wire.Key, qp wire.QPN) error {
+	key, err := pd.Find(value)
 	switch {
 	case err != nil:
 		return err

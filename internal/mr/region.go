@@ -48,12 +48,12 @@ type RegionSpec struct {
 }
 
 // Register makes a region.
-func (d *PD) Register(spec RegionSpec) (*MKey, error) {
-	key, err := d.table.newRegion(spec)
+func (pd *PD) Register(spec RegionSpec) (*MKey, error) {
+	key, err := pd.table.newRegion(spec)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.add(key); err != nil {
+	if err := pd.add(key); err != nil {
 		key.revoke()
 		return nil, err
 	}
@@ -70,17 +70,17 @@ func (k *MKey) Spec() RegionSpec {
 
 // Reregister changes a region's domain, memory or rights and keeps its key. On an error the
 // region stays as it was.
-func (k *MKey) Reregister(domain *PD, spec RegionSpec) error {
-	t := k.domain.table
+func (k *MKey) Reregister(pd *PD, spec RegionSpec) error {
+	t := k.pd.table
 	switch {
 	case !t.caps.Reregister:
 		return t.caps.Missing(syscall.EOPNOTSUPP, "re-registration")
 	case k.freed || k.kind != Region || k.dmaStyle || k.device != nil:
 		return errs.Invalid("only an open region of ordinary memory can be re-registered")
-	case domain.table != t:
+	case pd.table != t:
 		return errs.Invalid("the protection domain belongs to another device")
-	case k.pins > 0:
-		return errPinned
+	case k.reservations > 0:
+		return errReserved
 	case k.windows > 0:
 		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)
 	}
@@ -88,13 +88,13 @@ func (k *MKey) Reregister(domain *PD, spec RegionSpec) error {
 	if err != nil {
 		return err
 	}
-	if err := domain.Hold(UserKey); err != nil {
+	if err := pd.Hold(UserKey); err != nil {
 		next.revoke()
 		return err
 	}
 	k.revoke()
-	k.domain.Release(UserKey)
-	next.domain, next.number, next.value = domain, k.number, k.value
+	k.pd.Release(UserKey)
+	next.pd, next.number, next.value = pd, k.number, k.value
 	*k = *next
 	return nil
 }
@@ -155,11 +155,11 @@ func (t *Table) coverMemory(key *MKey, spec RegionSpec) (err error) {
 }
 
 // Prefetch faults in part of an on-demand region.
-func (d *PD) Prefetch(lkey wire.Key, address, length uint64, write bool) error {
-	if !d.table.caps.OnDemand {
-		return d.table.caps.Missing(syscall.EOPNOTSUPP, "on-demand paging")
+func (pd *PD) Prefetch(lkey wire.Key, address, length uint64, write bool) error {
+	if !pd.table.caps.OnDemand {
+		return pd.table.caps.Missing(syscall.EOPNOTSUPP, "on-demand paging")
 	}
-	key, err := d.Find(lkey)
+	key, err := pd.Find(lkey)
 	switch {
 	case err != nil || key.value != lkey:
 		return errs.New(syscall.ENOENT, "the protection domain has no key %#x", lkey)

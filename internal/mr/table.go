@@ -19,7 +19,7 @@ type Table struct {
 	rand         *rand.Rand
 	storage      Storage
 	keys         index
-	domains      int
+	pds          int
 	regions      int
 	windows      int
 	deviceMemory int
@@ -55,35 +55,35 @@ var userNames = [userKinds]string{"regions, windows or keys", "QPs", "SRQs", "ad
 
 // NewPD allocates a protection domain.
 func (t *Table) NewPD() (*PD, error) {
-	if t.domains >= t.caps.MaxPDs {
+	if t.pds >= t.caps.MaxPDs {
 		return nil, t.caps.Exhausted("protection domains", t.caps.MaxPDs)
 	}
-	t.domains++
+	t.pds++
 	return &PD{table: t}, nil
 }
 
 // Hold counts one more user.
-func (d *PD) Hold(user User) error {
-	if d.freed {
+func (pd *PD) Hold(user User) error {
+	if pd.freed {
 		return errs.Invalid("the protection domain is closed")
 	}
-	d.users[user]++
+	pd.users[user]++
 	return nil
 }
 
 // Release undoes Hold.
-func (d *PD) Release(user User) { d.users[user]-- }
+func (pd *PD) Release(user User) { pd.users[user]-- }
 
 // Free releases the domain, unless it is in use.
-func (d *PD) Free() error {
-	for user, count := range d.users {
+func (pd *PD) Free() error {
+	for user, count := range pd.users {
 		if count > 0 {
 			return errs.New(syscall.EBUSY, "the protection domain still has %s (%d open)", userNames[user], count)
 		}
 	}
-	if !d.freed {
-		d.freed = true
-		d.table.domains--
+	if !pd.freed {
+		pd.freed = true
+		pd.table.pds--
 	}
 	return nil
 }
@@ -91,35 +91,35 @@ func (d *PD) Free() error {
 // Keys returns how many regions, windows and other keys exist.
 func (t *Table) Keys() int { return t.keys.count }
 
-func (t *Table) population(kind Kind) (count *int, limit int, name string) {
+func (t *Table) countOf(kind Kind) (count *int, limit int, name string) {
 	if kind.isWindow() {
 		return &t.windows, t.caps.MaxWindows, "memory windows"
 	}
 	return &t.regions, t.caps.MaxRegions, "memory regions"
 }
 
-func (d *PD) add(key *MKey) error {
-	t := d.table
-	count, limit, name := t.population(key.kind)
+func (pd *PD) add(key *MKey) error {
+	t := pd.table
+	count, limit, name := t.countOf(key.kind)
 	if *count >= limit {
 		return t.caps.Exhausted(name, limit)
 	}
-	if err := d.Hold(UserKey); err != nil {
+	if err := pd.Hold(UserKey); err != nil {
 		return err
 	}
 	*count++
-	key.domain = d
+	key.pd = pd
 	t.keys.add(key, t.rand)
 	return nil
 }
 
 // Find returns the domain's key with value's index, whatever its tag and state.
-func (d *PD) Find(value wire.Key) (*MKey, error) {
-	key := d.table.keys.find(value)
+func (pd *PD) Find(value wire.Key) (*MKey, error) {
+	key := pd.table.keys.find(value)
 	switch {
 	case key == nil:
 		return nil, fmt.Errorf("key %#x does not exist: it was never registered here, or has been deregistered", value)
-	case key.domain != d:
+	case key.pd != pd:
 		return nil, fmt.Errorf("key %#x belongs to another protection domain than the queue", value)
 	}
 	return key, nil

@@ -11,15 +11,15 @@ import (
 )
 
 // NewWindow allocates a memory window, Window1 or Window2, which grants nothing until bound.
-func (d *PD) NewWindow(kind Kind) (*MKey, error) {
-	switch c := d.table.caps; {
+func (pd *PD) NewWindow(kind Kind) (*MKey, error) {
+	switch c := pd.table.caps; {
 	case !kind.isWindow():
 		return nil, errs.Invalid("a memory window has type 1 or 2")
 	case kind == Window1 && !c.Windows1, kind == Window2 && !c.Windows2:
 		return nil, c.Missing(syscall.EOPNOTSUPP, fmt.Sprintf("type %d memory windows", kind))
 	}
 	key := &MKey{kind: kind}
-	return key, d.add(key)
+	return key, pd.add(key)
 }
 
 // Binding is what a bind request asks for.
@@ -32,8 +32,8 @@ type Binding struct {
 }
 
 // Bind executes a bind request that was posted on QP qp.
-func (d *PD) Bind(b Binding, qp wire.QPN) error {
-	window, err := d.Find(b.Key)
+func (pd *PD) Bind(b Binding, qp wire.QPN) error {
+	window, err := pd.Find(b.Key)
 	switch {
 	case err != nil:
 		return err
@@ -50,7 +50,7 @@ func (d *PD) Bind(b Binding, qp wire.QPN) error {
 		window.value = b.Key
 		return nil
 	}
-	view, err := d.Local(b.RegionKey, b.Address, b.Length, regionRightsFor(b.Access))
+	view, err := pd.Local(b.RegionKey, b.Address, b.Length, regionRightsFor(b.Access))
 	if err != nil {
 		return err
 	}

@@ -8,12 +8,12 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// oweAck notes that an ACK should leave at the next SendAcks.
-func (qp *QP) oweAck() {
+// scheduleAck notes that an ACK should leave at the next SendAcks.
+func (qp *QP) scheduleAck() {
 	qp.resp.ackDue = true
-	if !qp.owesAck {
-		qp.owesAck = true
-		qp.nic.owingAcks = append(qp.nic.owingAcks, qp)
+	if !qp.ackScheduled {
+		qp.ackScheduled = true
+		qp.nic.scheduledAcks = append(qp.nic.scheduledAcks, qp)
 	}
 }
 
@@ -29,7 +29,7 @@ func (qp *QP) noteAwaitedAck(p *link.Packet) {
 // sendAck acknowledges everything executed, if that is owed.
 func (qp *QP) sendAck() {
 	// An ACK that overtook a READ's responses would tell the requester that they were lost.
-	if r := &qp.resp; r.ackDue && !r.read.active && len(r.late) == 0 {
+	if r := &qp.resp; r.ackDue && !r.read.active && len(r.delayed) == 0 {
 		qp.sendAcknowledge(r.expected.Add(-1), wire.Ack)
 	}
 }
@@ -38,14 +38,14 @@ func (qp *QP) responseHeader(opcode wire.Opcode, psn wire.PSN, syndrome wire.Syn
 	bth := wire.BTHFields{Opcode: opcode, Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: psn}
 	header := bth.Append(qp.nic.header[:0])
 	if opcode.Traits()&wire.HasAETH != 0 {
-		header = wire.AppendAETH(header, syndrome, qp.resp.messages)
+		header = wire.AppendAETH(header, syndrome, qp.resp.msn)
 	}
 	return header
 }
 
 func (qp *QP) sendAcknowledge(psn wire.PSN, syndrome wire.Syndrome) {
 	qp.resp.ackDue = false
-	if qp.settleWrites(); !qp.resp.unsettled {
+	if qp.placeDelayedWrites(); !qp.resp.delayedWriteLost {
 		qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome, 0))
 	}
 }

@@ -19,27 +19,27 @@ func (qp *QP) receiveResponse(p *link.Packet) {
 	if bth.Opcode().Traits()&wire.HasAETH != 0 {
 		syndrome = p.Data.AETH().Syndrome()
 	}
-	plain := bth.Opcode() == wire.Acknowledge
+	isAcknowledge := bth.Opcode() == wire.Acknowledge
 	switch {
 	case psn < r.unacked:
 		qp.nic.Counters.Inc(stats.Duplicates)
-		if plain && syndrome.IsAck() && psn == r.unacked-1 {
+		if isAcknowledge && syndrome.IsAck() && psn == r.unacked-1 {
 			qp.responderIsWorking()
 		}
 		return
-	case psn >= r.highest || !plain && !syndrome.IsAck():
+	case psn >= r.highest || !isAcknowledge && !syndrome.IsAck():
 		qp.nic.drop(stats.DroppedForeign, p, "QP %#x sent no request that PSN %#x could answer", qp.number, bth.PSN())
 		return
 	}
 	// Any response acknowledges all that came before it.
 	through := psn
-	if plain && syndrome.IsAck() {
+	if isAcknowledge && syndrome.IsAck() {
 		through++
 	}
 	switch {
 	case !qp.acknowledge(through):
 		qp.responseMissing(psn)
-	case !plain:
+	case !isAcknowledge:
 		qp.placeResponse(p)
 	case syndrome.IsRNR():
 		qp.receiverNotReady(syndrome)
@@ -65,12 +65,12 @@ func (qp *QP) acknowledge(through extendedPSN) bool {
 func (qp *QP) advance(entry *sendEntry, psn extendedPSN) {
 	r := &qp.req
 	if ops[entry.Op].class != carriesData && psn <= r.next && psn == entry.chunkEnd(psn-1) {
-		r.awaiting--
+		r.outstandingReads--
 	}
 	cost := qp.costAt(entry, psn)
-	freed := min(cost-r.ackedCost, r.charged)
-	r.charged -= freed
-	qp.nic.window.acknowledged(freed)
+	freed := min(cost-r.ackedCost, r.bytesInFlight)
+	r.bytesInFlight -= freed
+	qp.nic.cwnd.acknowledged(freed)
 	r.unacked, r.ackedCost, r.next = psn, cost, max(r.next, psn)
 	if qp.retire(); qp.state != verbs.Error {
 		qp.progressed()
@@ -106,8 +106,8 @@ func (qp *QP) signals(request *WorkRequest) bool {
 // completeSend reports a request that is leaving the send queue.
 func (qp *QP) completeSend(entry *sendEntry, status verbs.Status) {
 	switch {
-	case entry.agent:
-		qp.agentEntryDone(entry, status)
+	case entry.fromOffload:
+		qp.offloadEntryDone(entry, status)
 	case status != verbs.Success:
 		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion}, false)
 	case qp.signals(&entry.WorkRequest):
@@ -154,7 +154,7 @@ func (qp *QP) placeResponse(p *link.Packet) {
 		qp.failOldest(verbs.BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
 		return
 	}
-	if err := scatter(qp.domain, q.sgesAt(q.head), uint64(offset), data, last); err != nil {
+	if err := scatter(qp.pd, q.sgesAt(q.head), uint64(offset), data, last); err != nil {
 		qp.failOldest(verbs.LocalProtectionError, err)
 		return
 	}

@@ -169,6 +169,6 @@ func (cq *CQ) push(c *Completion, solicited bool) bool {
 func (qp *QP) complete(cq *CQ, c Completion, solicited bool) {
 	c.QP = qp.number
 	if !cq.push(&c, solicited) {
-		qp.doom(fmt.Errorf("a completion was lost: %w", cq.Err()))
+		qp.abortLater(fmt.Errorf("a completion was lost: %w", cq.Err()))
 	}
 }

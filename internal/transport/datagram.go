@@ -26,7 +26,7 @@ func (n *NIC) CheckAddress(a Address) error {
 }
 
 // HoldAddress accounts for an address handle, until ReleaseAddress. Requests carry the Address itself.
-func (n *NIC) HoldAddress(domain *mr.PD, a Address) error {
+func (n *NIC) HoldAddress(pd *mr.PD, a Address) error {
 	if !n.Caps.UD {
 		return n.Caps.Missing(syscall.EOPNOTSUPP, "address handles")
 	}
@@ -36,7 +36,7 @@ func (n *NIC) HoldAddress(domain *mr.PD, a Address) error {
 	if n.open.handles >= n.Caps.MaxAHs {
 		return n.Caps.Exhausted("address handles", n.Caps.MaxAHs)
 	}
-	if err := domain.Hold(mr.UserAddress); err != nil {
+	if err := pd.Hold(mr.UserAddress); err != nil {
 		return err
 	}
 	n.open.handles++
@@ -44,9 +44,9 @@ func (n *NIC) HoldAddress(domain *mr.PD, a Address) error {
 }
 
 // ReleaseAddress undoes HoldAddress.
-func (n *NIC) ReleaseAddress(domain *mr.PD) {
+func (n *NIC) ReleaseAddress(pd *mr.PD) {
 	n.open.handles--
-	domain.Release(mr.UserAddress)
+	pd.Release(mr.UserAddress)
 }
 
 func (qp *QP) receiveDatagram(p *link.Packet) {
@@ -63,22 +63,22 @@ func (qp *QP) receiveDatagram(p *link.Packet) {
 		return
 	}
 	opcode := p.Data.BTH().Opcode()
-	refused := qp.fillReceive(0, n.networkHeader(p), false)
-	if refused == nil {
-		refused = qp.fillReceive(wire.GRHSize, data, true)
+	failure := qp.fillReceive(0, n.networkHeader(p), false)
+	if failure == nil {
+		failure = qp.fillReceive(wire.GRHSize, data, true)
 	}
 	switch {
-	case refused == nil:
+	case failure == nil:
 		c := receiveCompletion(p, opcode.Traits(), uint64(wire.GRHSize+len(data)), deth.SourceQP())
 		c.Flags |= verbs.WithGRH
 		qp.completeReceive(c, p.Data.BTH().Solicited())
-	case refused.status == verbs.LocalLengthError:
+	case failure.status == verbs.LocalLengthError:
 		// Anyone can send a datagram, so a long one must not end the QP.
-		n.explain(refused.cause)
+		n.explain(failure.cause)
 		qp.completeReceive(Completion{Status: verbs.LocalLengthError, Kind: verbs.CompletedReceive}, false)
 	default:
 		qp.route.Addr = p.Source
-		qp.failResponder(opcode, refused)
+		qp.failResponder(opcode, failure)
 	}
 }
 

@@ -56,7 +56,7 @@ func (qp *QP) deliver(p *link.Packet) {
 		n.drop(stats.DroppedForeign, p, "QP %#x is connected to %v: check the GID that each side was given", qp.number, qp.route.Addr)
 	case opcode == wire.CNP:
 		n.Counters.Inc(stats.CNPsReceived)
-		n.window.backOff()
+		n.cwnd.backOff()
 	case opcode.Service() != services[qp.kind]:
 		n.drop(stats.DroppedForeign, p, "QP %#x is %v, but the packet is a %v", qp.number, qp.kind, opcode)
 	case qp.kind == verbs.UD:
@@ -67,7 +67,7 @@ func (qp *QP) deliver(p *link.Packet) {
 			qp.notifyCongestion()
 		}
 		switch {
-		case (opcode == wire.SendOnly || opcode == wire.WriteOnly) && qp.executeExpress(p, opcode):
+		case (opcode == wire.SendOnly || opcode == wire.WriteOnly) && qp.executeOnFastPath(p, opcode):
 		case opcode.Traits()&wire.IsResponse != 0:
 			qp.receiveResponse(p)
 		default:

@@ -13,7 +13,7 @@ import (
 
 // PostFinal is Post for a request that Unpost will not take back, and that may so leave at once.
 func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
-	if len(sges) == 1 && (request.Op == verbs.OpSend || request.Op == verbs.OpWrite) && qp.isClearToSend() && qp.sendExpress(request, sges[0]) {
+	if len(sges) == 1 && (request.Op == verbs.OpSend || request.Op == verbs.OpWrite) && qp.isClearToSend() && qp.sendOnFastPath(request, sges[0]) {
 		return nil
 	}
 	return qp.Post(request, sges)
@@ -22,21 +22,21 @@ func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
 // isClearToSend says that the send queue has room, and that all in it has been sent and needs only an ACK.
 func (qp *QP) isClearToSend() bool {
 	r, q := &qp.req, &qp.sq
-	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.queued && qp.agent == nil && qp.nic.OnOperation == nil &&
+	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.queued && qp.offload == nil && qp.nic.OnOperation == nil &&
 		q.next == q.tail && int(q.tail-q.head) < qp.sizes.SendDepth &&
-		r.awaiting == 0 && !r.paused && !r.probing && r.next-r.unacked < maxUnacked
+		r.outstandingReads == 0 && !r.paused && !r.timedOut && r.next-r.unacked < maxUnacked
 }
 
-// sendExpress sends first and keeps the books afterwards, while the packet travels.
-func (qp *QP) sendExpress(request *WorkRequest, sge SGE) (sent bool) {
+// sendOnFastPath sends first and keeps the books afterwards, while the packet travels.
+func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	n, r, q := qp.nic, &qp.req, &qp.sq
 	length, lossless := int64(sge.Length), n.Network.Segment(&qp.route) > 0
-	if length == 0 || length > min(qp.mtu, n.Caps.MaxMessage) || !lossless && (n.starved.length > 0 || n.window.room() == 0) {
+	if length == 0 || length > min(qp.mtu, n.Caps.MaxMessage) || !lossless && (n.waitingForCwnd.length > 0 || n.cwnd.room() == 0) {
 		return false
 	}
 	var payload []byte
 	if request.Flags&verbs.Inline == 0 {
-		payload = qp.domain.Plain(sge.Key, sge.Address, uint64(length), 0)
+		payload = qp.pd.LookupMR(sge.Key, sge.Address, uint64(length), 0)
 	} else if kept := q.inlineRoom(q.tail); length <= int64(len(kept)) && gatherInline(kept, []SGE{sge}) == nil {
 		payload = kept[:length]
 	}
@@ -65,18 +65,18 @@ func (qp *QP) sendExpress(request *WorkRequest, sge SGE) (sent bool) {
 	q.tail++
 	q.next, q.started = q.tail, q.tail
 	r.assigned, r.assignedCost = entry.end, qp.costAt(entry, entry.end)
-	qp.sent(&turn{windowed: !lossless}, entry, 1)
-	if n.sentExpress = true; r.deadline == 0 {
+	qp.sent(&turn{usesCwnd: !lossless}, entry, 1)
+	if n.sentOnFastPath = true; r.deadline == 0 {
 		r.lossless = lossless
 		qp.startTimer()
 	}
 	return true
 }
 
-// executeExpress is receiveRequest for the usual case.
-func (qp *QP) executeExpress(p *link.Packet, opcode wire.Opcode) (executed bool) {
+// executeOnFastPath is receiveRequest for the usual case.
+func (qp *QP) executeOnFastPath(p *link.Packet, opcode wire.Opcode) (executed bool) {
 	r, n, bth := &qp.resp, qp.nic, p.Data.BTH()
-	if bth.PSN() != r.expected || r.message.traits != 0 || !r.heard || r.suspended() || qp.agent != nil || n.Relax {
+	if bth.PSN() != r.expected || r.message.traits != 0 || !r.established || r.suspended() || qp.offload != nil || n.Relax {
 		return false
 	}
 	data := p.Payload()
@@ -87,17 +87,17 @@ func (qp *QP) executeExpress(p *link.Packet, opcode wire.Opcode) (executed bool)
 	var memory []byte
 	if opcode == wire.SendOnly {
 		if qp.takeReceive() && length <= r.receive.length {
-			memory = plainPart(qp.rq.domain, r.receive.sges, 0, length, verbs.LocalWrite)
+			memory = lookupSingleSGE(qp.rq.pd, r.receive.sges, 0, length, verbs.LocalWrite)
 		}
 	} else if reth := p.Data.RETH(); qp.attributes.Access&verbs.RemoteWrite != 0 && uint64(reth.Length()) == length && int64(length) <= n.Caps.MaxMessage {
-		memory = qp.domain.Plain(reth.RKey(), reth.Address(), length, verbs.RemoteWrite)
+		memory = qp.pd.LookupMR(reth.RKey(), reth.Address(), length, verbs.RemoteWrite)
 	}
 	if memory == nil || dma.Place(memory, data) != nil {
 		return false
 	}
-	r.refused = false
+	r.nakSent = false
 	qp.executed(1, true)
-	qp.oweAck()
+	qp.scheduleAck()
 	if opcode == wire.SendOnly {
 		qp.noteAwaitedAck(p)
 		qp.completeReceive(Completion{Kind: verbs.CompletedReceive, Length: uint32(length), SourceQP: qp.route.QPN}, bth.Solicited())

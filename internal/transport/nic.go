@@ -69,16 +69,16 @@ type NIC struct {
 	groups  map[netip.Addr][]*QP
 	open    *objectCounts
 
-	window window
+	cwnd   congestionWindow
 	timers timerHeap
 	// runnable QPs have requests to send; starved ones wait for the window, blocked ones for the link.
-	runnable, starved qpQueue
-	blocked           []*blockedPeer
-	packetsOut        uint
-	sentExpress       bool
-	owingAcks         []*QP
-	ackAwaited        bool
-	heldBytes         int
+	runnable, waitingForCwnd qpQueue
+	blocked                  []*blockedPeer
+	packetsOut               uint
+	sentOnFastPath           bool
+	scheduledAcks            []*QP
+	ackAwaited               bool
+	deferredBytes            int
 
 	gather mr.Gather
 	header [wire.MaxHeaderSize]byte
@@ -99,7 +99,7 @@ func NewNIC(config Config) *NIC {
 		nextQPN: uint16(config.Rand.Uint32()),
 		qps:     map[wire.QPN]*QP{},
 		groups:  map[netip.Addr][]*QP{},
-		window:  newWindow(info.Window),
+		cwnd:    newCongestionWindow(info.Window),
 	}
 	if sibling := config.Sibling; sibling != nil {
 		n.Keys, n.open = sibling.Keys, sibling.open

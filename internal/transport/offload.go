@@ -28,63 +28,63 @@ type Offload interface {
 	Stopped()
 }
 
-// AgentHeadSize is how much of a message an Agent decides by. Any MTU holds it.
-const AgentHeadSize = 64
+// OffloadHeadSize is how much of a message an Agent decides by. Any MTU holds it.
+const OffloadHeadSize = 64
 
-// agentInline is the most inline data in an Agent's request.
-const agentInline = 16
+// offloadInline is the most inline data in an Agent's request.
+const offloadInline = 16
 
 // An Agent's reasons not to take a message.
 var (
-	ErrAgentBusy    = errors.New("the device has no room for the message now")
+	ErrOffloadBusy  = errors.New("the device has no room for the message now")
 	ErrNotOffloaded = errors.New("the device serves only offloaded commands on this QP")
 )
 
-// agentLink is what a QP keeps of its Agent.
-type agentLink struct {
+// offloadState is what a QP keeps of its Agent.
+type offloadState struct {
 	Offload
 	// exclusive says that the application has one SEND left, and gets no messages.
 	exclusive bool
 	// lastTurn is where the send queue's tail stands until the application has used that SEND.
 	lastTurn uint32
-	head     [AgentHeadSize]byte
+	head     [OffloadHeadSize]byte
 	room     []byte
 }
 
-// SetAgent gives a connected RC QP an Agent, until the QP is reset.
-func (qp *QP) SetAgent(agent Offload, exclusive bool) error {
+// SetOffload gives a connected RC QP an Agent, until the QP is reset.
+func (qp *QP) SetOffload(offload Offload, exclusive bool) error {
 	switch {
 	case qp.kind != verbs.RC:
 		return errs.Invalid("only an RC QP can be offloaded, not a %v one", qp.kind)
-	case qp.agent != nil:
+	case qp.offload != nil:
 		return errs.Invalid("the QP is offloaded already")
 	case qp.state != verbs.ReadyToSend:
 		return qp.stateError("be offloaded")
-	case qp.resp.messages == 0:
+	case qp.resp.msn == 0:
 		return errs.Invalid("the QP has received nothing: offload it after its CONNECT has arrived")
 	}
-	qp.agent = &agentLink{Offload: agent, exclusive: exclusive, lastTurn: qp.sq.tail}
+	qp.offload = &offloadState{Offload: offload, exclusive: exclusive, lastTurn: qp.sq.tail}
 	return nil
 }
 
 // SRQ returns the QP's shared receive queue, or nil.
 func (qp *QP) SRQ() *SRQ { return qp.srq }
 
-// Domain returns the QP's protection domain.
-func (qp *QP) Domain() *mr.PD { return qp.domain }
+// PD returns the QP's protection domain.
+func (qp *QP) PD() *mr.PD { return qp.pd }
 
 // Messages returns how many messages the responder has executed.
-func (qp *QP) Messages() uint32 { return qp.resp.messages }
+func (qp *QP) Messages() uint32 { return qp.resp.msn }
 
-// PostForAgent queues a request with one buffer, or with inline data. It takes no room from the
+// PostForOffload queues a request with one buffer, or with inline data. It takes no room from the
 // application, so the agent must bound what it has outstanding. Call it from no callback.
-func (qp *QP) PostForAgent(request *WorkRequest, buffer SGE, inline []byte) {
+func (qp *QP) PostForOffload(request *WorkRequest, buffer SGE, inline []byte) {
 	q := &qp.sq
-	if q.sizes.Inline < agentInline || q.agents+qp.sizes.SendDepth >= len(q.entries) {
+	if q.sizes.Inline < offloadInline || q.offloadEntries+qp.sizes.SendDepth >= len(q.entries) {
 		q.grow()
 	}
 	entry := q.at(q.tail)
-	*entry = sendEntry{WorkRequest: *request, length: int64(buffer.Length), sges: 1, agent: true}
+	*entry = sendEntry{WorkRequest: *request, length: int64(buffer.Length), sges: 1, fromOffload: true}
 	if inline != nil {
 		entry.Flags, entry.length = entry.Flags|verbs.Inline, int64(len(inline))
 		copy(q.inlineAt(q.tail), inline)
@@ -92,15 +92,15 @@ func (qp *QP) PostForAgent(request *WorkRequest, buffer SGE, inline []byte) {
 		q.sgesAt(q.tail)[0] = buffer
 	}
 	q.tail++
-	q.agents++
-	qp.agent.lastTurn++
+	q.offloadEntries++
+	qp.offload.lastTurn++
 	qp.wake()
 }
 
 // grow doubles the ring, and keeps its requests.
 func (q *sendQueue) grow() {
 	sizes := q.sizes
-	sizes.SendDepth, sizes.Inline = 2*len(q.entries), max(sizes.Inline, agentInline)
+	sizes.SendDepth, sizes.Inline = 2*len(q.entries), max(sizes.Inline, offloadInline)
 	old, fresh := *q, newSendQueue(sizes)
 	q.entries, q.sges, q.inline, q.sizes = fresh.entries, fresh.sges, fresh.inline, sizes
 	for i := q.head; i != q.tail; i++ {
@@ -112,16 +112,16 @@ func (q *sendQueue) grow() {
 	}
 }
 
-// agentEntryDone is called as one of the agent's requests leaves the send queue.
-func (qp *QP) agentEntryDone(entry *sendEntry, status verbs.Status) {
-	qp.sq.agents--
+// offloadEntryDone is called as one of the agent's requests leaves the send queue.
+func (qp *QP) offloadEntryDone(entry *sendEntry, status verbs.Status) {
+	qp.sq.offloadEntries--
 	if status == verbs.Success && entry.Flags&verbs.Signaled != 0 {
-		qp.agent.Completed(entry.ID)
+		qp.offload.Completed(entry.ID)
 	}
 }
 
 // checkPost refuses what the application may not post beside the agent.
-func (a *agentLink) checkPost(op verbs.Op, tail uint32) error {
+func (a *offloadState) checkPost(op verbs.Op, tail uint32) error {
 	isSend := op == verbs.OpSend || op == verbs.OpSendInvalidate
 	if a != nil && a.exclusive && (!isSend || tail != a.lastTurn) {
 		return errs.New(syscall.EINVAL, "the device lacks nvme_non_offload, so an offloaded QP takes one SEND, the CONNECT response, and nothing else")
@@ -129,9 +129,9 @@ func (a *agentLink) checkPost(op verbs.Op, tail uint32) error {
 	return nil
 }
 
-// placeBesideAgent places a packet of a SEND or a WRITE on a QP that has an agent.
-func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
-	a := qp.agent
+// placeOnOffloadedQP places a packet of a SEND or a WRITE on a QP that has an agent.
+func (qp *QP) placeOnOffloadedQP(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
+	a := qp.offload
 	if traits&wire.IsWrite != 0 {
 		if a.exclusive && traits&wire.HasImmediate != 0 {
 			return &nak{syndrome: wire.NakInvalidRequest, cause: ErrNotOffloaded}
@@ -143,30 +143,30 @@ func (qp *QP) placeBesideAgent(p *link.Packet, m *message, data []byte, traits w
 		skip = copy(a.head[:], data)
 		var err error
 		switch a.room, err = a.Begin(a.head[:skip], len(data) > skip); {
-		case errors.Is(err, ErrAgentBusy):
+		case errors.Is(err, ErrOffloadBusy):
 			return notReady
 		case err != nil && a.exclusive:
 			return &nak{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf("%w, and the message starts % x", err, a.head[:min(skip, 8)])}
 		}
-		m.forAgent = err == nil
+		m.offloaded = err == nil
 	}
-	if !m.forAgent {
+	if !m.offloaded {
 		return qp.placeSend(p, m, data, traits)
 	}
-	return a.place(int(m.placed)+skip-AgentHeadSize, data, skip, traits)
+	return a.place(int(m.placed)+skip-OffloadHeadSize, data, skip, traits)
 }
 
 // place copies a payload, but for its first skip bytes, to an offset in the agent's room.
-func (a *agentLink) place(offset int, data []byte, skip int, traits wire.Traits) *nak {
+func (a *offloadState) place(offset int, data []byte, skip int, traits wire.Traits) *nak {
 	end := offset + len(data) - skip
 	switch {
 	case traits&(wire.HasImmediate|wire.HasInvalidate) != 0:
 		return invalidRequest("an offloaded command comes in a plain SEND")
 	case end > len(a.room):
-		return invalidRequest("the capsule has at least %d bytes, but the SRQ takes %d", AgentHeadSize+end, AgentHeadSize+len(a.room))
+		return invalidRequest("the capsule has at least %d bytes, but the SRQ takes %d", OffloadHeadSize+end, OffloadHeadSize+len(a.room))
 	case end > offset:
-		if refused := memoryRefusal(dma.Copy(a.room[offset:end], data[skip:])); refused != nil {
-			return refused
+		if failure := memoryNak(dma.Copy(a.room[offset:end], data[skip:])); failure != nil {
+			return failure
 		}
 	}
 	if traits&wire.Ends != 0 {
@@ -178,15 +178,15 @@ func (a *agentLink) place(offset int, data []byte, skip int, traits wire.Traits)
 // raiseIfOffloaded reports a failure that only a completion would show, since the application may
 // be polling for none.
 func (qp *QP) raiseIfOffloaded() {
-	if qp.agent != nil {
+	if qp.offload != nil {
 		qp.raise(verbs.EventQPFatal)
 	}
 }
 
-// Agent returns the QP's agent, or nil.
-func (qp *QP) Agent() Offload {
-	if qp.agent == nil {
+// Offload returns the QP's agent, or nil.
+func (qp *QP) Offload() Offload {
+	if qp.offload == nil {
 		return nil
 	}
-	return qp.agent.Offload
+	return qp.offload.Offload
 }

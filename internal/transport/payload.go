@@ -28,23 +28,23 @@ func slice(sges []SGE, offset, length uint64) iter.Seq[SGE] {
 	}
 }
 
-// plainPart returns that part of a scatter list if it has one entry, in an ordinary region.
-func plainPart(domain *mr.PD, sges []SGE, offset, length uint64, need verbs.Access) []byte {
+// lookupSingleSGE returns that part of a scatter list if it has one entry, in an ordinary region.
+func lookupSingleSGE(pd *mr.PD, sges []SGE, offset, length uint64, need verbs.Access) []byte {
 	if len(sges) != 1 || length == 0 {
 		return nil
 	}
-	return domain.Plain(sges[0].Key, sges[0].Address+offset, length, need)
+	return pd.LookupMR(sges[0].Key, sges[0].Address+offset, length, need)
 }
 
 // gatherList adds part of a scatter list to the outgoing payload. Keys are checked for each
 // packet, since a region can go in the middle of a message.
-func (n *NIC) gatherList(domain *mr.PD, sges []SGE, offset, length uint64) error {
-	if memory := plainPart(domain, sges, offset, length, 0); memory != nil {
+func (n *NIC) gatherList(pd *mr.PD, sges []SGE, offset, length uint64) error {
+	if memory := lookupSingleSGE(pd, sges, offset, length, 0); memory != nil {
 		n.gather.Parts = append(n.gather.Parts, memory)
 		return nil
 	}
 	for part := range slice(sges, offset, length) {
-		view, err := domain.Local(part.Key, part.Address, uint64(part.Length), 0)
+		view, err := pd.Local(part.Key, part.Address, uint64(part.Length), 0)
 		if err != nil {
 			return err
 		}
@@ -56,9 +56,9 @@ func (n *NIC) gatherList(domain *mr.PD, sges []SGE, offset, length uint64) error
 }
 
 // scatter places a payload in a scatter list, which the caller knows to be long enough.
-func scatter(domain *mr.PD, sges []SGE, offset uint64, data []byte, endsMessage bool) error {
+func scatter(pd *mr.PD, sges []SGE, offset uint64, data []byte, endsMessage bool) error {
 	for part := range slice(sges, offset, uint64(len(data))) {
-		view, err := domain.Local(part.Key, part.Address, uint64(part.Length), verbs.LocalWrite)
+		view, err := pd.Local(part.Key, part.Address, uint64(part.Length), verbs.LocalWrite)
 		if err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ type QPSizes struct {
 // QPConfig is what is fixed when a QP is made.
 type QPConfig struct {
 	Kind              verbs.QPKind
-	Domain            *mr.PD
+	PD                *mr.PD
 	SendCQ, ReceiveCQ *CQ
 	SRQ               *SRQ
 	QPSizes
@@ -53,7 +53,7 @@ type QP struct {
 	state             verbs.State
 	signalAll         bool
 	destroyed         bool
-	domain            *mr.PD
+	pd                *mr.PD
 	sendCQ, receiveCQ *CQ
 	srq               *SRQ
 	sizes             QPSizes
@@ -66,16 +66,16 @@ type QP struct {
 	rq   *receiveQueue
 	req  requester
 	resp responder
-	// agent is nil unless the QP is offloaded.
-	agent *agentLink
+	// offload is nil unless the QP is offloaded.
+	offload *offloadState
 
 	// cause is why the QP failed; doomed, why it is about to.
-	cause, doomed error
-	nextCNP       time.Duration
-	queued        bool // in one of the NIC's qpQueues
-	nextInQueue   *QP
-	owesAck       bool // in the NIC's owingAcks
-	timer         timerEntry
+	cause, pendingError error
+	nextCNP             time.Duration
+	queued              bool // in one of the NIC's qpQueues
+	nextInQueue         *QP
+	ackScheduled        bool // in the NIC's owingAcks
+	timer               timerEntry
 }
 
 // minInline is granted to every QP, as drivers round up to their smallest entry.
@@ -89,7 +89,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	if err := n.checkQPConfig(&config); err != nil {
 		return nil, err
 	}
-	if err := config.Domain.Hold(mr.UserQP); err != nil {
+	if err := config.PD.Hold(mr.UserQP); err != nil {
 		return nil, err
 	}
 	if config.Kind == verbs.UD {
@@ -98,7 +98,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	sizes := config.QPSizes
 	sizes.SendSGEs, sizes.Inline = max(sizes.SendSGEs, 1), max(sizes.Inline, min(minInline, n.Caps.MaxInline))
 	qp := &QP{
-		nic: n, number: n.newQPNumber(), kind: config.Kind, signalAll: config.SignalAll, domain: config.Domain,
+		nic: n, number: n.newQPNumber(), kind: config.Kind, signalAll: config.SignalAll, pd: config.PD,
 		sendCQ: config.SendCQ, receiveCQ: config.ReceiveCQ, srq: config.SRQ, sq: newSendQueue(sizes),
 	}
 	if qp.srq != nil {
@@ -107,7 +107,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 		qp.srq.qps++
 	} else {
 		sizes.ReceiveSGEs = max(sizes.ReceiveSGEs, 1)
-		qp.rq = newReceiveQueue(qp.domain, sizes.ReceiveDepth, sizes.ReceiveSGEs)
+		qp.rq = newReceiveQueue(qp.pd, sizes.ReceiveDepth, sizes.ReceiveSGEs)
 	}
 	qp.sizes = sizes
 	qp.sendCQ.nic, qp.receiveCQ.nic = n, n
@@ -200,7 +200,7 @@ func (qp *QP) Destroy() error {
 	if qp.srq != nil {
 		qp.srq.qps--
 	}
-	qp.domain.Release(mr.UserQP)
+	qp.pd.Release(mr.UserQP)
 	qp.nic.open.qps--
 	qp.nic.lastQP = nil
 	delete(qp.nic.qps, qp.number)
@@ -218,26 +218,26 @@ func (qp *QP) raise(event verbs.EventType) { qp.nic.Host.Event(Event{Type: event
 
 // halt stops all traffic. What the responder has executed is still acknowledged.
 func (qp *QP) halt() {
-	qp.settleWrites()
+	qp.placeDelayedWrites()
 	if w := qp.nic.Watcher; w != nil {
 		w.Stopped(qp.number)
 	}
 	qp.sendAck()
-	qp.releaseWindow()
+	qp.forgetInFlight()
 	qp.req.deadline = 0
 	qp.stopResponder()
 	qp.nic.timers.remove(qp)
-	if qp.agent != nil {
-		qp.agent.Stopped()
+	if qp.offload != nil {
+		qp.offload.Stopped()
 	}
 }
 
 func (qp *QP) reset() {
 	qp.halt()
-	qp.state, qp.cause, qp.doomed = verbs.Reset, nil, nil
+	qp.state, qp.cause, qp.pendingError = verbs.Reset, nil, nil
 	qp.attributes, qp.req, qp.resp = Attributes{}, requester{}, responder{}
 	qp.sq.clear()
-	qp.agent, qp.sq.agents = nil, 0
+	qp.offload, qp.sq.offloadEntries = nil, 0
 	if qp.srq == nil {
 		qp.rq.count = 0
 	}
@@ -249,7 +249,7 @@ func (qp *QP) Fail(cause error) {
 		return
 	}
 	qp.halt()
-	qp.state, qp.cause, qp.doomed = verbs.Error, cause, nil
+	qp.state, qp.cause, qp.pendingError = verbs.Error, cause, nil
 	if cause == nil && qp.nic.Explain != nil && qp.sq.head != qp.sq.tail {
 		qp.nic.Explain(fmt.Errorf("QP %#x: %v: it was disconnected or moved to ERR with %d requests outstanding: wait for their completions first",
 			qp.number, verbs.Flushed, qp.sq.tail-qp.sq.head))
@@ -271,10 +271,10 @@ func (qp *QP) Abort(cause error) {
 	qp.Fail(cause)
 }
 
-// doom aborts the QP once the step in hand is over.
-func (qp *QP) doom(cause error) {
-	if qp.state != verbs.Error && qp.doomed == nil {
-		qp.doomed = cause
+// abortLater aborts the QP once the step in hand is over.
+func (qp *QP) abortLater(cause error) {
+	if qp.state != verbs.Error && qp.pendingError == nil {
+		qp.pendingError = cause
 		qp.nic.runnable.push(qp)
 	}
 }

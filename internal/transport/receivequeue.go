@@ -10,7 +10,7 @@ import (
 
 // receiveQueue is a ring of posted receives, a QP's own or an SRQ's.
 type receiveQueue struct {
-	domain      *mr.PD
+	pd          *mr.PD
 	entries     []receiveEntry
 	sges        []SGE
 	maxSGEs     int
@@ -30,8 +30,8 @@ type receive struct {
 	length uint64
 }
 
-func newReceiveQueue(domain *mr.PD, depth, maxSGEs int) *receiveQueue {
-	return &receiveQueue{domain: domain, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs}
+func newReceiveQueue(pd *mr.PD, depth, maxSGEs int) *receiveQueue {
+	return &receiveQueue{pd: pd, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs}
 }
 
 func (q *receiveQueue) post(id uint64, sges []SGE) error {

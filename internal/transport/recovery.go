@@ -23,7 +23,7 @@ type recovery struct {
 	interval time.Duration // of the running timer
 	silence  time.Duration // the intervals that have run out since the last sign of life
 	stalled  time.Duration // the same since the last progress
-	probing  bool
+	timedOut bool
 	lossless bool
 
 	rnrRetries uint8
@@ -40,10 +40,10 @@ const (
 	minAckTimeout = 64 * time.Millisecond
 	// MaxFlushWait is how long a FLUSH may keep its responder busy.
 	MaxFlushWait = 10 * time.Minute
-	// longProbeEvery is how often a timeout resends a burst, not one packet: rxe answers only what
+	// burstResendEvery is how often a timeout resends a burst, not one packet: rxe answers only what
 	// follows a repeated FLUSH.
-	longProbeEvery = 4
-	unlimitedRNR   = 7
+	burstResendEvery = 4
+	unlimitedRNR     = 7
 )
 
 // ackTimeout is twice the nominal value, where the specification allows one to four times.
@@ -76,7 +76,7 @@ func (qp *QP) progressed() {
 		r.timedAt = 0
 	}
 	r.timeouts, r.silence, r.stalled, r.rnrRetries, r.lastGap = 0, 0, 0, 0, 0
-	r.probing, r.paused, r.deadline = false, false, 0
+	r.timedOut, r.paused, r.deadline = false, false, 0
 	if r.unacked < r.next {
 		qp.startTimer()
 	}
@@ -92,18 +92,18 @@ func (r *recovery) measured(rtt time.Duration) {
 	r.smoothedRTT += (rtt - r.smoothedRTT) / 8
 }
 
-// releaseWindow stops counting on what is in flight.
-func (qp *QP) releaseWindow() {
-	qp.nic.window.release(qp.req.charged)
-	qp.req.charged, qp.req.timedAt = 0, 0
+// forgetInFlight stops counting on what is in flight.
+func (qp *QP) forgetInFlight() {
+	qp.nic.cwnd.release(qp.req.bytesInFlight)
+	qp.req.bytesInFlight, qp.req.timedAt = 0, 0
 }
 
 // rewind goes back to the oldest unacknowledged packet.
 func (qp *QP) rewind() {
 	r := &qp.req
-	qp.releaseWindow()
+	qp.forgetInFlight()
 	r.next, qp.sq.next = r.unacked, qp.sq.head
-	r.awaiting, r.deadline = 0, 0
+	r.outstandingReads, r.deadline = 0, 0
 	r.rewoundPSN, r.rewoundAt = r.unacked, qp.nic.now
 	qp.wake()
 }
@@ -127,29 +127,29 @@ func (qp *QP) requesterExpired() {
 			qp.route.QPN, qp.route.Addr, r.silence.Round(time.Millisecond)))
 		return
 	}
-	qp.probe(r.silence == r.interval)
+	qp.resendOldest(r.silence == r.interval)
 }
 
-// probe asks after the oldest request. justHeard says that this is the first silent interval.
-func (qp *QP) probe(justHeard bool) {
+// resendOldest asks after the oldest request. justHeard says that this is the first silent interval.
+func (qp *QP) resendOldest(justHeard bool) {
 	r, oldest := &qp.req, qp.sq.at(qp.sq.head)
 	if r.timeouts == 0 && oldest.Op != verbs.OpFlush && !r.lossless {
-		qp.nic.window.backOff()
+		qp.nic.cwnd.backOff()
 	}
 	if r.timeouts++; r.timeouts == 0 {
-		r.timeouts = 16 * longProbeEvery
+		r.timeouts = 16 * burstResendEvery
 	}
-	r.probing = true
+	r.timedOut = true
 	resends := qp.attributes.Retries > 0
 	switch {
-	case oldest.Op == verbs.OpFlush && (justHeard || !resends || r.timeouts%longProbeEvery != 0):
+	case oldest.Op == verbs.OpFlush && (justHeard || !resends || r.timeouts%burstResendEvery != 0):
 		// What follows it is probably held, and must not be sent again.
-		_ = qp.ask(oldest, r.unacked) // if there is no room, the next probe will do
+		_ = qp.sendReadLikePacket(oldest, r.unacked) // if there is no room, the next probe will do
 	case resends:
 		qp.rewind()
 		return
 	}
-	qp.releaseWindow()
+	qp.forgetInFlight()
 	qp.startTimer()
 }
 
@@ -170,9 +170,9 @@ func (qp *QP) responseMissing(psn extendedPSN) {
 		return
 	}
 	qp.nic.Counters.Inc(stats.OutOfSequence)
-	news := r.lastGap == 0 || psn < r.lastGap-1
+	isNewLoss := r.lastGap == 0 || psn < r.lastGap-1
 	r.lastGap = psn + 1
-	if news {
+	if isNewLoss {
 		qp.recoverLoss()
 	}
 }
@@ -188,8 +188,8 @@ func (qp *QP) recoverLoss() {
 		qp.failOldest(verbs.RetryExceeded, fmt.Errorf("a packet exchanged with %v was lost, and the QP's retry count is 0", qp.route.Addr))
 		return
 	}
-	qp.nic.window.backOff()
-	r.probing = false
+	qp.nic.cwnd.backOff()
+	r.timedOut = false
 	// The timer runs on, so that NAKs without progress can't keep the QP busy for ever.
 	deadline := r.deadline
 	qp.rewind()
@@ -211,6 +211,6 @@ func (qp *QP) receiverNotReady(syndrome wire.Syndrome) {
 		r.rnrRetries++
 	}
 	qp.rewind()
-	r.paused, r.probing, r.timeouts, r.silence = true, false, 0, 0
+	r.paused, r.timedOut, r.timeouts, r.silence = true, false, 0, 0
 	qp.setDeadline(&r.deadline, qp.nic.now+syndrome.RNRDelay())
 }

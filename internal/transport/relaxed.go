@@ -13,16 +13,16 @@ import (
 // it a while later, as PCIe allows. They land before anything that must follow them: an ACK, a
 // completion, a write to the same bytes or to strict memory, and every other kind of request.
 
-// lateWrite is data that has been accepted and not yet placed.
-type lateWrite struct {
+// delayedWrite is data that has been accepted and not yet placed.
+type delayedWrite struct {
 	key     wire.Key
 	address uint64
 	data    []byte
 }
 
 const (
-	lateBy        = 200 * time.Microsecond
-	maxLateWrites = 16
+	writeDelay       = 200 * time.Microsecond
+	maxDelayedWrites = 16
 )
 
 // store places a WRITE's data, which starts at this address.
@@ -30,44 +30,44 @@ func (qp *QP) store(view mr.View, address uint64, data []byte, traits wire.Trait
 	r, ends := &qp.resp, traits&wire.Ends != 0
 	if qp.nic.Relax {
 		key, early := view.Key(), min(len(data)/2, 8)
-		late := lateWrite{key.Value(), address, data[:len(data)-max(early, 1)]}
+		delayed := delayedWrite{key.Value(), address, data[:len(data)-max(early, 1)]}
 		relaxed := key.Relaxed() && key.Kind() != mr.Signature && traits&wire.HasImmediate == 0
-		if !relaxed || len(r.late) == maxLateWrites || r.overlapsLate(key.Value(), address, len(data)) {
-			qp.settleWrites()
+		if !relaxed || len(r.delayed) == maxDelayedWrites || r.overlapsDelayed(key.Value(), address, len(data)) {
+			qp.placeDelayedWrites()
 		}
-		if relaxed && ends && len(late.data) > 0 {
-			if late.data = slices.Clone(late.data); len(r.late) == 0 {
-				qp.setDeadline(&r.deadline, qp.nic.now+lateBy)
+		if relaxed && ends && len(delayed.data) > 0 {
+			if delayed.data = slices.Clone(delayed.data); len(r.delayed) == 0 {
+				qp.setDeadline(&r.deadline, qp.nic.now+writeDelay)
 			}
-			r.late = append(r.late, late)
-			view, data = view.From(len(late.data)), data[len(late.data):]
+			r.delayed = append(r.delayed, delayed)
+			view, data = view.From(len(delayed.data)), data[len(delayed.data):]
 		}
 	}
 	qp.watchStore(view, len(data), false)
 	return view.Write(data, ends)
 }
 
-// overlapsLate is true of any other key too, which may cover the same memory.
-func (r *responder) overlapsLate(key wire.Key, address uint64, length int) bool {
-	return slices.ContainsFunc(r.late, func(w lateWrite) bool {
+// overlapsDelayed is true of any other key too, which may cover the same memory.
+func (r *responder) overlapsDelayed(key wire.Key, address uint64, length int) bool {
+	return slices.ContainsFunc(r.delayed, func(w delayedWrite) bool {
 		return w.key != key || address < w.address+uint64(len(w.data)) && w.address < address+uint64(length)
 	})
 }
 
-// settleWrites places the late writes. One whose key or memory has gone since can't be refused any
+// placeDelayedWrites places the late writes. One whose key or memory has gone since can't be refused any
 // more, so it must never be acknowledged.
-func (qp *QP) settleWrites() {
+func (qp *QP) placeDelayedWrites() {
 	r := &qp.resp
-	for _, w := range r.late {
-		view, err := qp.domain.Remote(w.key, qp.number, w.address, uint64(len(w.data)), verbs.RemoteWrite)
+	for _, w := range r.delayed {
+		view, err := qp.pd.Remote(w.key, qp.number, w.address, uint64(len(w.data)), verbs.RemoteWrite)
 		if err == nil {
 			qp.watchStore(view, len(w.data), false)
 			err = view.Write(w.data, false)
 		}
 		if err != nil {
-			r.unsettled = true
-			qp.doom(err)
+			r.delayedWriteLost = true
+			qp.abortLater(err)
 		}
 	}
-	r.late = nil
+	r.delayed = nil
 }

@@ -14,7 +14,7 @@ func (qp *QP) sendNext(t *turn) error {
 	if ops[entry.Op].class == carriesData {
 		return qp.sendData(t, entry)
 	}
-	return qp.sendAsking(t, entry)
+	return qp.sendReadLike(t, entry)
 }
 
 // sendData sends a packet of a SEND or a WRITE.
@@ -26,7 +26,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	n.gather.Reset()
 	if entry.Flags&verbs.Inline != 0 {
 		n.gather.Parts = append(n.gather.Parts, q.inlineAt(q.next)[offset:offset+length])
-	} else if err := n.gatherList(qp.domain, q.sgesAt(q.next), uint64(offset), uint64(length)); err != nil {
+	} else if err := n.gatherList(qp.pd, q.sgesAt(q.next), uint64(offset), uint64(length)); err != nil {
 		return err
 	}
 
@@ -36,7 +36,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	bth := wire.BTHFields{
 		Opcode:     services[qp.kind] | ops[entry.Op].packets[position(offset == 0, last)],
 		Solicited:  last && entry.Flags&verbs.Solicited != 0 && entry.Op != verbs.OpWrite,
-		AckRequest: qp.kind == verbs.RC && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.window.stride()),
+		AckRequest: qp.kind == verbs.RC && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.cwnd.stride()),
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
 		PSN:        r.next.onWire(),
@@ -74,19 +74,19 @@ func (qp *QP) appendDataHeaders(bth wire.BTHFields, entry *sendEntry) []byte {
 	return header
 }
 
-// sendAsking sends a request that has a response of its own.
-func (qp *QP) sendAsking(t *turn, entry *sendEntry) error {
+// sendReadLike sends a request that has a response of its own.
+func (qp *QP) sendReadLike(t *turn, entry *sendEntry) error {
 	r := &qp.req
-	if err := qp.ask(entry, r.next); err != nil {
+	if err := qp.sendReadLikePacket(entry, r.next); err != nil {
 		return err
 	}
-	r.awaiting++
+	r.outstandingReads++
 	qp.sent(t, entry, entry.chunkEnd(r.next).sub(r.next))
 	return nil
 }
 
-// ask sends such a request's packet with this PSN.
-func (qp *QP) ask(entry *sendEntry, psn extendedPSN) error {
+// sendReadLikePacket sends such a request's packet with this PSN.
+func (qp *QP) sendReadLikePacket(entry *sendEntry, psn extendedPSN) error {
 	n := qp.nic
 	begin := func(opcode wire.Opcode) []byte {
 		return wire.BTHFields{Opcode: opcode, AckRequest: true, DestQP: qp.route.QPN, PSN: psn.onWire()}.Append(n.header[:0])

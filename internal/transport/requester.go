@@ -28,12 +28,12 @@ type requester struct {
 
 	// assignedCost and ackedCost are the window cost of all PSNs before assigned and unacked.
 	assignedCost, ackedCost int64
-	charged                 int64 // this QP's part of the window's inFlight
+	bytesInFlight           int64 // this QP's part of the window's inFlight
 	sinceAckRequest         int64
-	// awaiting counts the requests from unacked to next that use a responder resource.
-	awaiting int
-	// behind is the cost of the data sent since awaiting was 0, all of which the responder may be holding.
-	behind int64
+	// outstandingReads counts the requests from unacked to next that use a responder resource.
+	outstandingReads int
+	// bytesBehindRead is the cost of the data sent since awaiting was 0, all of which the responder may be holding.
+	bytesBehindRead int64
 	// failure is the cause behind the first entry whose status is set.
 	failure error
 
@@ -59,8 +59,8 @@ const (
 type turn struct {
 	budget  int64 // in window cost
 	segment int64 // the most payload in one packet
-	// windowed says that packets count against the NIC's window.
-	windowed bool
+	// usesCwnd says that packets count against the NIC's window.
+	usesCwnd bool
 	// lossless says that the link neither drops nor reorders.
 	lossless bool
 }
@@ -109,27 +109,27 @@ func (qp *QP) runRequester(waited bool) {
 func (qp *QP) grantBudget(t *turn, waited bool) bool {
 	n, r := qp.nic, &qp.req
 	switch {
-	case r.probing:
+	case r.timedOut:
 		// Until the peer answers it gets only probes, outside the window that others need.
-		if t.budget = 1; r.timeouts%longProbeEvery == 0 {
+		if t.budget = 1; r.timeouts%burstResendEvery == 0 {
 			t.budget = burst
 		}
 		return r.next == r.unacked
 	case t.lossless:
 	case qp.kind != verbs.RC:
-		if t.budget = r.pacer.take(n.now, n.window.limit/2); t.budget <= 0 {
+		if t.budget = r.pacer.take(n.now, n.cwnd.limit/2); t.budget <= 0 {
 			r.paused = true
 			qp.setDeadline(&r.deadline, r.pacer.refill)
 			return false
 		}
 	default:
-		t.budget, t.windowed = n.window.room(), true
-		if t.budget == 0 || n.starved.length > 0 && !waited {
-			n.starved.push(qp)
+		t.budget, t.usesCwnd = n.cwnd.room(), true
+		if t.budget == 0 || n.waitingForCwnd.length > 0 && !waited {
+			n.waitingForCwnd.push(qp)
 			return false
 		}
-		if n.starved.length+n.runnable.length > 0 {
-			t.budget = min(t.budget, n.window.stride())
+		if n.waitingForCwnd.length+n.runnable.length > 0 {
+			t.budget = min(t.budget, n.cwnd.stride())
 		}
 	}
 	return true
@@ -140,7 +140,7 @@ func (qp *QP) prepareNext(t *turn) bool {
 	r, q := &qp.req, &qp.sq
 	for ; q.next != q.tail; q.next++ {
 		entry := q.at(q.next)
-		if entry.Flags&verbs.Fence != 0 && r.awaiting > 0 && (q.next == q.started || r.next == entry.first && r.next < entry.end) {
+		if entry.Flags&verbs.Fence != 0 && r.outstandingReads > 0 && (q.next == q.started || r.next == entry.first && r.next < entry.end) {
 			return false
 		}
 		if q.next == q.started && !qp.start(entry) || entry.status != verbs.Success {
@@ -155,14 +155,14 @@ func (qp *QP) prepareNext(t *turn) bool {
 
 func (qp *QP) responderHasRoom(t *turn, entry *sendEntry) bool {
 	switch r := &qp.req; {
-	case r.awaiting == 0:
-		r.behind = 0
+	case r.outstandingReads == 0:
+		r.bytesBehindRead = 0
 		return true
 	case ops[entry.Op].class != carriesData:
-		return r.awaiting < int(qp.attributes.InitiatorDepth)
+		return r.outstandingReads < int(qp.attributes.InitiatorDepth)
 	default:
 		// What waits behind a slow FLUSH must leave some of the window to other QPs.
-		return r.behind < maxHeldPerQP/2 && (t.lossless || r.behind < qp.nic.window.size/2)
+		return r.bytesBehindRead < maxDeferredPerQP/2 && (t.lossless || r.bytesBehindRead < qp.nic.cwnd.size/2)
 	}
 }
 
@@ -212,7 +212,7 @@ func (qp *QP) readChunk() int32 {
 	if t := qp.newTurn(); t.lossless {
 		return int32(t.budget / qp.mtu)
 	}
-	return int32(max(qp.nic.window.stride()/(qp.mtu+link.PacketOverhead), 1))
+	return int32(max(qp.nic.cwnd.stride()/(qp.mtu+link.PacketOverhead), 1))
 }
 
 func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (verbs.Status, error) {
@@ -231,10 +231,10 @@ func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (verbs.Status, erro
 		return verbs.Success, nil
 	}
 	for _, sge := range sges {
-		if sge.Length == 0 || qp.domain.Plain(sge.Key, sge.Address, uint64(sge.Length), need) != nil {
+		if sge.Length == 0 || qp.pd.LookupMR(sge.Key, sge.Address, uint64(sge.Length), need) != nil {
 			continue
 		}
-		if _, err := qp.domain.Local(sge.Key, sge.Address, uint64(sge.Length), need); err != nil {
+		if _, err := qp.pd.Local(sge.Key, sge.Address, uint64(sge.Length), need); err != nil {
 			return verbs.LocalProtectionError, err
 		}
 	}
@@ -246,13 +246,13 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 	status := verbs.BindError
 	switch entry.Op {
 	case verbs.OpBind:
-		err = qp.domain.Bind(mr.Binding{
+		err = qp.pd.Bind(mr.Binding{
 			Key: entry.NewKey, RegionKey: entry.Key, Address: entry.Address, Length: entry.Length, Access: entry.Access,
 		}, qp.number)
 	case verbs.OpRegister:
-		err = qp.domain.Activate(entry.registration())
+		err = qp.pd.Activate(entry.registration())
 	default:
-		status, err = verbs.LocalOperationError, qp.domain.Invalidate(wire.Key(entry.Immediate), qp.number)
+		status, err = verbs.LocalOperationError, qp.pd.Invalidate(wire.Key(entry.Immediate), qp.number)
 	}
 	if err != nil {
 		qp.failLocally(entry, status, err)
@@ -269,11 +269,11 @@ func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	r := &qp.req
 	cost := qp.costAt(entry, r.next.add(packets)) - qp.costAt(entry, r.next)
 	if t.budget -= cost; ops[entry.Op].class == carriesData {
-		r.behind += cost
+		r.bytesBehindRead += cost
 	}
-	if t.windowed {
-		r.charged += cost
-		qp.nic.window.inFlight += cost
+	if t.usesCwnd {
+		r.bytesInFlight += cost
+		qp.nic.cwnd.inFlight += cost
 	}
 	if r.next < r.highest {
 		qp.nic.Counters.Inc(stats.Retransmits)

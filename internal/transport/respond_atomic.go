@@ -11,13 +11,13 @@ import (
 
 // remoteWord finds the 8 bytes that an atomic or an ATOMIC WRITE is about to change.
 func (qp *QP) remoteWord(key wire.Key, address uint64, need verbs.Access) ([]byte, *nak) {
-	if refused := qp.checkRight(need); refused != nil {
-		return nil, refused
+	if failure := qp.checkRight(need); failure != nil {
+		return nil, failure
 	}
 	if address%8 != 0 {
 		return nil, invalidRequest("address %#x is not a multiple of 8", address)
 	}
-	view, err := qp.domain.Remote(key, qp.number, address, 8, need)
+	view, err := qp.pd.Remote(key, qp.number, address, 8, need)
 	if err != nil {
 		return nil, accessError(err)
 	}
@@ -34,9 +34,9 @@ func (qp *QP) executeAtomic(p *link.Packet) *nak {
 	if !c.Atomics {
 		return invalidRequest("profile %s has no atomics", c.Profile)
 	}
-	word, refused := qp.remoteWord(request.RKey(), request.Address(), verbs.RemoteAtomic)
-	if refused != nil {
-		return refused
+	word, failure := qp.remoteWord(request.RKey(), request.Address(), verbs.RemoteAtomic)
+	if failure != nil {
+		return failure
 	}
 	var (
 		found uint64
@@ -48,9 +48,9 @@ func (qp *QP) executeAtomic(p *link.Packet) *nak {
 		found, err = dma.CompareSwap(word, request.Compare(), request.SwapOrAdd())
 	}
 	if err != nil {
-		return memoryRefusal(err)
+		return memoryNak(err)
 	}
-	qp.sendAtomicResult(qp.answered(p.Data.BTH().Opcode(), found), found)
+	qp.sendAtomicResult(qp.saveResponse(p.Data.BTH().Opcode(), found), found)
 	return nil
 }
 
@@ -62,13 +62,13 @@ func (qp *QP) executeAtomicWrite(p *link.Packet) *nak {
 	if reth.Length() != 8 || len(data) != 8 || p.Data.BTH().Pad() != 0 {
 		return invalidRequest("it must carry exactly 8 bytes")
 	}
-	word, refused := qp.remoteWord(reth.RKey(), reth.Address(), verbs.RemoteWrite)
-	if refused != nil {
-		return refused
+	word, failure := qp.remoteWord(reth.RKey(), reth.Address(), verbs.RemoteWrite)
+	if failure != nil {
+		return failure
 	}
 	if err := dma.Store(word, binary.NativeEndian.Uint64(data)); err != nil {
-		return memoryRefusal(err)
+		return memoryNak(err)
 	}
-	qp.sendEmptyResponse(qp.answered(wire.AtomicWrite, 0))
+	qp.sendEmptyResponse(qp.saveResponse(wire.AtomicWrite, 0))
 	return nil
 }

@@ -12,8 +12,8 @@ import (
 type message struct {
 	traits wire.Traits // IsSend or IsWrite; 0 between messages
 	placed uint64
-	// forAgent says that the QP's Agent has taken the SEND.
-	forAgent bool
+	// offloaded says that the QP's Agent has taken the SEND.
+	offloaded bool
 	// A WRITE's RETH:
 	address, length uint64
 	key             wire.Key
@@ -41,17 +41,17 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 	if traits&wire.Starts != 0 {
 		m = message{traits: traits & (wire.IsSend | wire.IsWrite)}
 	}
-	var refused *nak
+	var failure *nak
 	switch {
-	case qp.agent != nil:
-		refused = qp.placeBesideAgent(p, &m, data, traits)
+	case qp.offload != nil:
+		failure = qp.placeOnOffloadedQP(p, &m, data, traits)
 	case traits&wire.IsSend != 0:
-		refused = qp.placeSend(p, &m, data, traits)
+		failure = qp.placeSend(p, &m, data, traits)
 	default:
-		refused = qp.placeWrite(p, &m, data, traits)
+		failure = qp.placeWrite(p, &m, data, traits)
 	}
-	if refused != nil {
-		return refused
+	if failure != nil {
+		return failure
 	}
 	m.placed += uint64(length)
 	if r.message = m; ends {
@@ -59,11 +59,11 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 	}
 	qp.executed(qp.packets(length), ends)
 	if qp.kind == verbs.RC && (ends || p.Data.BTH().AckRequest()) {
-		if qp.oweAck(); traits&wire.IsSend != 0 {
+		if qp.scheduleAck(); traits&wire.IsSend != 0 {
 			qp.noteAwaitedAck(p)
 		}
 	}
-	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 && !m.forAgent {
+	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 && !m.offloaded {
 		qp.completeReceive(receiveCompletion(p, traits, m.placed, qp.route.QPN), p.Data.BTH().Solicited())
 	}
 	return nil
@@ -87,11 +87,11 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 	if !qp.takeReceive() {
 		return notReady
 	}
-	if refused := qp.fillReceive(m.placed, data, traits&wire.Ends != 0); refused != nil {
-		return refused
+	if failure := qp.fillReceive(m.placed, data, traits&wire.Ends != 0); failure != nil {
+		return failure
 	}
 	if traits&wire.HasInvalidate != 0 {
-		if err := qp.domain.Invalidate(wire.Key(p.Data.Immediate()), qp.number); err != nil {
+		if err := qp.pd.Invalidate(wire.Key(p.Data.Immediate()), qp.number); err != nil {
 			return &nak{wire.NakAccess, verbs.LocalAccessError, err}
 		}
 	}
@@ -105,15 +105,15 @@ func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *nak {
 		return &nak{wire.NakInvalidRequest, verbs.LocalLengthError,
 			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length)}
 	}
-	if err := scatter(qp.rq.domain, buffers.sges, offset, data, endsMessage); err != nil {
+	if err := scatter(qp.rq.pd, buffers.sges, offset, data, endsMessage); err != nil {
 		return &nak{wire.NakOperation, verbs.LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
 	}
 	return nil
 }
 
 func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
-	if refused := qp.checkRight(verbs.RemoteWrite); refused != nil {
-		return refused
+	if failure := qp.checkRight(verbs.RemoteWrite); failure != nil {
+		return failure
 	}
 	if traits&wire.Starts != 0 {
 		reth := p.Data.RETH()
@@ -130,19 +130,19 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 		return nil
 	}
 	// All that is left is checked, so that a bad range changes no byte.
-	view, err := qp.domain.Remote(m.key, qp.number, m.address+m.placed, left, verbs.RemoteWrite)
+	view, err := qp.pd.Remote(m.key, qp.number, m.address+m.placed, left, verbs.RemoteWrite)
 	if err != nil {
-		refused := accessError(err)
+		failure := accessError(err)
 		if traits&wire.HasImmediate != 0 && qp.kind == verbs.RC {
-			refused.status = verbs.LocalAccessError
+			failure.status = verbs.LocalAccessError
 		}
-		return refused
+		return failure
 	}
-	return memoryRefusal(qp.store(view, m.address+m.placed, data, traits))
+	return memoryNak(qp.store(view, m.address+m.placed, data, traits))
 }
 
-// memoryRefusal is the answer to an error in memory that a key did grant.
-func memoryRefusal(err error) *nak {
+// memoryNak is the answer to an error in memory that a key did grant.
+func memoryNak(err error) *nak {
 	if err == nil {
 		return nil
 	}

@@ -41,8 +41,8 @@ func (qp *QP) executeFlush(p *link.Packet) *nak {
 	if missing := need &^ n.flushRights(); missing != 0 {
 		return invalidRequest("profile %s lacks %v", n.Caps.Profile, missing)
 	}
-	if refused := qp.checkRight(need); refused != nil {
-		return refused
+	if failure := qp.checkRight(need); failure != nil {
+		return failure
 	}
 	view, err := qp.flushedRange(p.Data.RETH(), feth.Selectivity(), need)
 	if err != nil {
@@ -50,7 +50,7 @@ func (qp *QP) executeFlush(p *link.Packet) *nak {
 	}
 	// Earlier requests have been placed already, so visibility needs nothing more.
 	if need&verbs.FlushPersistent == 0 || view.Len() == 0 {
-		qp.sendEmptyResponse(qp.answered(wire.Flush, 0))
+		qp.sendEmptyResponse(qp.saveResponse(wire.Flush, 0))
 		return nil
 	}
 	flush := &pendingFlush{view.Key().Value(), view.Store()}
@@ -62,9 +62,9 @@ func (qp *QP) executeFlush(p *link.Packet) *nak {
 
 func (qp *QP) flushedRange(reth wire.RETH, selectivity wire.Selectivity, need verbs.Access) (mr.View, error) {
 	if selectivity == wire.SelectRange {
-		return qp.domain.Remote(reth.RKey(), qp.number, reth.Address(), uint64(reth.Length()), need)
+		return qp.pd.Remote(reth.RKey(), qp.number, reth.Address(), uint64(reth.Length()), need)
 	}
-	key, err := qp.domain.RemoteKey(reth.RKey(), qp.number, need)
+	key, err := qp.pd.RemoteKey(reth.RKey(), qp.number, need)
 	if err != nil {
 		return mr.View{}, err
 	}
@@ -78,17 +78,17 @@ func (qp *QP) finishFlush(flush *pendingFlush, err error) {
 	}
 	r.flush = nil
 	// If the region went during the sync, its addresses may have held something else by then.
-	key, gone := qp.domain.RemoteKey(flush.key, qp.number, verbs.FlushPersistent)
+	key, gone := qp.pd.RemoteKey(flush.key, qp.number, verbs.FlushPersistent)
 	switch {
 	case gone != nil:
-		qp.refuse(wire.Flush, r.expected, accessError(gone))
+		qp.sendNak(wire.Flush, r.expected, accessError(gone))
 	case key.All().Store() != flush.store:
-		qp.refuse(wire.Flush, r.expected, invalidRequest("key %#x was registered again during the sync", flush.key))
+		qp.sendNak(wire.Flush, r.expected, invalidRequest("key %#x was registered again during the sync", flush.key))
 	case err != nil:
 		qp.nic.Counters.Inc(stats.SyncErrors)
-		qp.refuse(wire.Flush, r.expected, &nak{syndrome: wire.NakOperation, cause: err})
+		qp.sendNak(wire.Flush, r.expected, &nak{syndrome: wire.NakOperation, cause: err})
 	default:
-		qp.sendEmptyResponse(qp.answered(wire.Flush, 0))
-		qp.releaseHeld()
+		qp.sendEmptyResponse(qp.saveResponse(wire.Flush, 0))
+		qp.runDeferred()
 	}
 }

@@ -26,19 +26,19 @@ func (qp *QP) checkRead(p *link.Packet) (readResponse, *nak) {
 	if read.left > qp.nic.Caps.MaxMessage {
 		return read, invalidRequest("%d bytes are more than a message holds", read.left)
 	}
-	if refused := qp.checkRight(verbs.RemoteRead); refused != nil || read.left == 0 {
-		return read, refused
+	if failure := qp.checkRight(verbs.RemoteRead); failure != nil || read.left == 0 {
+		return read, failure
 	}
-	if _, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(read.left), verbs.RemoteRead); err != nil {
+	if _, err := qp.pd.Remote(read.key, qp.number, read.address, uint64(read.left), verbs.RemoteRead); err != nil {
 		return read, accessError(err)
 	}
 	return read, nil
 }
 
 func (qp *QP) executeRead(p *link.Packet) *nak {
-	read, refused := qp.checkRead(p)
-	if refused != nil {
-		return refused
+	read, failure := qp.checkRead(p)
+	if failure != nil {
+		return failure
 	}
 	r := &qp.resp
 	r.read, r.ackDue = read, false
@@ -52,10 +52,10 @@ func (qp *QP) executeRead(p *link.Packet) *nak {
 // its requester has gone back, and will ask for the later ones again.
 func (qp *QP) repeatRead(p *link.Packet) {
 	r := &qp.resp
-	read, refused := qp.checkRead(p)
+	read, failure := qp.checkRead(p)
 	// The copy may be a stray from the network that arrives after its key has rightly gone, so it
 	// must not end the connection.
-	if refused != nil || qp.packets(read.left) > -read.psn.Sub(r.expected) {
+	if failure != nil || qp.packets(read.left) > -read.psn.Sub(r.expected) {
 		return
 	}
 	if r.read.active {
@@ -65,7 +65,7 @@ func (qp *QP) repeatRead(p *link.Packet) {
 	}
 	r.read = read
 	qp.sendReadResponses()
-	qp.releaseHeld()
+	qp.runDeferred()
 }
 
 // sendReadResponses sends as much as the pacer and the link allow.
@@ -73,7 +73,7 @@ func (qp *QP) sendReadResponses() {
 	n, r, read := qp.nic, &qp.resp, &qp.resp.read
 	t := qp.newTurn()
 	if !t.lossless {
-		t.budget = r.pacer.take(n.now, n.window.limit/2)
+		t.budget = r.pacer.take(n.now, n.cwnd.limit/2)
 	}
 	for read.active {
 		switch {
@@ -86,13 +86,13 @@ func (qp *QP) sendReadResponses() {
 			return
 		}
 		length := min(read.left, t.segment)
-		refused, busy := qp.sendReadResponse(length)
+		failure, busy := qp.sendReadResponse(length)
 		if busy {
 			qp.blockResponder()
 			return
 		}
-		if refused != nil {
-			qp.refuse(wire.ReadRequest, read.psn, refused)
+		if failure != nil {
+			qp.sendNak(wire.ReadRequest, read.psn, failure)
 			return
 		}
 		if t.budget -= length + link.PacketOverhead; !t.lossless {
@@ -105,16 +105,16 @@ func (qp *QP) sendReadResponses() {
 	}
 }
 
-func (qp *QP) sendReadResponse(length int64) (refused *nak, busy bool) {
+func (qp *QP) sendReadResponse(length int64) (failure *nak, busy bool) {
 	n, read := qp.nic, &qp.resp.read
 	n.gather.Reset()
 	if length > 0 {
-		view, err := qp.domain.Remote(read.key, qp.number, read.address, uint64(length), verbs.RemoteRead)
+		view, err := qp.pd.Remote(read.key, qp.number, read.address, uint64(length), verbs.RemoteRead)
 		if err != nil {
 			return accessError(err), false
 		}
 		if err := n.gather.Add(view); err != nil {
-			return memoryRefusal(err), false
+			return memoryNak(err), false
 		}
 	}
 	opcode := readResponses[position(!read.started, length == read.left)]
@@ -122,5 +122,5 @@ func (qp *QP) sendReadResponse(length int64) (refused *nak, busy bool) {
 	if errors.Is(err, link.ErrBusy) {
 		return nil, true
 	}
-	return memoryRefusal(err), false
+	return memoryNak(err), false
 }

@@ -15,27 +15,27 @@ import (
 type responder struct {
 	expected wire.PSN // the next PSN
 	// history is how many PSNs have been executed: only those can come again.
-	history  int64
-	messages uint32
-	message  message
-	receive  receive
+	history int64
+	msn     uint32
+	message message
+	receive receive
 
 	ackDue bool
-	// refused says that a NAK has asked for expected, and lastGap is the newest PSN seen since.
-	refused bool
+	// nakSent says that a NAK has asked for expected, and lastGap is the newest PSN seen since.
+	nakSent bool
 	lastGap wire.PSN
-	// heard says that a first request has arrived.
-	heard bool
+	// established says that a first request has arrived.
+	established bool
 
-	answers savedAnswers
-	late    []lateWrite
-	// unsettled says that a late write was lost, so nothing more may be answered.
-	unsettled bool
+	saved   savedResponses
+	delayed []delayedWrite
+	// delayedWriteLost says that a late write was lost, so nothing more may be answered.
+	delayedWriteLost bool
 
 	// While a READ is being answered or a FLUSH is syncing, later requests are held.
 	read     readResponse
 	flush    *pendingFlush
-	held     heldRequests
+	deferred deferredRequests
 	pacer    pacer
 	deadline time.Duration
 	blocked  bool // on a link without room
@@ -60,8 +60,8 @@ func accessError(cause error) *nak { return &nak{syndrome: wire.NakAccess, cause
 
 func (qp *QP) receiveRequest(p *link.Packet) {
 	r := &qp.resp
-	if !r.heard {
-		r.heard = true
+	if !r.established {
+		r.established = true
 		if qp.state == verbs.ReadyToReceive {
 			qp.raise(verbs.EventEstablished)
 		}
@@ -69,10 +69,10 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 			qp.OnFirstRequest()
 		}
 	}
-	if len(r.late) > 0 && p.Data.BTH().Opcode().Traits()&(wire.IsWrite|wire.HasImmediate) != wire.IsWrite {
-		qp.settleWrites()
+	if len(r.delayed) > 0 && p.Data.BTH().Opcode().Traits()&(wire.IsWrite|wire.HasImmediate) != wire.IsWrite {
+		qp.placeDelayedWrites()
 	}
-	if r.unsettled {
+	if r.delayedWriteLost {
 		return
 	}
 	if qp.kind == verbs.UC {
@@ -85,13 +85,13 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 	case ahead < 0:
 		qp.answerDuplicate(p)
 	case r.suspended():
-		qp.hold(p)
+		qp.deferRequest(p)
 	case ahead > 0:
 		qp.reportGap(p.Data.BTH().PSN())
 	default:
-		r.refused = false
-		if refused := qp.execute(p); refused != nil {
-			qp.refuse(p.Data.BTH().Opcode(), p.Data.BTH().PSN(), refused)
+		r.nakSent = false
+		if failure := qp.execute(p); failure != nil {
+			qp.sendNak(p.Data.BTH().Opcode(), p.Data.BTH().PSN(), failure)
 		}
 	}
 }
@@ -103,8 +103,8 @@ func (qp *QP) execute(p *link.Packet) *nak {
 	if traits == 0 {
 		return invalidRequest("this device does not know the opcode")
 	}
-	if refused := qp.resp.message.checkOrder(traits); refused != nil {
-		return refused
+	if failure := qp.resp.message.checkOrder(traits); failure != nil {
+		return failure
 	}
 	switch {
 	case traits&(wire.IsSend|wire.IsWrite) != 0:
@@ -134,16 +134,16 @@ func (qp *QP) executed(packets int64, endsMessage bool) {
 	r.expected = r.expected.Add(packets)
 	r.history += packets
 	if endsMessage {
-		r.messages++
+		r.msn++
 		qp.watchOperation()
 	}
 }
 
-func (qp *QP) refuse(opcode wire.Opcode, psn wire.PSN, refused *nak) {
+func (qp *QP) sendNak(opcode wire.Opcode, psn wire.PSN, failure *nak) {
 	n, r := qp.nic, &qp.resp
-	if refused == notReady {
+	if failure == notReady {
 		n.Counters.Inc(stats.RNRSent)
-		r.refused, r.lastGap = true, psn
+		r.nakSent, r.lastGap = true, psn
 		qp.sendAcknowledge(psn, wire.NakRNR|wire.Syndrome(qp.attributes.RNRTimer))
 		if n.Explain != nil {
 			n.Explain(fmt.Errorf("QP %#x told %v to retry a %v: no receive is posted; post receives before the peer sends", qp.number, qp.route.Addr, opcode))
@@ -151,24 +151,24 @@ func (qp *QP) refuse(opcode wire.Opcode, psn wire.PSN, refused *nak) {
 		return
 	}
 	n.Counters.Inc(stats.NaksSent)
-	qp.sendAcknowledge(psn, refused.syndrome)
-	qp.failResponder(opcode, refused)
+	qp.sendAcknowledge(psn, failure.syndrome)
+	qp.failResponder(opcode, failure)
 }
 
 // failResponder ends the connection. The application learns why from the receive that the request
 // took, or else from an event.
-func (qp *QP) failResponder(opcode wire.Opcode, refused *nak) {
-	cause := fmt.Errorf("refused a %v from %v: %w", opcode, qp.route.Addr, refused.cause)
+func (qp *QP) failResponder(opcode wire.Opcode, failure *nak) {
+	cause := fmt.Errorf("refused a %v from %v: %w", opcode, qp.route.Addr, failure.cause)
 	qp.nic.explain(fmt.Errorf("QP %#x %w", qp.number, cause))
 	switch {
-	case refused.status != verbs.Success && qp.resp.receive.taken:
-		qp.completeReceive(Completion{Status: refused.status, Kind: verbs.CompletedReceive}, false)
+	case failure.status != verbs.Success && qp.resp.receive.taken:
+		qp.completeReceive(Completion{Status: failure.status, Kind: verbs.CompletedReceive}, false)
 		qp.raiseIfOffloaded()
-	case errors.Is(refused.cause, ErrNotOffloaded):
+	case errors.Is(failure.cause, ErrNotOffloaded):
 		qp.raise(verbs.EventUnsupportedNVMfOp)
-	case refused.syndrome == wire.NakInvalidRequest:
+	case failure.syndrome == wire.NakInvalidRequest:
 		qp.raise(verbs.EventInvalidRequest)
-	case refused.syndrome == wire.NakAccess:
+	case failure.syndrome == wire.NakAccess:
 		qp.raise(verbs.EventAccessError)
 	default:
 		qp.raise(verbs.EventQPFatal)
@@ -181,14 +181,14 @@ func (qp *QP) failResponder(opcode wire.Opcode, refused *nak) {
 func (qp *QP) reportGap(psn wire.PSN) {
 	r := &qp.resp
 	qp.nic.Counters.Inc(stats.OutOfSequence)
-	if !r.refused || psn.Sub(r.lastGap) <= 0 {
+	if !r.nakSent || psn.Sub(r.lastGap) <= 0 {
 		qp.nic.Counters.Inc(stats.NaksSent)
 		qp.sendAcknowledge(r.expected, wire.NakSequence)
-		if !r.refused && r.messages == 0 && qp.nic.Explain != nil {
+		if !r.nakSent && r.msn == 0 && qp.nic.Explain != nil {
 			qp.nic.Explain(fmt.Errorf("QP %#x expected PSN %#x first, and got %#x: unless packets were lost, check the PSN that each side was given", qp.number, r.expected, psn))
 		}
 	}
-	r.refused, r.lastGap = true, psn
+	r.nakSent, r.lastGap = true, psn
 }
 
 // answerDuplicate answers a request that has been executed. Only the PSN and opcode identify it, since rxe
@@ -197,22 +197,22 @@ func (qp *QP) answerDuplicate(p *link.Packet) {
 	qp.nic.Counters.Inc(stats.Duplicates)
 	bth, r := p.Data.BTH(), &qp.resp
 	if r.read.active && bth.PSN().Sub(r.read.psn) > 0 {
-		qp.hold(p) // responses leave in order
+		qp.deferRequest(p) // responses leave in order
 		return
 	}
 	switch bth.Opcode() {
 	case wire.ReadRequest:
 		qp.repeatRead(p)
 	case wire.CompareSwap, wire.FetchAdd:
-		if found, saved := r.answers.find(bth.Opcode(), bth.PSN()); saved {
+		if found, saved := r.saved.find(bth.Opcode(), bth.PSN()); saved {
 			qp.sendAtomicResult(bth.PSN(), found)
 		}
 	case wire.Flush, wire.AtomicWrite:
-		if _, saved := r.answers.find(bth.Opcode(), bth.PSN()); saved {
+		if _, saved := r.saved.find(bth.Opcode(), bth.PSN()); saved {
 			qp.sendEmptyResponse(bth.PSN())
 		}
 	default:
-		qp.oweAck()
+		qp.scheduleAck()
 	}
 }
 
@@ -227,17 +227,17 @@ func (qp *QP) receiveUnreliable(p *link.Packet) {
 		r.message = message{}
 		return
 	}
-	refused := qp.execute(p)
-	if refused == nil {
+	failure := qp.execute(p)
+	if failure == nil {
 		return
 	}
 	r.message = message{}
 	switch {
-	case refused == notReady:
+	case failure == notReady:
 		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
-	case refused.status != verbs.Success && r.receive.taken:
-		qp.failResponder(bth.Opcode(), refused)
+	case failure.status != verbs.Success && r.receive.taken:
+		qp.failResponder(bth.Opcode(), failure)
 	default:
-		n.drop(stats.DroppedForeign, p, "QP %#x refused a %v: %v", qp.number, bth.Opcode(), refused.cause)
+		n.drop(stats.DroppedForeign, p, "QP %#x refused a %v: %v", qp.number, bth.Opcode(), failure.cause)
 	}
 }

@@ -85,8 +85,8 @@ func (n *NIC) unblock(q *qpQueue) {
 // Transmit gives each QP that has work one turn at sending, and reports whether any sent data,
 // then or by PostFinal since the last call.
 func (n *NIC) Transmit() (sent bool) {
-	sent = n.runnable.length+n.starved.length+len(n.blocked) > 0 && n.takeTurns() || n.sentExpress
-	n.sentExpress = false
+	sent = n.runnable.length+n.waitingForCwnd.length+len(n.blocked) > 0 && n.takeTurns() || n.sentOnFastPath
+	n.sentOnFastPath = false
 	return sent
 }
 
@@ -100,8 +100,8 @@ func (n *NIC) takeTurns() (sent bool) {
 		}
 	}
 	// Those that have waited for the window go first.
-	for n.starved.length > 0 && n.window.room() > 0 {
-		n.starved.pop().turn(true)
+	for n.waitingForCwnd.length > 0 && n.cwnd.room() > 0 {
+		n.waitingForCwnd.pop().turn(true)
 	}
 	for range n.runnable.length {
 		n.runnable.pop().turn(false)
@@ -111,12 +111,12 @@ func (n *NIC) takeTurns() (sent bool) {
 
 // Runnable reports whether another Transmit has work to do at once.
 func (n *NIC) Runnable() bool {
-	return n.runnable.length > 0 || n.starved.length > 0 && n.window.room() > 0
+	return n.runnable.length > 0 || n.waitingForCwnd.length > 0 && n.cwnd.room() > 0
 }
 
 func (qp *QP) turn(waited bool) {
-	if qp.doomed != nil {
-		qp.Abort(qp.doomed)
+	if qp.pendingError != nil {
+		qp.Abort(qp.pendingError)
 	}
 	if qp.resp.blocked {
 		qp.resp.blocked = false
@@ -128,16 +128,16 @@ func (qp *QP) turn(waited bool) {
 }
 
 // OwesAcks reports whether SendAcks has work to do.
-func (n *NIC) OwesAcks() bool { return len(n.owingAcks) > 0 }
+func (n *NIC) OwesAcks() bool { return len(n.scheduledAcks) > 0 }
 
 // AckAwaited reports that a peer waits for one of them, on a link where sending it alone is cheap.
 func (n *NIC) AckAwaited() bool { return n.ackAwaited }
 
 // SendAcks sends one ACK for each QP that owes any. The later it is called, the more each covers.
 func (n *NIC) SendAcks() {
-	for i, qp := range n.owingAcks {
-		qp.owesAck, n.owingAcks[i] = false, nil
+	for i, qp := range n.scheduledAcks {
+		qp.ackScheduled, n.scheduledAcks[i] = false, nil
 		qp.sendAck()
 	}
-	n.owingAcks, n.ackAwaited = n.owingAcks[:0], false
+	n.scheduledAcks, n.ackAwaited = n.scheduledAcks[:0], false
 }

@@ -13,22 +13,22 @@ import (
 
 // sendQueue is a ring of work requests. Its counters only grow, and head ≤ next ≤ started ≤ tail.
 type sendQueue struct {
-	entries []sendEntry
-	sges    []SGE
-	inline  []byte
-	sizes   QPSizes
-	head    uint32 // the oldest request that is not complete
-	next    uint32 // the one being sent, perhaps again
-	started uint32 // the first that has never been started
-	tail    uint32
-	agents  int // how many of the requests are the QP's Agent's
+	entries        []sendEntry
+	sges           []SGE
+	inline         []byte
+	sizes          QPSizes
+	head           uint32 // the oldest request that is not complete
+	next           uint32 // the one being sent, perhaps again
+	started        uint32 // the first that has never been started
+	tail           uint32
+	offloadEntries int // how many of the requests are the QP's Agent's
 }
 
 type sendEntry struct {
 	WorkRequest
-	length int64
-	sges   uint8
-	agent  bool
+	length      int64
+	sges        uint8
+	fromOffload bool
 	// status is not Success once the request has failed here. It completes when it is the oldest.
 	status verbs.Status
 	// chunk is how many packets one READ request asks for. It stays fixed, since a responder
@@ -63,7 +63,9 @@ func (q *sendQueue) inlineRoom(index uint32) []byte {
 func (q *sendQueue) inlineAt(index uint32) []byte { return q.inlineRoom(index)[:q.at(index).length] }
 
 // SendRoom returns how many more work requests the send queue takes.
-func (qp *QP) SendRoom() int { return qp.sizes.SendDepth + qp.sq.agents - int(qp.sq.tail-qp.sq.head) }
+func (qp *QP) SendRoom() int {
+	return qp.sizes.SendDepth + qp.sq.offloadEntries - int(qp.sq.tail-qp.sq.head)
+}
 
 // Post queues a work request. The next Transmit starts it.
 func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
@@ -114,7 +116,7 @@ func (qp *QP) checkRequest(request *WorkRequest, sges int, length uint64) error 
 	if err := qp.nic.CheckOp(qp.kind, op); err != nil {
 		return err
 	}
-	if err := qp.agent.checkPost(op, qp.sq.tail); err != nil {
+	if err := qp.offload.checkPost(op, qp.sq.tail); err != nil {
 		return err
 	}
 	switch {
@@ -131,7 +133,7 @@ func (qp *QP) checkRequest(request *WorkRequest, sges int, length uint64) error 
 	case op == verbs.OpFlush:
 		return qp.nic.checkFlush(request)
 	case op == verbs.OpRegister:
-		return qp.domain.CheckRegistration(request.registration())
+		return qp.pd.CheckRegistration(request.registration())
 	case qp.kind == verbs.UD:
 		return qp.nic.CheckAddress(request.Dest)
 	}

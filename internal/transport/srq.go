@@ -25,7 +25,7 @@ type SRQ struct {
 }
 
 // CreateSRQ makes a shared receive queue.
-func (n *NIC) CreateSRQ(domain *mr.PD, depth, maxSGEs int) (*SRQ, error) {
+func (n *NIC) CreateSRQ(pd *mr.PD, depth, maxSGEs int) (*SRQ, error) {
 	if !n.Caps.SRQ {
 		return nil, n.Caps.Missing(syscall.EOPNOTSUPP, "shared receive queues")
 	}
@@ -35,11 +35,11 @@ func (n *NIC) CreateSRQ(domain *mr.PD, depth, maxSGEs int) (*SRQ, error) {
 	if n.open.srqs >= n.Caps.MaxSRQs {
 		return nil, n.Caps.Exhausted("shared receive queues", n.Caps.MaxSRQs)
 	}
-	if err := domain.Hold(mr.UserSRQ); err != nil {
+	if err := pd.Hold(mr.UserSRQ); err != nil {
 		return nil, err
 	}
 	n.open.srqs++
-	return &SRQ{nic: n, queue: newReceiveQueue(domain, depth, max(maxSGEs, 1))}, nil
+	return &SRQ{nic: n, queue: newReceiveQueue(pd, depth, max(maxSGEs, 1))}, nil
 }
 
 func (n *NIC) checkSRQDepth(depth int) error {
@@ -89,7 +89,7 @@ func (s *SRQ) Resize(depth int) error {
 	if depth < max(s.queue.count, s.limit) {
 		return errs.Invalid("a depth of %d is less than the %d posted receives or the limit of %d", depth, s.queue.count, s.limit)
 	}
-	resized := newReceiveQueue(s.queue.domain, depth, s.queue.maxSGEs)
+	resized := newReceiveQueue(s.queue.pd, depth, s.queue.maxSGEs)
 	for posted := new(receive); s.queue.take(posted); {
 		_ = resized.post(posted.id, posted.sges) // it fits, by the check above
 	}
@@ -111,7 +111,7 @@ func (s *SRQ) Destroy() error {
 	if !s.destroyed {
 		s.destroyed = true
 		s.nic.open.srqs--
-		s.queue.domain.Release(mr.UserSRQ)
+		s.queue.pd.Release(mr.UserSRQ)
 	}
 	return nil
 }

@@ -146,7 +146,7 @@ func (s *Subsystem) fetch(c *command) {
 
 func (s *Subsystem) move(c *command, op transport.Op, flags transport.Flags) {
 	staging := s.config.Staging
-	c.queue.qp.PostForAgent(
+	c.queue.qp.PostForOffload(
 		&transport.WorkRequest{ID: c.index, Op: op, Flags: flags, Address: c.Data.Address, Key: wire.Key(c.Data.Key())},
 		transport.SGE{Address: staging.Address + uint64(c.slot), Length: c.Data.Length(), Key: staging.Key}, nil)
 }
@@ -186,5 +186,5 @@ func (s *Subsystem) respond(c *command, status nvme.Status) {
 	response := nvme.Completion{SQHead: q.currentHead(), SQID: q.id, ID: c.ID}
 	response.SetStatus(status)
 	c.stage = responding
-	q.qp.PostForAgent(&request, transport.SGE{}, nvme.Bytes(&response))
+	q.qp.PostForOffload(&request, transport.SGE{}, nvme.Bytes(&response))
 }

@@ -27,7 +27,7 @@ func Enable(qp *transport.QP, id uint16, entries int) error {
 	switch {
 	case err != nil:
 		return errs.Invalid("only a QP on an NVMe-oF SRQ can be offloaded")
-	case qp.Domain() != s.domain:
+	case qp.PD() != s.domain:
 		return errs.Invalid("the QP and its SRQ must be in one protection domain")
 	case id == 0:
 		return errs.Invalid("the admin queue can't be offloaded")
@@ -38,12 +38,12 @@ func Enable(qp *transport.QP, id uint16, entries int) error {
 		subsystem: s, qp: qp, id: id, entries: uint32(entries),
 		invalidates: s.nic.CheckOp(transport.RC, transport.OpSendInvalidate) == nil,
 	}
-	return qp.SetAgent(q, !s.caps.NonOffload)
+	return qp.SetOffload(q, !s.caps.NonOffload)
 }
 
 // Head returns the submission queue head of an offloaded QP, and else 0.
 func Head(qp *transport.QP) uint16 {
-	if q, offloaded := qp.Agent().(*queue); offloaded {
+	if q, offloaded := qp.Offload().(*queue); offloaded {
 		return q.currentHead()
 	}
 	return 0
@@ -67,7 +67,7 @@ func (q *queue) Begin(head []byte, more bool) ([]byte, error) {
 		return nil, transport.ErrNotOffloaded
 	// A host reuses an entry when it has the response, which is before this side has the ACK.
 	case q.commands >= 2*int(q.entries), more && len(s.freeSlots) == 0:
-		return nil, transport.ErrAgentBusy
+		return nil, transport.ErrOffloadBusy
 	}
 	c := s.newCommand(q)
 	c.Command, q.arriving = capsule, c

@@ -93,7 +93,7 @@ func CreateSRQ(engine Engine, nic *transport.NIC, domain *mr.PD, config Config) 
 }
 
 func (s *Subsystem) pin(what string, buffer transport.SGE) (memory []byte, unpin func(), err error) {
-	if memory, unpin, err = s.domain.Pin(buffer.Key, buffer.Address, uint64(buffer.Length)); err != nil {
+	if memory, unpin, err = s.domain.Reserve(buffer.Key, buffer.Address, uint64(buffer.Length)); err != nil {
 		err = errs.Invalid("the %s: %v", what, err)
 	}
 	return memory, unpin, err

@@ -151,7 +151,7 @@ func sv_softverbs_qp_set_nvmf(c *C.struct_ibv_qp, queueID C.uint16_t, entries C.
 //export sv_softverbs_query_nvmf_head
 func sv_softverbs_query_nvmf_head(c *C.struct_ibv_qp, head *C.uint16_t) C.int {
 	return with(c, func(q *queuePair) error {
-		if head == nil || q.qp.Agent() == nil {
+		if head == nil || q.qp.Offload() == nil {
 			return errs.Invalid("this needs an offloaded QP, and a place for the result")
 		}
 		*head = C.uint16_t(offload.Head(q.qp))

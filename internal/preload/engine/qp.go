@@ -80,7 +80,7 @@ func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.Q
 		return config, err
 	}
 	config = transport.QPConfig{
-		Kind: transport.QPKind(attr.qp_type), Domain: d.keys, SendCQ: send.cq, ReceiveCQ: receive.cq, SignalAll: attr.sq_sig_all != 0,
+		Kind: transport.QPKind(attr.qp_type), PD: d.keys, SendCQ: send.cq, ReceiveCQ: receive.cq, SignalAll: attr.sq_sig_all != 0,
 		QPSizes: transport.QPSizes{
 			SendDepth: int(attr.cap.max_send_wr), ReceiveDepth: int(attr.cap.max_recv_wr),
 			SendSGEs: int(attr.cap.max_send_sge), ReceiveSGEs: int(attr.cap.max_recv_sge), Inline: int(attr.cap.max_inline_data),

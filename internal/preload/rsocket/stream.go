@@ -85,7 +85,7 @@ func newStream(s *Socket) (t *stream, err error) {
 	}
 	if err == nil {
 		t.qp, err = nic.CreateQP(transport.QPConfig{
-			Kind: transport.RC, Domain: t.domain, SendCQ: t.cq, ReceiveCQ: t.cq, SignalAll: true,
+			Kind: transport.RC, PD: t.domain, SendCQ: t.cq, ReceiveCQ: t.cq, SignalAll: true,
 			QPSizes: transport.QPSizes{SendDepth: s.SendDepth, ReceiveDepth: s.ReceiveDepth, Inline: mappingSize},
 		})
 	}

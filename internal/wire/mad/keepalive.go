@@ -21,11 +21,11 @@ type Keepalive struct {
 	Asker, Target uint64
 }
 
-// probeMagic ends with the format's version.
-const probeMagic = "softverbs\x01"
+// keepaliveMagic ends with the format's version.
+const keepaliveMagic = "softverbs\x01"
 
-func isProbe(b []byte) bool {
-	return Subject(b[8]>>6) == AboutOther && string(b[10:20]) == probeMagic
+func isKeepalive(b []byte) bool {
+	return Subject(b[8]>>6) == AboutOther && string(b[10:20]) == keepaliveMagic
 }
 
 func (*Keepalive) attribute() uint16 { return attrMRA }
@@ -33,7 +33,7 @@ func (*Keepalive) attribute() uint16 { return attrMRA }
 func (m *Keepalive) encode(b []byte) {
 	m.IDs.encode(b)
 	b[8] = uint8(AboutOther) << 6
-	copy(b[10:], probeMagic)
+	copy(b[10:], keepaliveMagic)
 	b[20] = uint8(m.Kind)
 	be.PutUint64(b[24:], m.Asker)
 	be.PutUint64(b[32:], m.Target)

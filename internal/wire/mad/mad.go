@@ -73,7 +73,7 @@ func Parse(b []byte) (transaction uint64, m Message, err error) {
 		m = new(REQ)
 	case attrMRA:
 		m = new(MRA)
-		if isProbe(body) {
+		if isKeepalive(body) {
 			m = new(Keepalive)
 		}
 	case attrREJ:

@@ -14,8 +14,8 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/dma"
 )
 
-// badLink harms the packets that a device sends, and cuts it off while its port is down.
-type badLink struct {
+// faultyLink harms the packets that a device sends, and cuts it off while its port is down.
+type faultyLink struct {
 	link.Link
 	rates  netem.Rates
 	rand   *rand.Rand
@@ -35,9 +35,9 @@ type delayedPacket struct {
 const maxDelayed = 1 << 14
 
 // Segment keeps packets to the MTU, so that the shares mean the same on every link.
-func (*badLink) Segment(*link.Route) int { return 0 }
+func (*faultyLink) Segment(*link.Route) int { return 0 }
 
-func (l *badLink) Send(to *link.Route, header []byte, payload [][]byte) error {
+func (l *faultyLink) Send(to *link.Route, header []byte, payload [][]byte) error {
 	if l.device.PortDown {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (l *badLink) Send(to *link.Route, header []byte, payload [][]byte) error {
 	return nil
 }
 
-func (l *badLink) delay(leaves time.Duration, to *link.Route, header []byte, payload [][]byte) error {
+func (l *faultyLink) delay(leaves time.Duration, to *link.Route, header []byte, payload [][]byte) error {
 	if len(l.delayed) >= maxDelayed {
 		return nil
 	}
@@ -87,7 +87,7 @@ func flatten(b []byte, payload [][]byte) ([]byte, error) {
 	return b, nil
 }
 
-func (l *badLink) release() {
+func (l *faultyLink) release() {
 	const busyRetry = 100 * time.Microsecond
 	now := l.device.Now()
 	for ; len(l.delayed) > 0; l.delayed = l.delayed[1:] {
@@ -105,21 +105,21 @@ func (l *badLink) release() {
 }
 
 // Close lets what is on its way arrive, as it would from a process that has gone.
-func (l *badLink) Close() error {
+func (l *faultyLink) Close() error {
 	for _, p := range l.delayed {
 		_ = l.Link.Send(&p.route, p.header, [][]byte{p.payload}) // or else it is lost
 	}
 	return l.Link.Close()
 }
 
-func (l *badLink) Receive(r link.Receiver) int {
+func (l *faultyLink) Receive(r link.Receiver) int {
 	if l.device.PortDown {
-		r = deaf{}
+		r = discard{}
 	}
 	return l.Link.Receive(r)
 }
 
-type deaf struct{}
+type discard struct{}
 
-func (deaf) Deliver(*link.Packet)      {}
-func (deaf) Dropped(netip.Addr, error) {}
+func (discard) Deliver(*link.Packet)      {}
+func (discard) Dropped(netip.Addr, error) {}
