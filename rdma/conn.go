@@ -54,7 +54,8 @@ type Conn struct {
 // newConn takes over id, even when it fails.
 func (d *Device) newConn(id *cm.ID, o ConnOptions) (*Conn, error) {
 	c := &Conn{device: d, id: id, qp: o.QP}
-	c.tracked, id.Owner = d.track(c), connEvents{c}
+	c.tracked = d.track(c)
+	id.Owner = connEvents{c}
 	err := o.check()
 	switch {
 	case err != nil:
@@ -62,7 +63,8 @@ func (d *Device) newConn(id *cm.ID, o ConnOptions) (*Conn, error) {
 	case o.QP == nil:
 		err = c.makeQP(o)
 	case o.QP.pd.device != d || o.QP.qp.State() != transport.Init || o.QP.qp.Kind() != transport.RC:
-		c.qp, err = nil, errs.Invalid("ConnOptions.QP must be a new RC QP of this device")
+		c.qp = nil
+		err = errs.Invalid("ConnOptions.QP must be a new RC QP of this device")
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.free())
@@ -87,7 +89,8 @@ func (c *Conn) makeQP(o ConnOptions) (err error) {
 			c.qp, err = pd.newQP(options)
 		}
 	}
-	if c.ownsQP = err == nil; err != nil {
+	c.ownsQP = err == nil
+	if err != nil {
 		return errors.Join(err, c.freeQueues(pd, options.SendCQ, options.ReceiveCQ))
 	}
 	c.qp.ownedByConn = true
@@ -119,7 +122,8 @@ func (c *Conn) params(o ConnOptions) cm.Params {
 func (c *Conn) ready() error {
 	a := c.device.shard.PathAttributes(c.id)
 	a.RNRTimer = rnrTimer
-	c.local, c.remote = c.id.Local(), c.id.Remote()
+	c.local = c.id.Local()
+	c.remote = c.id.Remote()
 	return device.Ready(c.qp.qp, a)
 }
 
@@ -134,7 +138,8 @@ func (c connEvents) HandleCM(event cm.Event) {
 		if err == nil {
 			err = c.id.Establish(c.device.shard.Now())
 		}
-		if c.established = err == nil; err != nil {
+		c.established = err == nil
+		if err != nil {
 			c.end(err)
 		}
 	case cm.Established:
@@ -187,7 +192,8 @@ func (c *Conn) free() (err error) {
 	if c.ownsQP {
 		err = c.qp.qp.Destroy()
 	} else if c.qp != nil {
-		c.qp.qp.OnError, c.qp.qp.OnFirstRequest = nil, nil
+		c.qp.qp.OnError = nil
+		c.qp.qp.OnFirstRequest = nil
 	}
 	for region := range c.regions {
 		err = errors.Join(err, region.free())
@@ -212,7 +218,8 @@ func (c *Conn) Register(memory []byte, access Access) (*Region, error) {
 	if c.regions == nil {
 		c.regions = map[*Region]struct{}{}
 	}
-	c.regions[region], region.onFree = struct{}{}, func() { delete(c.regions, region) }
+	c.regions[region] = struct{}{}
+	region.onFree = func() { delete(c.regions, region) }
 	return region, nil
 }
 

@@ -42,7 +42,7 @@ type Device struct {
 	shard *device.Shard
 	addr  netip.Addr
 
-	// Under the engine's lock:
+	// The rest is guarded by the shard's lock.
 	events  []Event
 	arrived device.Signal
 	// open holds what Close must end, by when it was made.
@@ -54,7 +54,7 @@ type Device struct {
 type ender interface{ end(cause error) }
 
 func init() {
-	bridge.Wrap = func(e *device.Shard) any { return newDevice(e) }
+	bridge.Wrap = func(shard *device.Shard) any { return newDevice(shard) }
 	bridge.Shard = func(d any) *device.Shard { return d.(*Device).shard }
 	bridge.Caps = func(c any) (verbs.Caps, error) { return c.(*Capabilities).internal() }
 }
@@ -65,21 +65,21 @@ func Open(options Options) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	e, err := device.OpenShard(device.Config{
+	shard, err := device.OpenShard(device.Config{
 		Caps: &c, Addr: options.Addr, UDPPort: options.UDPPort, Link: string(options.Link),
 		SocketBuffer: options.SocketBuffer, Explain: options.Explain,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return newDevice(e), nil
+	return newDevice(shard), nil
 }
 
-func newDevice(e *device.Shard) *Device {
-	e.Lock()
-	defer e.Unlock()
-	d := &Device{shard: e, addr: e.Info().Addr, open: map[uint64]ender{}}
-	e.OnEvent = d.queueEvent
+func newDevice(shard *device.Shard) *Device {
+	shard.Lock()
+	defer shard.Unlock()
+	d := &Device{shard: shard, addr: shard.Info().Addr, open: map[uint64]ender{}}
+	shard.OnEvent = d.queueEvent
 	return d
 }
 

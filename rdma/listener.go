@@ -34,7 +34,8 @@ func (d *Device) Listen(port uint16) (*Listener, error) {
 		if l.id, err = d.listen(mad.SpaceTCP, port, listenerEvents{l}); err != nil {
 			return nil, err
 		}
-		l.addr, l.tracked = l.id.Local(), d.track(l)
+		l.addr = l.id.Local()
+		l.tracked = d.track(l)
 		return l, nil
 	})
 }
@@ -80,7 +81,8 @@ func (l *Listener) Next(ctx context.Context) (*Incoming, error) {
 			return nil, l.cause
 		}
 		in := l.waiting[0]
-		l.waiting[0], l.waiting = nil, l.waiting[1:]
+		l.waiting[0] = nil
+		l.waiting = l.waiting[1:]
 		return in, nil
 	})
 }
@@ -110,7 +112,8 @@ func (l *Listener) end(cause error) {
 		return
 	}
 	now, waiting := l.device.shard.Now(), l.waiting
-	l.cause, l.waiting = cause, nil
+	l.cause = cause
+	l.waiting = nil
 	l.id.Close(now)
 	for _, in := range waiting {
 		in.id.Close(now)

@@ -28,10 +28,12 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 	if err := id.Resolve(dest); err != nil {
 		return err
 	}
-	m, path := id.m, &id.path
-	path.Type, path.LocalQPN = p.Type, p.QPN
+	m, path := id.manager, &id.path
+	path.Type = p.Type
+	path.LocalQPN = p.QPN
 	path.MTU = min(m.config.MTU(), cmp.Or(p.MTU, wire.MaxMTU))
-	path.TrafficClass, path.HopLimit = p.TrafficClass, cmp.Or(p.HopLimit, DefaultHopLimit)
+	path.TrafficClass = p.TrafficClass
+	path.HopLimit = cmp.Or(p.HopLimit, DefaultHopLimit)
 	id.state = requesting
 	m.register(id)
 	if p.Type == UD {
@@ -39,8 +41,10 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 		return nil
 	}
 
-	path.ResponderResources, path.InitiatorDepth = p.ResponderResources, p.InitiatorDepth
-	path.RetryCount, path.AckTimeout = min(p.RetryCount, 7), cmp.Or(p.AckTimeout, defaultAckTimeout)
+	path.ResponderResources = p.ResponderResources
+	path.InitiatorDepth = p.InitiatorDepth
+	path.RetryCount = min(p.RetryCount, 7)
+	path.AckTimeout = cmp.Or(p.AckTimeout, defaultAckTimeout)
 	id.ackTimeout = p.AckTimeout
 	id.request = &mad.REQ{
 		LocalID: id.ids.Local, Service: id.space.Service(dest.Port()), GUID: m.guid,
@@ -57,7 +61,7 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 		id.request.Transport = mad.UC
 	}
 	id.putRequestData(id.request.Private[:], p.PrivateData)
-	id.ask(now, id.request, firstRetry)
+	id.sendUntilAnswered(now, id.request, firstRetry)
 	return nil
 }
 
@@ -71,10 +75,12 @@ func (id *ID) lowerMTU(now time.Duration, offered int) {
 	if offered == 0 || offered >= id.path.MTU {
 		offered = id.path.MTU / 2
 	}
-	id.m.register(id)
-	id.path.MTU, id.ids.Remote = offered, 0
-	id.request.LocalID, id.request.MTU = id.ids.Local, offered
-	id.ask(now, id.request, firstRetry)
+	id.manager.register(id)
+	id.path.MTU = offered
+	id.ids.Remote = 0
+	id.request.LocalID = id.ids.Local
+	id.request.MTU = offered
+	id.sendUntilAnswered(now, id.request, firstRetry)
 }
 
 func (id *ID) abandonRequest(now time.Duration) {
@@ -105,14 +111,20 @@ func (m *Manager) onREP(in arrival, rep *mad.REP) {
 }
 
 func (id *ID) takeReply(in arrival, rep *mad.REP) {
-	id.stopAsking()
-	id.state, id.ids.Remote, id.device = replied, rep.Local, in.device(rep.GUID)
+	id.stopRepeating()
+	id.state = replied
+	id.ids.Remote = rep.Local
+	id.device = in.device(rep.GUID)
 	path := &id.path
-	path.RemoteQPN, path.SendPSN = rep.QPN, rep.PSN
-	path.ResponderResources, path.InitiatorDepth = rep.InitiatorDepth, rep.ResponderResources
-	path.RNRRetryCount, path.RemoteSRQ, path.RemoteFlowControl = rep.RNRRetryCount, rep.SRQ, rep.FlowControl
+	path.RemoteQPN = rep.QPN
+	path.SendPSN = rep.PSN
+	path.ResponderResources = rep.InitiatorDepth
+	path.InitiatorDepth = rep.ResponderResources
+	path.RNRRetryCount = rep.RNRRetryCount
+	path.RemoteSRQ = rep.SRQ
+	path.RemoteFlowControl = rep.FlowControl
 	path.AckTimeout = cmp.Or(id.ackTimeout, min(max(defaultAckTimeout, rep.AckDelay+1), 31))
-	if id.m.endStale(in.now, id.qpKey()) {
+	if id.manager.endStale(in.now, id.qpKey()) {
 		id.sendREJ(mad.ReasonStale, nil)
 		id.finish(in.now, Event{Kind: ConnectError, Err: errStale})
 		return
@@ -132,7 +144,7 @@ func (id *ID) Establish(now time.Duration) error {
 }
 
 func (id *ID) establish(now time.Duration) {
-	id.stopAsking()
+	id.stopRepeating()
 	id.leaveBacklog()
 	id.state = established
 	if id.peer != nil {

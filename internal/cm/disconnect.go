@@ -36,7 +36,7 @@ func (id *ID) dreq() *mad.DREQ { return &mad.DREQ{IDs: id.ids, RemoteQPN: id.pat
 
 func (id *ID) sendDREQ(now time.Duration) {
 	id.startDisconnecting()
-	id.ask(now, id.dreq(), firstRetry)
+	id.sendUntilAnswered(now, id.dreq(), firstRetry)
 }
 
 func (id *ID) startDisconnecting() {
@@ -75,13 +75,13 @@ func (id *ID) qpKey() remoteKey {
 
 // track records the peer's QP and device, once a REQ or REP has named them.
 func (id *ID) track() {
-	id.m.remoteQPs[id.qpKey()] = id
+	id.manager.remoteQPs[id.qpKey()] = id
 	id.joinPeer()
 }
 
 func (id *ID) releaseRemoteQP() {
-	if key := id.qpKey(); id.m.remoteQPs[key] == id {
-		delete(id.m.remoteQPs, key)
+	if key := id.qpKey(); id.manager.remoteQPs[key] == id {
+		delete(id.manager.remoteQPs, key)
 	}
 }
 

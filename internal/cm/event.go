@@ -71,7 +71,7 @@ var (
 
 func (id *ID) emit(event Event) {
 	event.ID = id
-	id.m.events = append(id.m.events, event)
+	id.manager.events = append(id.manager.events, event)
 }
 
 // deliver ends every call that can emit, so that a handler never sees half a transition.
@@ -80,7 +80,10 @@ func (m *Manager) deliver() {
 		return
 	}
 	m.delivering = true
-	defer func() { m.events, m.delivering = nil, false }()
+	defer func() {
+		m.events = nil
+		m.delivering = false
+	}()
 	for i := 0; i < len(m.events); i++ {
 		if event := m.events[i]; !event.ID.closed {
 			m.config.Host.Event(event)

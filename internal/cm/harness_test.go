@@ -142,7 +142,8 @@ func (net *network) run(d time.Duration) {
 		for _, f := range net.flights {
 			next = min(next, f.due)
 		}
-		if net.now = min(next, end); next > end {
+		net.now = min(next, end)
+		if next > end {
 			return
 		}
 	}

@@ -35,7 +35,7 @@ type ID struct {
 	// Owner is the host's to use. Close clears it, since the manager may keep the ID for a while.
 	Owner any
 
-	m             *Manager
+	manager       *Manager
 	space         mad.PortSpace
 	state         state
 	closed        bool
@@ -78,7 +78,7 @@ func (m *Manager) NewID(space mad.PortSpace) (*ID, error) {
 }
 
 func (m *Manager) newID(space mad.PortSpace, kind Type) *ID {
-	id := &ID{m: m, space: space, local: netip.AddrPortFrom(m.config.Addr, 0)}
+	id := &ID{manager: m, space: space, local: netip.AddrPortFrom(m.config.Addr, 0)}
 	id.path = Path{Type: kind, ReceivePSN: wire.NewPSN(m.config.Rand.Uint32()), HopLimit: DefaultHopLimit}
 	if kind == UD {
 		id.path.QKey = DefaultQKey
@@ -112,18 +112,20 @@ func (id *ID) Close(now time.Duration) {
 	case requesting:
 		id.abandonRequest(now)
 	case requested, replied, accepted:
-		id.refuse(now, mad.ReasonConsumer, nil)
+		id.reject(now, mad.ReasonConsumer, nil)
 	case established:
 		id.sendDREQ(now)
 	case disconnecting, ended:
 	}
-	id.closed, id.Owner = true, nil
+	id.closed = true
+	id.Owner = nil
 	if id.state == disconnecting {
-		if id.m.closingIDs++; id.m.closingIDs > maxTimewait {
+		id.manager.closingIDs++
+		if id.manager.closingIDs > maxTimewait {
 			id.end(now)
 		}
 	}
-	id.m.deliver()
+	id.manager.deliver()
 }
 
 func (id *ID) wrongState(action string) error {
@@ -138,4 +140,4 @@ func (id *ID) wrongState(action string) error {
 
 func (id *ID) marshal(message mad.Message) []byte { return mad.Marshal(id.transaction, message) }
 
-func (id *ID) send(message mad.Message) { id.m.send(id.remote.Addr(), id.marshal(message)) }
+func (id *ID) send(message mad.Message) { id.manager.send(id.remote.Addr(), id.marshal(message)) }

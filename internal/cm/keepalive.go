@@ -17,7 +17,7 @@ const (
 	guidRandomBits = 40
 )
 
-// A peer is dead after two slow intervals and maxMisses fast ones: 4 s. Counting probes, not time,
+// A peer is dead after two slow intervals and maxMisses fast ones: 4 s. Counting keepalives, not time,
 // leaves out whatever time this process wasn't run.
 const (
 	keepaliveInterval     = 500 * time.Millisecond
@@ -27,7 +27,7 @@ const (
 
 // peer is another softverbs device that we have connections or handshakes with.
 type peer struct {
-	m       *Manager
+	manager *Manager
 	key     deviceKey
 	addr    netip.Addr
 	slot    uint8
@@ -36,23 +36,24 @@ type peer struct {
 	timer  timer
 	heard  bool
 	misses int
-	// nonce is the transaction ID of our probes. Each new connection changes it, so that a late
+	// nonce is the transaction ID of our keepalives. Each new connection changes it, so that a late
 	// answer can't end a connection made after the question.
 	nonce uint64
 }
 
 func (id *ID) joinPeer() {
-	m := id.m
+	m := id.manager
 	if id.device.guid>>guidRandomBits != guidPrefix || id.device.guid == m.guid {
 		return
 	}
 	p := m.peers[id.device]
 	if p == nil {
-		p = &peer{m: m, key: id.device, addr: id.remote.Addr(), slot: uint8(id.ids.Remote >> 24)}
+		p = &peer{manager: m, key: id.device, addr: id.remote.Addr(), slot: uint8(id.ids.Remote >> 24)}
 		p.timer.owner = p
 		m.peers[p.key] = p
 	}
-	id.peer, id.peerEntry = p, p.members.PushBack(id)
+	id.peer = p
+	id.peerEntry = p.members.PushBack(id)
 }
 
 func (id *ID) leavePeer() {
@@ -61,24 +62,26 @@ func (id *ID) leavePeer() {
 		return
 	}
 	p.members.Remove(id.peerEntry)
-	id.peer, id.peerEntry = nil, nil
+	id.peer = nil
+	id.peerEntry = nil
 	if p.members.Len() == 0 {
-		p.m.timers.stop(&p.timer)
-		delete(p.m.peers, p.key)
+		p.manager.timers.stop(&p.timer)
+		delete(p.manager.peers, p.key)
 	}
 }
 
 // watch is called as each connection is established. A mere request, whose source address may be
-// false, starts no probing.
+// false, starts no keepalives.
 func (p *peer) watch(now time.Duration) {
-	p.heard, p.nonce = true, p.m.config.Rand.Uint64()
+	p.heard = true
+	p.nonce = p.manager.config.Rand.Uint64()
 	if p.timer.place == 0 {
-		p.m.timers.set(&p.timer, now+keepaliveInterval)
+		p.manager.timers.set(&p.timer, now+keepaliveInterval)
 	}
 }
 
 func (p *peer) expire(now time.Duration) {
-	m, interval := p.m, keepaliveInterval
+	m, interval := p.manager, keepaliveInterval
 	if p.heard {
 		p.misses = 0
 	} else {
@@ -123,11 +126,11 @@ func (p *peer) lose(now time.Duration, cause error) {
 	}
 }
 
-func (m *Manager) onKeepalive(in arrival, probe *mad.Keepalive) {
-	if probe.Kind == mad.KeepaliveAsk {
-		answer := mad.Keepalive{IDs: probe.Swapped(), Kind: mad.KeepaliveAlive, Asker: probe.Asker, Target: probe.Target}
-		switch p := m.peers[in.device(probe.Asker)]; {
-		case probe.Target != m.guid:
+func (m *Manager) onKeepalive(in arrival, keepalive *mad.Keepalive) {
+	if keepalive.Kind == mad.KeepaliveAsk {
+		answer := mad.Keepalive{IDs: keepalive.Swapped(), Kind: mad.KeepaliveAlive, Asker: keepalive.Asker, Target: keepalive.Target}
+		switch p := m.peers[in.device(keepalive.Asker)]; {
+		case keepalive.Target != m.guid:
 			answer.Kind = mad.KeepaliveGone
 		case p == nil:
 			answer.Kind = mad.KeepaliveForgotten
@@ -137,17 +140,17 @@ func (m *Manager) onKeepalive(in arrival, probe *mad.Keepalive) {
 		m.answer(in, &answer)
 		return
 	}
-	p := m.peers[in.device(probe.Target)]
-	if p == nil || probe.Asker != m.guid {
+	p := m.peers[in.device(keepalive.Target)]
+	if p == nil || keepalive.Asker != m.guid {
 		return
 	}
 	current := p.timer.place != 0 && in.transaction == p.nonce
 	switch {
-	case probe.Kind == mad.KeepaliveAlive:
+	case keepalive.Kind == mad.KeepaliveAlive:
 		p.heard = true
-	case probe.Kind == mad.KeepaliveGone && current:
+	case keepalive.Kind == mad.KeepaliveGone && current:
 		p.lose(in.now, errPeerDied)
-	case probe.Kind == mad.KeepaliveForgotten && current:
+	case keepalive.Kind == mad.KeepaliveForgotten && current:
 		p.heard = true
 		p.lose(in.now, errPeerForgot)
 	}

@@ -24,7 +24,8 @@ func (m *Manager) onREQ(in arrival, req *mad.REQ) {
 	// This comes before the stale check: a late copy of a REQ with too large an MTU must not end
 	// the connection that its successor made.
 	case listener != nil && (req.MTU == 0 || req.MTU > mtu):
-		rej.Reason, rej.MTU = mad.ReasonInvalidMTU, mtu
+		rej.Reason = mad.ReasonInvalidMTU
+		rej.MTU = mtu
 	case m.endStale(in.now, remoteKey{deviceKey: device, number: uint32(req.QPN)}):
 		rej.Reason = mad.ReasonStale
 	case listener == nil:
@@ -49,11 +50,18 @@ func (id *ID) takeREQ(in arrival, req *mad.REQ, header mad.IPHeader) {
 	if req.Transport == mad.UC {
 		path.Type = UC
 	}
-	path.RemoteQPN, path.SendPSN, path.MTU = req.QPN, req.PSN, req.MTU
-	path.ResponderResources, path.InitiatorDepth = req.InitiatorDepth, req.ResponderResources
-	path.RetryCount, path.RNRRetryCount, path.AckTimeout = req.RetryCount, req.RNRRetryCount, req.AckTimeout
-	path.TrafficClass, path.HopLimit = req.TrafficClass, cmp.Or(req.HopLimit, DefaultHopLimit)
-	path.RemoteSRQ, path.RemoteFlowControl = req.SRQ, req.FlowControl
+	path.RemoteQPN = req.QPN
+	path.SendPSN = req.PSN
+	path.MTU = req.MTU
+	path.ResponderResources = req.InitiatorDepth
+	path.InitiatorDepth = req.ResponderResources
+	path.RetryCount = req.RetryCount
+	path.RNRRetryCount = req.RNRRetryCount
+	path.AckTimeout = req.AckTimeout
+	path.TrafficClass = req.TrafficClass
+	path.HopLimit = cmp.Or(req.HopLimit, DefaultHopLimit)
+	path.RemoteSRQ = req.SRQ
+	path.RemoteFlowControl = req.FlowControl
 	child.track()
 	child.emit(Event{Kind: Request, Listener: id, PrivateData: req.Private[mad.IPHeaderSize:]})
 }
@@ -74,16 +82,21 @@ func (id *ID) onRepeatedREQ() {
 	}
 }
 
-func (id *ID) full() bool { return id.waiting >= id.backlog || id.m.halfOpen >= MaxHalfOpen }
+func (id *ID) full() bool { return id.waiting >= id.backlog || id.manager.halfOpen >= MaxHalfOpen }
 
 // newChild returns the half-open ID for a request to this listener.
 func (id *ID) newChild(in arrival, kind Type, device deviceKey, remoteID uint32, header mad.IPHeader) *ID {
-	m := id.m
+	m := id.manager
 	child := m.newID(id.space, kind)
 	m.register(child)
-	child.state, child.passive, child.listener = requested, true, id
-	child.local, child.remote = id.local, netip.AddrPortFrom(in.from, header.Source.Port())
-	child.ids.Remote, child.transaction, child.device = remoteID, in.transaction, device
+	child.state = requested
+	child.passive = true
+	child.listener = id
+	child.local = id.local
+	child.remote = netip.AddrPortFrom(in.from, header.Source.Port())
+	child.ids.Remote = remoteID
+	child.transaction = in.transaction
+	child.device = device
 	m.requests[child.requestKey()] = child
 	id.waiting++
 	m.halfOpen++
@@ -95,7 +108,7 @@ func (id *ID) requestKey() remoteKey { return remoteKey{id.device, id.ids.Remote
 func (id *ID) leaveBacklog() {
 	if id.listener != nil {
 		id.listener.waiting--
-		id.m.halfOpen--
+		id.manager.halfOpen--
 		id.listener = nil
 	}
 }
@@ -112,16 +125,18 @@ func (id *ID) Accept(now time.Duration, p Params) error {
 		return err
 	}
 	path := &id.path
-	path.LocalQPN, path.AckTimeout = p.QPN, cmp.Or(p.AckTimeout, path.AckTimeout)
-	path.ResponderResources, path.InitiatorDepth = p.ResponderResources, p.InitiatorDepth
+	path.LocalQPN = p.QPN
+	path.AckTimeout = cmp.Or(p.AckTimeout, path.AckTimeout)
+	path.ResponderResources = p.ResponderResources
+	path.InitiatorDepth = p.InitiatorDepth
 	rep := &mad.REP{
-		IDs: id.ids, GUID: id.m.guid, QPN: p.QPN, PSN: path.ReceivePSN,
+		IDs: id.ids, GUID: id.manager.guid, QPN: p.QPN, PSN: path.ReceivePSN,
 		ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth,
 		AckDelay: ackDelay, RNRRetryCount: min(p.RNRRetryCount, 7), FlowControl: p.FlowControl, SRQ: p.SRQ,
 	}
 	copy(rep.Private[:], p.PrivateData)
 	id.state = accepted
-	id.ask(now, rep, firstRetry)
+	id.sendUntilAnswered(now, rep, firstRetry)
 	return nil
 }
 
@@ -130,7 +145,7 @@ func (id *ID) Accept(now time.Duration, p Params) error {
 func (id *ID) Notify(now time.Duration) {
 	if id.state == accepted {
 		id.establish(now)
-		id.m.deliver()
+		id.manager.deliver()
 	}
 }
 

@@ -25,10 +25,10 @@ func (id *ID) Bind(port uint16) error {
 	if port != 0 {
 		return id.claim(port)
 	}
-	start := id.m.config.Rand.IntN(ephemeralPorts)
+	start := id.manager.config.Rand.IntN(ephemeralPorts)
 	for i := range ephemeralPorts {
 		port := uint16(firstEphemeral + (start+i)%ephemeralPorts)
-		if id.m.bound[id.space.Service(port)] != nil {
+		if id.manager.bound[id.space.Service(port)] != nil {
 			continue
 		}
 		if err := id.claim(port); !errors.Is(err, syscall.EADDRINUSE) {
@@ -41,15 +41,16 @@ func (id *ID) Bind(port uint16) error {
 func (id *ID) claim(port uint16) error {
 	service, local := id.space.Service(port), netip.AddrPortFrom(id.local.Addr(), port)
 	err := error(syscall.EADDRINUSE)
-	if id.m.bound[service] == nil {
-		err = id.m.config.Host.Claim(service)
+	if id.manager.bound[service] == nil {
+		err = id.manager.config.Host.Claim(service)
 	}
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return errs.New(syscall.EADDRINUSE, "the RDMA address %v is already in use", local)
 	} else if err != nil {
 		return err
 	}
-	id.m.bound[service], id.local = id, local
+	id.manager.bound[service] = id
+	id.local = local
 	return nil
 }
 
@@ -70,7 +71,8 @@ func (id *ID) Listen(backlog int) error {
 	if backlog <= 0 {
 		backlog = MaxHalfOpen
 	}
-	id.state, id.backlog = listening, backlog
+	id.state = listening
+	id.backlog = backlog
 	return nil
 }
 
@@ -80,7 +82,7 @@ func (id *ID) Resolve(dest netip.AddrPort) error {
 	if id.state != idle {
 		return id.wrongState("connect")
 	}
-	own, addr := id.m.config.Addr, dest.Addr().Unmap()
+	own, addr := id.manager.config.Addr, dest.Addr().Unmap()
 	switch {
 	case addr.IsUnspecified():
 		addr = own
@@ -100,12 +102,13 @@ func (id *ID) Resolve(dest netip.AddrPort) error {
 // reason, IDs may share one when free ones get scarce.
 func (id *ID) pickSourcePort() {
 	const tries = 32
-	m := id.m
+	m := id.manager
 	for range tries {
 		port := uint16(firstEphemeral + m.config.Rand.IntN(ephemeralPorts))
 		id.local = netip.AddrPortFrom(m.config.Addr, port)
 		if service := id.service(); !m.sourcePorts[service] && m.bound[service] == nil {
-			m.sourcePorts[service], id.ownsSourcePort = true, true
+			m.sourcePorts[service] = true
+			id.ownsSourcePort = true
 			return
 		}
 	}
@@ -114,7 +117,7 @@ func (id *ID) pickSourcePort() {
 func (id *ID) service() uint64 { return id.space.Service(id.local.Port()) }
 
 func (id *ID) releasePort() {
-	m, service := id.m, id.service()
+	m, service := id.manager, id.service()
 	if id.ownsSourcePort {
 		delete(m.sourcePorts, service)
 	} else if m.bound[service] == id {

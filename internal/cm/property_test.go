@@ -128,7 +128,8 @@ func TestASeedRepeatsExactly(t *testing.T) {
 func TestManyConnectionsLeaveNothingBehind(t *testing.T) {
 	net, client, server, first, _ := connected(t)
 	server.handler = func(e Event) {
-		if server.cooperate(e); e.Kind == Disconnected {
+		server.cooperate(e)
+		if e.Kind == Disconnected {
 			e.ID.Close(net.now)
 		}
 	}

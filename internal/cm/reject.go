@@ -9,12 +9,12 @@ import (
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
-// Reject refuses a request or a reply in the application's name. No event follows.
+// Reject turns down a request or a reply in the application's name. No event follows.
 func (id *ID) Reject(now time.Duration, private []byte) error {
 	return id.RejectWith(now, mad.ReasonConsumer, private)
 }
 
-// RejectWith is Reject with a chosen reason. A UD lookup is refused with the nearest status.
+// RejectWith is Reject with a chosen reason. A UD lookup is rejected with the nearest status.
 func (id *ID) RejectWith(now time.Duration, reason mad.Reason, private []byte) error {
 	if id.state != requested && id.state != replied && id.state != accepted {
 		return id.wrongState("reject")
@@ -26,12 +26,12 @@ func (id *ID) RejectWith(now time.Duration, reason mad.Reason, private []byte) e
 	if err := checkData(private, limit); err != nil {
 		return err
 	}
-	id.refuse(now, reason, private)
-	id.m.deliver()
+	id.reject(now, reason, private)
+	id.manager.deliver()
 	return nil
 }
 
-func (id *ID) refuse(now time.Duration, reason mad.Reason, private []byte) {
+func (id *ID) reject(now time.Duration, reason mad.Reason, private []byte) {
 	if id.path.Type == UD {
 		id.answerLookup(now, &mad.SIDRREP{Status: statusFor(reason)}, private)
 		return
@@ -44,11 +44,11 @@ func (id *ID) refuse(now time.Duration, reason mad.Reason, private []byte) {
 	}
 	// The peer may be established already, and would never ask again if the REJ were lost.
 	id.startDisconnecting()
-	id.askLater(now, id.dreq(), firstRetry)
+	id.repeatUntilAnswered(now, id.dreq(), firstRetry)
 }
 
 func (id *ID) sendREJ(reason mad.Reason, private []byte) {
-	rej := &mad.REJ{IDs: id.ids, Subject: mad.AboutOther, Reason: reason, GUID: id.m.guid}
+	rej := &mad.REJ{IDs: id.ids, Subject: mad.AboutOther, Reason: reason, GUID: id.manager.guid}
 	switch id.state {
 	case requested:
 		rej.Subject = mad.AboutREQ

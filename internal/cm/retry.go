@@ -37,25 +37,26 @@ type retry struct {
 	interval, waited, limit time.Duration
 }
 
-// ask sends a message, and repeats it until the state changes.
-func (id *ID) ask(now time.Duration, message mad.Message, interval time.Duration) {
-	id.askLater(now, message, interval)
-	id.m.send(id.remote.Addr(), id.retry.datagram)
+// sendUntilAnswered sends a message, and repeats it until the state changes.
+func (id *ID) sendUntilAnswered(now time.Duration, message mad.Message, interval time.Duration) {
+	id.repeatUntilAnswered(now, message, interval)
+	id.manager.send(id.remote.Addr(), id.retry.datagram)
 }
 
-func (id *ID) askLater(now time.Duration, message mad.Message, interval time.Duration) {
+func (id *ID) repeatUntilAnswered(now time.Duration, message mad.Message, interval time.Duration) {
 	id.retry = retry{datagram: id.marshal(message), interval: interval, limit: answerTimeout}
-	id.m.timers.set(&id.timer, now+interval)
+	id.manager.timers.set(&id.timer, now+interval)
 }
 
-func (id *ID) stopAsking() {
-	id.retry, id.request = retry{}, nil
-	id.m.timers.stop(&id.timer)
+func (id *ID) stopRepeating() {
+	id.retry = retry{}
+	id.request = nil
+	id.manager.timers.stop(&id.timer)
 }
 
 func (id *ID) repeat() {
-	id.m.config.Counters.Inc(stats.CMRetries)
-	id.m.send(id.remote.Addr(), id.retry.datagram)
+	id.manager.config.Counters.Inc(stats.CMRetries)
+	id.manager.send(id.remote.Addr(), id.retry.datagram)
 }
 
 func (id *ID) expire(now time.Duration) {
@@ -66,13 +67,13 @@ func (id *ID) expire(now time.Duration) {
 	r, addr := &id.retry, id.remote.Addr()
 	r.waited += r.interval
 	switch {
-	case r.waited >= absenceGrace && id.m.config.Host.Presence(addr, wire.ManagementQP) == link.Gone:
+	case r.waited >= absenceGrace && id.manager.config.Host.Presence(addr, wire.ManagementQP) == link.Gone:
 		id.giveUp(now, errs.New(syscall.ECONNREFUSED, "nobody is listening at %v: no process has an RDMA device open at that address", id.remote))
 	case r.waited >= r.limit:
 		id.giveUp(now, errs.New(syscall.ETIMEDOUT, "no answer from %v in %v", id.remote, r.waited.Round(time.Second)))
 	default:
 		r.interval = min(2*r.interval, slowestRetry)
-		id.m.timers.set(&id.timer, now+r.interval)
+		id.manager.timers.set(&id.timer, now+r.interval)
 		id.repeat()
 	}
 }

@@ -14,7 +14,7 @@ import (
 func (id *ID) lookUp(now time.Duration, data []byte) {
 	req := &mad.SIDRREQ{RequestID: id.ids.Local, PKey: wire.DefaultPKey, Service: id.space.Service(id.remote.Port())}
 	id.putRequestData(req.Private[:], data)
-	id.ask(now, req, firstSIDRRetry)
+	id.sendUntilAnswered(now, req, firstSIDRRetry)
 }
 
 func (m *Manager) onSIDRREP(in arrival, rep *mad.SIDRREP) {
@@ -29,7 +29,8 @@ func (m *Manager) onSIDRREP(in arrival, rep *mad.SIDRREP) {
 		})
 		return
 	}
-	id.path.RemoteQPN, id.path.QKey = rep.QPN, rep.QKey
+	id.path.RemoteQPN = rep.QPN
+	id.path.QKey = rep.QKey
 	id.finish(in.now, Event{Kind: Established, PrivateData: rep.Private[:]})
 }
 
@@ -43,14 +44,14 @@ func (m *Manager) onSIDRREQ(in arrival, req *mad.SIDRREQ) {
 	}
 	listener := m.listenerFor(req.Service)
 	header, headerErr := mad.ParseIPHeader(req.Private[:])
-	refusal := mad.SIDRREP{RequestID: req.RequestID, Service: req.Service}
+	rejection := mad.SIDRREP{RequestID: req.RequestID, Service: req.Service}
 	switch {
 	case listener == nil:
-		refusal.Status = mad.SIDRNoListener
+		rejection.Status = mad.SIDRNoListener
 	case listener.space == mad.SpaceTCP || headerErr != nil:
-		refusal.Status = mad.SIDRRejected
+		rejection.Status = mad.SIDRRejected
 	case listener.full():
-		refusal.Status = mad.SIDRNoQP
+		rejection.Status = mad.SIDRNoQP
 	default:
 		id := listener.newChild(in, UD, device, req.RequestID, header)
 		id.path.MTU = m.config.MTU()
@@ -58,21 +59,23 @@ func (m *Manager) onSIDRREQ(in arrival, req *mad.SIDRREQ) {
 		return
 	}
 	m.config.Counters.Inc(stats.CMRefused)
-	m.answer(in, &refusal)
+	m.answer(in, &rejection)
 }
 
 func (id *ID) acceptLookup(now time.Duration, p Params) error {
 	if err := p.check(maxUDReplyData); err != nil {
 		return err
 	}
-	id.path.LocalQPN, id.path.QKey = p.QPN, cmp.Or(p.QKey, DefaultQKey)
+	id.path.LocalQPN = p.QPN
+	id.path.QKey = cmp.Or(p.QKey, DefaultQKey)
 	id.answerLookup(now, &mad.SIDRREP{QPN: p.QPN, QKey: id.path.QKey}, p.PrivateData)
-	id.m.deliver()
+	id.manager.deliver()
 	return nil
 }
 
 func (id *ID) answerLookup(now time.Duration, rep *mad.SIDRREP, data []byte) {
-	rep.RequestID, rep.Service = id.ids.Remote, id.service()
+	rep.RequestID = id.ids.Remote
+	rep.Service = id.service()
 	copy(rep.Private[:], data)
 	id.finalAnswer = rep
 	id.send(rep)

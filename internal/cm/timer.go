@@ -18,7 +18,8 @@ func (h timerHeap) Less(i, j int) bool { return h[i].when < h[j].when }
 
 func (h timerHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = i+1, j+1
+	h[i].place = i+1
+	h[j].place = j+1
 }
 
 func (h *timerHeap) Push(x any) {
@@ -30,7 +31,9 @@ func (h *timerHeap) Push(x any) {
 func (h *timerHeap) Pop() any {
 	last := len(*h) - 1
 	t := (*h)[last]
-	(*h)[last], *h, t.place = nil, (*h)[:last], 0
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	t.place = 0
 	return t
 }
 
@@ -57,7 +60,7 @@ func (m *Manager) Deadline() (time.Duration, bool) {
 	return m.timers[0].when, true
 }
 
-// Expire does what is due: retransmissions, probes, and the end of timewait.
+// Expire does what is due: retransmissions, keepalives, and the end of timewait.
 func (m *Manager) Expire(now time.Duration) {
 	for len(m.timers) > 0 && m.timers[0].when <= now {
 		heap.Pop(&m.timers).(*timer).owner.expire(now)

@@ -18,18 +18,19 @@ func (id *ID) finish(now time.Duration, event Event) {
 // report emits an ID's final event, unless it has had one.
 func (id *ID) report(event Event) {
 	if id.outcome == 0 {
-		id.outcome, id.cause = event.Kind, event.Err
+		id.outcome = event.Kind
+		id.cause = event.Err
 		id.emit(event)
 	}
 }
 
 // end moves an ID that has a communication ID into timewait.
 func (id *ID) end(now time.Duration) {
-	m := id.m
+	m := id.manager
 	if id.closed && id.state == disconnecting {
 		m.closingIDs--
 	}
-	id.stopAsking()
+	id.stopRepeating()
 	id.leaveBacklog()
 	id.releaseRemoteQP()
 	id.leavePeer()
@@ -37,15 +38,17 @@ func (id *ID) end(now time.Duration) {
 		m.config.Counters.Inc(stats.CMRefused)
 		m.timewait.Front().Value.(*ID).leaveTimewait()
 	}
-	id.state, id.timewaitEntry = ended, m.timewait.PushBack(id)
+	id.state = ended
+	id.timewaitEntry = m.timewait.PushBack(id)
 	m.timers.set(&id.timer, now+timewaitPeriod)
 }
 
 func (id *ID) leaveTimewait() {
-	m := id.m
+	m := id.manager
 	m.timers.stop(&id.timer)
 	m.timewait.Remove(id.timewaitEntry)
-	id.timewaitEntry, id.finalAnswer = nil, nil
+	id.timewaitEntry = nil
+	id.finalAnswer = nil
 	delete(m.byLocalID, id.ids.Local)
 	if id.passive {
 		delete(m.requests, id.requestKey())

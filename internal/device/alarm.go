@@ -14,23 +14,23 @@ type alarm struct {
 type alarms []*alarm
 
 // Alarm returns a function that sets when ring is next deferred; 0 means never. It needs the lock.
-func (d *Shard) Alarm(ring func()) (set func(at time.Duration)) {
+func (s *Shard) Alarm(ring func()) (set func(at time.Duration)) {
 	a := &alarm{ring: ring}
 	return func(at time.Duration) {
 		if at != 0 && a.at == 0 {
-			d.alarms = append(d.alarms, a)
+			s.alarms = append(s.alarms, a)
 		} else if at == 0 && a.at != 0 {
-			d.alarms = slices.DeleteFunc(d.alarms, func(other *alarm) bool { return other == a })
+			s.alarms = slices.DeleteFunc(s.alarms, func(other *alarm) bool { return other == a })
 		}
 		a.at = at
 	}
 }
 
-func (d *Shard) ringAlarms() {
-	d.alarms = slices.DeleteFunc(d.alarms, func(a *alarm) bool {
-		if a.at <= d.now {
+func (s *Shard) ringAlarms() {
+	s.alarms = slices.DeleteFunc(s.alarms, func(a *alarm) bool {
+		if a.at <= s.now {
 			a.at = 0
-			d.Defer(a.ring)
+			s.Defer(a.ring)
 		}
 		return a.at == 0
 	})

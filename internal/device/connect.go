@@ -50,35 +50,37 @@ type receivedMAD struct {
 
 const maxWaitingMADs = 4096
 
-func (d *Shard) queueMAD(from netip.Addr, mad []byte) {
-	if len(d.mads.waiting) >= maxWaitingMADs {
-		d.Counters.Inc(stats.DroppedOverflow)
+func (s *Shard) queueMAD(from netip.Addr, mad []byte) {
+	if len(s.mads.waiting) >= maxWaitingMADs {
+		s.Counters.Inc(stats.DroppedOverflow)
 		return
 	}
-	d.mads.waiting = append(d.mads.waiting, receivedMAD{from, slices.Clone(mad)})
+	s.mads.waiting = append(s.mads.waiting, receivedMAD{from, slices.Clone(mad)})
 }
 
-func (d *Shard) handleMADs(linkIsQuiet bool) (handled bool) {
-	q := &d.mads
+func (s *Shard) handleMADs(linkIsQuiet bool) (handled bool) {
+	q := &s.mads
 	if len(q.waiting) == 0 {
 		return false
 	}
-	if q.steps++; !linkIsQuiet && q.steps < maxCatchUpSteps {
+	q.steps++
+	if !linkIsQuiet && q.steps < maxCatchUpSteps {
 		return false
 	}
 	for _, mad := range q.waiting {
-		d.CM.Receive(d.now, mad.from, mad.data)
+		s.CM.Receive(s.now, mad.from, mad.data)
 	}
 	clear(q.waiting)
-	q.waiting, q.steps = q.waiting[:0], 0
-	d.lingering.Broadcast()
+	q.waiting = q.waiting[:0]
+	q.steps = 0
+	s.lingering.Broadcast()
 	return true
 }
 
 // PathAttributes returns a QP's attributes for the connection that an ID describes, as Linux's CM
 // gives them. The caller picks the state and the mask.
-func (d *Shard) PathAttributes(id *cm.ID) transport.Attributes {
-	path, most := id.Path(), uint8(d.Caps.MaxReadsAndAtomics)
+func (s *Shard) PathAttributes(id *cm.ID) transport.Attributes {
+	path, most := id.Path(), uint8(s.Caps.MaxReadsAndAtomics)
 	a := transport.Attributes{
 		Port: 1, Access: verbs.RemoteWrite, QKey: path.QKey, MTU: path.MTU, DestQP: path.RemoteQPN,
 		Dest:       transport.Address{GID: id.Remote().Addr().As16(), TrafficClass: path.TrafficClass, HopLimit: path.HopLimit},

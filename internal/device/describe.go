@@ -5,17 +5,17 @@ import (
 	"github.com/softverbs/softverbs/internal/transport"
 )
 
-func (s *Device) describe() monitor.Device {
-	s.Lock()
-	defer s.Unlock()
-	first := s.First()
+func (d *Device) describe() monitor.Device {
+	d.Lock()
+	defer d.Unlock()
+	first := d.First()
 	info := first.Info()
 	described := monitor.Device{
 		Addr: info.Addr.String(), UDPPort: info.Port, Profile: first.Caps.Profile,
-		Keys: first.NIC.Keys.Keys(), QPs: []monitor.QP{}, Counters: s.Counters(),
+		Keys: first.NIC.Keys.Keys(), QPs: []monitor.QP{}, Counters: d.Counters(),
 	}
-	for _, d := range s.shards {
-		for _, qp := range d.NIC.QPs() {
+	for _, shard := range d.shards {
+		for _, qp := range shard.NIC.QPs() {
 			described.QPs = append(described.QPs, describeQP(qp))
 		}
 	}
@@ -26,7 +26,8 @@ func describeQP(qp *transport.QP) monitor.QP {
 	described := monitor.QP{Number: uint32(qp.Number()), Type: qp.Kind().String(), State: qp.State().String()}
 	described.Sends, described.Receives = qp.Outstanding()
 	if a := qp.Query(); !a.Dest.IP().IsUnspecified() {
-		described.Peer, described.PeerQP = a.Dest.IP().String(), uint32(a.DestQP)
+		described.Peer = a.Dest.IP().String()
+		described.PeerQP = uint32(a.DestQP)
 	}
 	if cause := qp.Cause(); cause != nil {
 		described.Error = cause.Error()

@@ -16,70 +16,71 @@ const MaxShards = 16
 // first one's connection manager serves all.
 type Device struct {
 	shards []*Shard
-	next   int
+	// next is the shard for the next QP whose queues are new. It needs every lock.
+	next int
 }
 
-// Open starts a device with config.Shards of them.
+// Open starts a device with as many shards as the configuration asks for.
 func Open(config Config) (*Device, error) {
-	s := new(Device)
-	for len(s.shards) < max(config.Shards, 1) {
-		d, err := openShard(config, s.shards)
+	d := new(Device)
+	for len(d.shards) < max(config.Shards, 1) {
+		shard, err := openShard(config, d.shards)
 		if err != nil {
-			return nil, errors.Join(err, s.Close())
+			return nil, errors.Join(err, d.Close())
 		}
-		s.shards = append(s.shards, d)
+		d.shards = append(d.shards, shard)
 	}
-	s.First().monitor, _ = monitor.Serve(s.describe) // the device works as well unseen
-	return s, nil
+	d.First().monitor, _ = monitor.Serve(d.describe) // the device works as well unseen
+	return d, nil
 }
 
 // First returns the shard that has the connection manager, and the queues that have no QP yet.
-func (s *Device) First() *Shard { return s.shards[0] }
+func (d *Device) First() *Shard { return d.shards[0] }
 
 // Lock takes every shard.
-func (s *Device) Lock() {
-	for _, d := range s.shards {
-		d.Lock()
+func (d *Device) Lock() {
+	for _, shard := range d.shards {
+		shard.Lock()
 	}
 }
 
 // Unlock releases them, the first one last, so that a QP's last ACK leaves before its disconnect.
-func (s *Device) Unlock() {
-	for _, d := range slices.Backward(s.shards) {
-		d.Unlock()
+func (d *Device) Unlock() {
+	for _, shard := range slices.Backward(d.shards) {
+		shard.Unlock()
 	}
 }
 
 // CatchUp has the other shards handle the packets that wait, so that acting on a connection
 // manager's message doesn't overtake them. It needs every lock.
-func (s *Device) CatchUp() {
-	for _, d := range s.shards[1:] {
-		d.link.Park() // takes in new peers
-		for steps := 0; steps < maxCatchUpSteps && d.Step(); steps++ {
+func (d *Device) CatchUp() {
+	for _, shard := range d.shards[1:] {
+		shard.link.Park() // takes in new peers
+		for steps := 0; steps < maxCatchUpSteps && shard.Step(); steps++ {
 			continue
 		}
 	}
 }
 
-// FlushAcks is Device.Settle for all. It needs every lock.
-func (s *Device) FlushAcks() {
-	for _, d := range s.shards {
-		d.FlushAcks()
+// FlushAcks is Shard.FlushAcks for every shard. It needs every lock.
+func (d *Device) FlushAcks() {
+	for _, shard := range d.shards {
+		shard.FlushAcks()
 	}
 }
 
 // OnEvent gives every shard's events to one function, which they may call at the same time.
-func (s *Device) OnEvent(handle func(transport.Event)) {
-	for _, d := range s.shards {
-		d.OnEvent = handle
+func (d *Device) OnEvent(handle func(transport.Event)) {
+	for _, shard := range d.shards {
+		shard.OnEvent = handle
 	}
 }
 
 // Counters returns the sum of each count, by name.
-func (s *Device) Counters() map[string]uint64 {
+func (d *Device) Counters() map[string]uint64 {
 	sums := map[string]uint64{}
-	for _, d := range s.shards {
-		for name, count := range d.Counters.Snapshot() {
+	for _, shard := range d.shards {
+		for name, count := range shard.Counters.Snapshot() {
 			sums[name] += count
 		}
 	}
@@ -87,9 +88,9 @@ func (s *Device) Counters() map[string]uint64 {
 }
 
 // Close stops every shard.
-func (s *Device) Close() (err error) {
-	for _, d := range s.shards {
-		err = errors.Join(err, d.Close())
+func (d *Device) Close() (err error) {
+	for _, shard := range d.shards {
+		err = errors.Join(err, shard.Close())
 	}
 	return err
 }

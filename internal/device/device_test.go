@@ -194,7 +194,8 @@ func TestAcksThatCameDuringAPauseBeatTheirTimers(t *testing.T) {
 				if s.BeginPoll(&q.home, q.CQ) == nil {
 					continue
 				}
-				if done++; q.Pop().Status != transport.Success {
+				done++
+				if q.Pop().Status != transport.Success {
 					t.Errorf("%s: after a pause of %v, a request failed", link, pause)
 				}
 				d.UnlockQuietly()

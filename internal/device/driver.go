@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Driver gives a device its time and its threads: the real ones, or a simulator's.
+// Driver gives a shard its time and its threads: the real ones, or a simulator's.
 type Driver interface {
 	// Now returns the time since any fixed start. It is never 0.
 	Now() time.Duration

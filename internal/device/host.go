@@ -7,7 +7,7 @@ import (
 	"github.com/softverbs/softverbs/internal/transport"
 )
 
-// nicHost is the transport.Host of a device.
+// nicHost is the transport.Host of a shard.
 type nicHost struct{ *Shard }
 
 func (h nicHost) Event(event transport.Event) { h.Raise(event) }
@@ -20,7 +20,8 @@ func (h nicHost) Sync(store mr.Store, memory []byte, done func(error)) {
 	store.Sync(memory, func(err error) {
 		h.Lock()
 		defer h.Unlock()
-		if h.syncs.Add(-1); !h.closed {
+		h.syncs.Add(-1)
+		if !h.closed {
 			done(err)
 			h.awaitNextSync()
 		}
@@ -29,9 +30,9 @@ func (h nicHost) Sync(store mr.Store, memory []byte, done func(error)) {
 
 // awaitNextSync keeps the goroutine that has just synced polling for a moment. A log's next FLUSH
 // is about a round trip away, and then needs no thread woken for it.
-func (d *Shard) awaitNextSync() {
-	for until := d.now + 2*d.driver.Spin(); d.syncs.Load() == 0 && d.now < until && !d.closed; d.Step() {
-		d.Unlock()
-		d.Lock()
+func (s *Shard) awaitNextSync() {
+	for until := s.now + 2*s.driver.Spin(); s.syncs.Load() == 0 && s.now < until && !s.closed; s.Step() {
+		s.Unlock()
+		s.Lock()
 	}
 }

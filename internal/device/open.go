@@ -31,12 +31,12 @@ type Config struct {
 	Explain     func(cause error)
 	Storage     mr.Storage
 	Instruments []Instrument
-	// Shards is for OpenShards: 1 by default. Each gets the Instruments.
+	// Shards is how many Open starts, 1 by default. Each gets the Instruments.
 	Shards int
 }
 
-// Instrument changes a device's parts before they are assembled, to watch them or to inject faults.
-// attach, if not nil, is then given the device, with the lock held. A link that it wraps must close
+// Instrument changes a shard's parts before they are assembled, to watch them or to inject faults.
+// attach, if not nil, is then given the shard, with the lock held. A link that it wraps must close
 // the one beneath.
 type Instrument func(*Parts) (attach func(*Shard), err error)
 
@@ -46,11 +46,11 @@ var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 // OpenShard starts a device with one shard.
 func OpenShard(config Config) (*Shard, error) {
 	config.Shards = 1
-	s, err := Open(config)
+	d, err := Open(config)
 	if err != nil {
 		return nil, err
 	}
-	return s.First(), nil
+	return d.First(), nil
 }
 
 func openShard(config Config, siblings []*Shard) (*Shard, error) {
@@ -87,17 +87,17 @@ func openShard(config Config, siblings []*Shard) (*Shard, error) {
 		return nil, errors.Join(err, parts.Link.Close())
 	}
 	parts.Driver = t
-	d := NewShard(parts)
-	t.shard = d
-	d.Lock()
-	defer d.Unlock()
+	shard := NewShard(parts)
+	t.shard = shard
+	shard.Lock()
+	defer shard.Unlock()
 	for _, attach := range attachments {
 		if attach != nil {
-			attach(d)
+			attach(shard)
 		}
 	}
 	go t.run()
-	return d, nil
+	return shard, nil
 }
 
 // CheckLink refuses what is not a value of Config.Link.

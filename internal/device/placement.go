@@ -13,43 +13,45 @@ import (
 type QueueAffinity struct{ shard atomic.Pointer[Shard] }
 
 // ShardOf returns the shard whose lock guards a queue. Without a lock, the answer may change once.
-func (s *Device) ShardOf(h *QueueAffinity) *Shard {
-	if d := h.shard.Load(); d != nil {
-		return d
+func (d *Device) ShardOf(queue *QueueAffinity) *Shard {
+	if shard := queue.shard.Load(); shard != nil {
+		return shard
 	}
-	return s.First()
+	return d.First()
 }
 
 // LockQueue takes the shard of a queue, and returns it.
-func (s *Device) LockQueue(h *QueueAffinity) *Shard {
+func (d *Device) LockQueue(queue *QueueAffinity) *Shard {
 	for {
-		d := s.ShardOf(h)
-		if d.Lock(); d == s.ShardOf(h) {
-			return d
+		shard := d.ShardOf(queue)
+		shard.Lock()
+		if shard == d.ShardOf(queue) {
+			return shard
 		}
-		d.Unlock()
+		shard.Unlock()
 	}
 }
 
-// BeginPoll is Device.BeginPoll on the queue's shard, which it returns, or else nil.
-func (s *Device) BeginPoll(h *QueueAffinity, cq *transport.CQ) *Shard {
-	d := s.ShardOf(h)
-	if !d.BeginPoll(cq) {
+// BeginPoll is Shard.BeginPoll on the queue's shard, which it returns, or else nil.
+func (d *Device) BeginPoll(queue *QueueAffinity, cq *transport.CQ) *Shard {
+	shard := d.ShardOf(queue)
+	if !shard.BeginPoll(cq) {
 		return nil
 	}
-	if d != s.ShardOf(h) {
-		d.UnlockQuietly()
+	if shard != d.ShardOf(queue) {
+		shard.UnlockQuietly()
 		return nil
 	}
-	return d
+	return shard
 }
 
 // KeepOnFirst ties a new queue to the first shard.
-func (s *Device) KeepOnFirst(h *QueueAffinity) { h.shard.Store(s.First()) }
+func (d *Device) KeepOnFirst(queue *QueueAffinity) { queue.shard.Store(d.First()) }
 
 // PDAffinity is where the QPs that use a protection domain's keys have been put.
 type PDAffinity struct {
-	home            QueueAffinity // of the first
+	// home is the shard of the first QP, and several says that a later one went elsewhere.
+	home            QueueAffinity
 	several, pinned bool
 }
 
@@ -66,29 +68,30 @@ func (p *PDAffinity) PinToShard() error {
 
 // Place has create make a QP with these domains and queues, on their shard or else the next in
 // turn. It needs every lock.
-func (s *Device) Place(domains []*PDAffinity, queues []*QueueAffinity, create func(*Shard) error) error {
+func (d *Device) Place(domains []*PDAffinity, queues []*QueueAffinity, create func(*Shard) error) error {
 	for _, domain := range domains {
 		if domain.pinned {
 			queues = append(slices.Clip(queues), &domain.home)
 		}
 	}
 	var chosen *Shard
-	for _, h := range queues {
-		switch d := h.shard.Load(); {
+	for _, queue := range queues {
+		switch shard := queue.shard.Load(); {
 		case chosen == nil:
-			chosen = d
-		case d != nil && d != chosen:
+			chosen = shard
+		case shard != nil && shard != chosen:
 			return errs.Invalid("the QP would join queues or windows that earlier QPs have put on different shards: run without --shards")
 		}
 	}
 	if chosen == nil {
-		chosen, s.next = s.shards[s.next], (s.next+1)%len(s.shards)
+		chosen = d.shards[d.next]
+		d.next = (d.next + 1) % len(d.shards)
 	}
 	if err := create(chosen); err != nil {
 		return err
 	}
-	for _, h := range queues {
-		h.shard.Store(chosen)
+	for _, queue := range queues {
+		queue.shard.Store(chosen)
 	}
 	for _, domain := range domains {
 		domain.home.shard.CompareAndSwap(nil, chosen)

@@ -31,7 +31,7 @@ type progressThread struct {
 	look  *time.Timer
 	polls atomic.Uint64
 
-	// The rest is under the device's lock.
+	// The rest is guarded by Shard.mu.
 	state      threadState
 	sleepUntil time.Duration
 	lastPoll   time.Duration
@@ -61,7 +61,7 @@ const (
 	yieldAfter = 30 * time.Microsecond
 )
 
-// epoch is one for all devices, so that the shards of one agree on the time.
+// epoch is shared, so that all shards agree on the time.
 var epoch = time.Now().Add(-time.Second)
 
 func newProgressThread(linkFD int) (*progressThread, error) {
@@ -70,7 +70,8 @@ func newProgressThread(linkFD int) (*progressThread, error) {
 		return nil, fmt.Errorf("create an eventfd: %w", err)
 	}
 	t := &progressThread{kickFD: kickFD, linkFD: linkFD, stopped: make(chan struct{})}
-	t.nudge, t.look = make(chan struct{}, 1), time.NewTimer(lookInterval)
+	t.nudge = make(chan struct{}, 1)
+	t.look = time.NewTimer(lookInterval)
 	if runtime.NumCPU() > 1 && runtime.GOMAXPROCS(0) > 1 {
 		t.spin = spinTime
 	}
@@ -92,7 +93,8 @@ func (t *progressThread) Schedule() {
 }
 
 func (t *progressThread) HandOver(now time.Duration) {
-	t.lastPoll, t.watchUntil = 0, max(t.watchUntil, now+pollGap*2)
+	t.lastPoll = 0
+	t.watchUntil = max(t.watchUntil, now+pollGap*2)
 	if t.state == standingBy {
 		t.kick()
 	}
@@ -104,9 +106,9 @@ func (t *progressThread) Idle(since time.Duration) {
 	}
 }
 
-func (t *progressThread) Block(ctx context.Context, s *Sleeper) error {
+func (t *progressThread) Block(ctx context.Context, sleeper *Sleeper) error {
 	select {
-	case <-s.Woken:
+	case <-sleeper.Woken:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -132,13 +134,13 @@ func (t *progressThread) kick() {
 
 func (t *progressThread) run() {
 	defer close(t.stopped)
-	d := t.shard
-	for d.Lock(); !d.closed; d.Lock() {
-		d.readied = false
+	shard := t.shard
+	for shard.Lock(); !shard.closed; shard.Lock() {
+		shard.readied = false
 		next := t.turn()
 		t.state = next
-		timeout, readied := t.sleepUntil-d.now, d.readied
-		d.mu.Unlock()
+		timeout, readied := t.sleepUntil-shard.now, shard.readied
+		shard.mu.Unlock()
 		if readied {
 			runtime.Gosched() // it runs sooner on this thread than on one that must first be woken
 		}
@@ -149,33 +151,34 @@ func (t *progressThread) run() {
 			t.standBy()
 		}
 	}
-	d.mu.Unlock()
+	shard.mu.Unlock()
 }
 
 // turn does what is to be done now, and says what to do next.
 func (t *progressThread) turn() threadState {
-	d := t.shard
+	shard := t.shard
 	wasStandingBy := t.state == standingBy
 	t.state = running
-	if d.now-t.lastPoll < pollGap && d.now >= t.watchUntil {
-		d.link.Unpark(true)
+	if shard.now-t.lastPoll < pollGap && shard.now >= t.watchUntil {
+		shard.link.Unpark(true)
 		return standingBy
 	}
-	d.link.Unpark(false)
-	if d.Step() {
+	shard.link.Unpark(false)
+	if shard.Step() {
 		if wasStandingBy {
-			t.missed(d.now)
+			t.missed(shard.now)
 		}
 		t.spinner.foundWork()
 		return running
 	}
-	next := d.Deadline()
+	next := shard.Deadline()
 	// An application that has just polled is running, perhaps on this CPU, and so is a sync.
-	if next <= d.now || d.now-t.lastPoll > lookInterval && d.syncs.Load() == 0 && t.spinner.keepOn(d.now, t.spin) || !d.link.Park() {
+	if next <= shard.now || shard.now-t.lastPoll > lookInterval && shard.syncs.Load() == 0 && t.spinner.keepOn(shard.now, t.spin) || !shard.link.Park() {
 		return running
 	}
-	if t.sleepUntil = next; d.now-max(d.lastWork, t.lastPoll) < activeWindow {
-		t.sleepUntil = min(next, d.now+lookInterval)
+	t.sleepUntil = next
+	if shard.now-max(shard.lastWork, t.lastPoll) < activeWindow {
+		t.sleepUntil = min(next, shard.now+lookInterval)
 	}
 	return watching
 }

@@ -25,13 +25,13 @@ import (
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// Never is the deadline of a device with nothing to do.
+// Never is the deadline of a shard with nothing to do.
 const Never = time.Duration(math.MaxInt64)
 
 // ErrClosed is returned by calls on a device that has been closed.
 var ErrClosed = errs.New(syscall.ENODEV, "the device is closed")
 
-// Parts is what a device is assembled from.
+// Parts is what a shard is assembled from.
 type Parts struct {
 	Caps     verbs.Caps
 	Link     link.Link
@@ -47,7 +47,8 @@ type Parts struct {
 	Sibling *Shard
 }
 
-// Shard is one RDMA device: one link, its QPs, their deadlines and one lock.
+// Shard is the part of a device that runs on one core: one link, its QPs, their deadlines and one
+// lock. Most devices have a single shard.
 type Shard struct {
 	NIC      *transport.NIC
 	CM       *cm.Manager
@@ -58,6 +59,8 @@ type Shard struct {
 	// PortDown says that an injected fault has cut the device off.
 	PortDown bool
 
+	// mu guards every other field, and every object of the NIC and the CM. Caps never changes, and
+	// Counters and syncs are atomic. A caller that needs several shards takes them in their order.
 	mu        sync.Mutex
 	link      link.Link
 	driver    Driver
@@ -78,182 +81,185 @@ type Shard struct {
 	monitor   *fds.Watcher
 }
 
-// NewShard assembles a device. Its driver calls Step when packets arrive and when Schedule says.
+// NewShard assembles a shard. Its driver calls Step when packets arrive and when Schedule says.
 func NewShard(parts Parts) *Shard {
-	d := &Shard{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver, awaited: map[*Signal]struct{}{}}
+	s := &Shard{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver, awaited: map[*Signal]struct{}{}}
 	var sibling *transport.NIC
-	if d.syncs = new(atomic.Int32); parts.Sibling != nil {
-		sibling, d.syncs = parts.Sibling.NIC, parts.Sibling.syncs
+	s.syncs = new(atomic.Int32)
+	if parts.Sibling != nil {
+		sibling = parts.Sibling.NIC
+		s.syncs = parts.Sibling.syncs
 	}
-	d.NIC = transport.NewNIC(transport.Config{
-		Caps: d.Caps, Network: d.link, Host: nicHost{d}, Storage: parts.Storage,
-		Rand: parts.Rand, Counters: d.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
+	s.NIC = transport.NewNIC(transport.Config{
+		Caps: s.Caps, Network: s.link, Host: nicHost{s}, Storage: parts.Storage,
+		Rand: parts.Rand, Counters: s.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
 		Sibling: sibling,
 	})
-	info := d.link.Info()
-	d.CM = cm.New(cm.Config{
-		Addr: info.Addr, Slot: info.Slot, Rand: parts.Rand, Counters: d.Counters, Host: cmHost{d.link, d}, MTU: d.NIC.MTU,
+	info := s.link.Info()
+	s.CM = cm.New(cm.Config{
+		Addr: info.Addr, Slot: info.Slot, Rand: parts.Rand, Counters: s.Counters, Host: cmHost{s.link, s}, MTU: s.NIC.MTU,
 	})
-	return d
+	return s
 }
 
-// Lock takes the device.
-func (d *Shard) Lock() {
-	d.mu.Lock()
-	d.readClock()
+// Lock takes the shard.
+func (s *Shard) Lock() {
+	s.mu.Lock()
+	s.readClock()
 }
 
-func (d *Shard) readClock() {
-	d.now = d.driver.Now()
-	d.NIC.SetTime(d.now)
+func (s *Shard) readClock() {
+	s.now = s.driver.Now()
+	s.NIC.SetTime(s.now)
 }
 
-// Unlock transmits what the caller has queued, on its thread, and releases the device.
-func (d *Shard) Unlock() {
-	if !d.closed {
-		d.transmit()
+// Unlock transmits what the caller has queued, on its thread, and releases the shard.
+func (s *Shard) Unlock() {
+	if !s.closed {
+		s.transmit()
 	}
-	d.UnlockQuietly()
+	s.UnlockQuietly()
 }
 
 // LockQuietly is Lock without the cost of reading the clock, for a call that sends nothing.
-func (d *Shard) LockQuietly() { d.mu.Lock() }
+func (s *Shard) LockQuietly() { s.mu.Lock() }
 
 // UnlockQuietly is Unlock for a caller that has queued nothing to send.
-func (d *Shard) UnlockQuietly() {
-	if !d.closed {
-		d.driver.Schedule()
+func (s *Shard) UnlockQuietly() {
+	if !s.closed {
+		s.driver.Schedule()
 	}
-	d.mu.Unlock()
+	s.mu.Unlock()
 }
 
 // Now returns the time at which the lock was taken, for calls on the CM.
-func (d *Shard) Now() time.Duration { return d.now }
+func (s *Shard) Now() time.Duration { return s.now }
 
 // Closed says whether Close has been called.
-func (d *Shard) Closed() bool { return d.closed }
+func (s *Shard) Closed() bool { return s.closed }
 
 // Info describes the link. It needs the lock.
-func (d *Shard) Info() link.Info { return d.link.Info() }
+func (s *Shard) Info() link.Info { return s.link.Info() }
 
 // Explain passes on why a call or a connection was refused, if the user asked to be told.
-func (d *Shard) Explain(cause error) {
-	if d.NIC.Explain != nil {
-		d.NIC.Explain(cause)
+func (s *Shard) Explain(cause error) {
+	if s.NIC.Explain != nil {
+		s.NIC.Explain(cause)
 	}
 }
 
 // Raise reports an asynchronous event.
-func (d *Shard) Raise(event transport.Event) {
-	if d.OnEvent != nil {
-		d.OnEvent(event)
+func (s *Shard) Raise(event transport.Event) {
+	if s.OnEvent != nil {
+		s.OnEvent(event)
 	}
 }
 
 // Defer runs f, with the lock held, once the call on the transport or the CM that is under way
 // has returned. Callbacks use it to call back in.
-func (d *Shard) Defer(f func()) { d.deferred = append(d.deferred, f) }
+func (s *Shard) Defer(f func()) { s.deferred = append(s.deferred, f) }
 
 // maxCatchUpSteps bounds the wait for a link to be quiet, which it may never be.
 const maxCatchUpSteps = 8
 
 // Step makes a bounded amount of progress, and reports whether there was any to make.
-func (d *Shard) Step() (worked bool) {
-	if d.closed {
+func (s *Shard) Step() (worked bool) {
+	if s.closed {
 		return false
 	}
-	d.lastStep = d.now
-	received := d.link.Receive(d.NIC)
+	s.lastStep = s.now
+	received := s.link.Receive(s.NIC)
 	// After a pause, what a timer waits for may be here already.
-	for more, steps := received, 1; more > 0 && d.NIC.Due() && steps < maxCatchUpSteps; steps++ {
-		more = d.link.Receive(d.NIC)
+	for more, steps := received, 1; more > 0 && s.NIC.Due() && steps < maxCatchUpSteps; steps++ {
+		more = s.link.Receive(s.NIC)
 	}
-	d.acks.received(d.NIC, d.now)
-	worked = d.handleMADs(received == 0) || received > 0
-	d.NIC.Expire()
-	if len(d.alarms) > 0 {
-		d.ringAlarms()
+	s.acks.received(s.NIC, s.now)
+	worked = s.handleMADs(received == 0) || received > 0
+	s.NIC.Expire()
+	if len(s.alarms) > 0 {
+		s.ringAlarms()
 	}
-	if at, any := d.CM.Deadline(); any && at <= d.now {
-		d.CM.Expire(d.now)
-		d.lingering.Broadcast()
+	if at, set := s.CM.Deadline(); set && at <= s.now {
+		s.CM.Expire(s.now)
+		s.lingering.Broadcast()
 	}
-	if worked = d.transmit() || worked; worked {
-		d.lastWork = d.now
+	worked = s.transmit() || worked
+	if worked {
+		s.lastWork = s.now
 	}
 	return worked
 }
 
-func (d *Shard) transmit() (sent bool) {
-	if len(d.deferred) > 0 {
-		d.runDeferred()
+func (s *Shard) transmit() (sent bool) {
+	if len(s.deferred) > 0 {
+		s.runDeferred()
 	}
-	sent = d.NIC.Transmit()
-	if d.acks.due(d.NIC, d.now, sent) {
-		d.NIC.SendAcks()
+	sent = s.NIC.Transmit()
+	if s.acks.due(s.NIC, s.now, sent) {
+		s.NIC.SendAcks()
 	}
-	d.link.Flush()
+	s.link.Flush()
 	return sent
 }
 
-func (d *Shard) runDeferred() {
-	for i := 0; i < len(d.deferred); i++ {
-		d.deferred[i]()
+func (s *Shard) runDeferred() {
+	for i := 0; i < len(s.deferred); i++ {
+		s.deferred[i]()
 	}
-	clear(d.deferred)
-	d.deferred = d.deferred[:0]
+	clear(s.deferred)
+	s.deferred = s.deferred[:0]
 }
 
 // Deadline returns when Step is next due, if no packet comes first.
-func (d *Shard) Deadline() time.Duration {
-	if d.NIC.Runnable() || len(d.deferred) > 0 || len(d.mads.waiting) > 0 {
-		return d.now
+func (s *Shard) Deadline() time.Duration {
+	if s.NIC.Runnable() || len(s.deferred) > 0 || len(s.mads.waiting) > 0 {
+		return s.now
 	}
-	next := min(d.acks.deadline(), d.alarms.deadline())
-	if at, any := d.NIC.Deadline(); any {
+	next := min(s.acks.deadline(), s.alarms.deadline())
+	if at, set := s.NIC.Deadline(); set {
 		next = min(next, at)
 	}
-	if at, any := d.CM.Deadline(); any {
+	if at, set := s.CM.Deadline(); set {
 		next = min(next, at)
 	}
 	return next
 }
 
 // FlushAcks sends the ACKs that are being held back, for a process that is about to exit.
-func (d *Shard) FlushAcks() {
-	if !d.closed {
-		d.NIC.SendAcks()
-		d.link.Flush()
+func (s *Shard) FlushAcks() {
+	if !s.closed {
+		s.NIC.SendAcks()
+		s.link.Flush()
 	}
 }
 
-// lingerTime is how long a closing device waits for its disconnects to be answered.
+// lingerTime is how long a closing shard waits for its disconnects to be answered.
 const lingerTime = 500 * time.Millisecond
 
-// Close stops the device and frees its link. It takes the lock itself. Waiters get ErrClosed.
-func (d *Shard) Close() error {
-	if !d.shutDown() {
+// Close stops the shard and frees its link. It takes the lock itself. Waiters get ErrClosed.
+func (s *Shard) Close() error {
+	if !s.shutDown() {
 		return nil
 	}
-	d.driver.Stop()
-	if d.monitor != nil {
-		d.monitor.Close()
+	s.driver.Stop()
+	if s.monitor != nil {
+		s.monitor.Close()
 	}
-	return d.link.Close()
+	return s.link.Close()
 }
 
-func (d *Shard) shutDown() (first bool) {
-	d.Lock()
-	defer d.Unlock()
-	for limit := d.now + lingerTime; !d.closed && d.CM.Lingering() && d.now < limit; {
-		_ = d.block(context.Background(), &d.lingering) // the DREQ's own timer ends the wait
+func (s *Shard) shutDown() (first bool) {
+	s.Lock()
+	defer s.Unlock()
+	for limit := s.now + lingerTime; !s.closed && s.CM.Lingering() && s.now < limit; {
+		_ = s.block(context.Background(), &s.lingering) // the DREQ's own timer ends the wait
 	}
-	if d.closed {
+	if s.closed {
 		return false
 	}
-	d.FlushAcks()
-	d.closed = true
-	for signal := range d.awaited {
+	s.FlushAcks()
+	s.closed = true
+	for signal := range s.awaited {
 		signal.Broadcast()
 	}
 	return true

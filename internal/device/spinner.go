@@ -17,7 +17,8 @@ func (s *spinner) foundWork() {
 	if s.until != 0 {
 		s.penalty = 0
 	}
-	s.until, s.rested = 0, false
+	s.until = 0
+	s.rested = false
 }
 
 func (s *spinner) keepOn(now, spin time.Duration) bool {
@@ -31,7 +32,9 @@ func (s *spinner) keepOn(now, spin time.Duration) bool {
 	case now < s.until:
 		return true
 	default:
-		s.until, s.skip, s.penalty = 0, s.penalty, min(2*s.penalty+1, maxSpinSkips)
+		s.until = 0
+		s.skip = s.penalty
+		s.penalty = min(2*s.penalty+1, maxSpinSkips)
 	}
 	s.rested = true
 	return false

@@ -8,7 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/transport"
 )
 
-// Signal is something that goroutines wait for, under the device's lock.
+// Signal is something that goroutines wait for, under a shard's lock.
 type Signal struct{ sleepers []*Sleeper }
 
 // Broadcast wakes everyone who waits.
@@ -42,7 +42,7 @@ func (p *sleeperPool) get() *Sleeper {
 
 // Waiter waits for a condition that only progress can bring about:
 //
-//	for w := d.Waiter(ctx, signal); !condition; {
+//	for w := s.Waiter(ctx, signal); !condition; {
 //		if err := w.Wait(); err != nil { … }
 //	}
 //
@@ -55,117 +55,118 @@ type Waiter struct {
 }
 
 // Waiter returns a waiter for something that takes about a round trip, so it spins at first.
-func (d *Shard) Waiter(ctx context.Context, signal *Signal) Waiter {
-	return Waiter{d, ctx, signal, d.now + d.driver.Spin()}
+func (s *Shard) Waiter(ctx context.Context, signal *Signal) Waiter {
+	return Waiter{s, ctx, signal, s.now + s.driver.Spin()}
 }
 
 // SlowWaiter returns a waiter that blocks at once.
-func (d *Shard) SlowWaiter(ctx context.Context, signal *Signal) Waiter {
-	return Waiter{d, ctx, signal, 0}
+func (s *Shard) SlowWaiter(ctx context.Context, signal *Signal) Waiter {
+	return Waiter{s, ctx, signal, 0}
 }
 
 // Wait returns when the condition is worth testing again, or with the context's error.
 func (w *Waiter) Wait() error {
-	d := w.shard
+	s := w.shard
 	switch {
-	case d.closed:
+	case s.closed:
 		return ErrClosed
 	case w.ctx.Err() != nil:
 		return context.Cause(w.ctx)
-	case d.now >= w.spinUntil || d.spinning:
-		return d.block(w.ctx, w.signal)
+	case s.now >= w.spinUntil || s.spinning:
+		return s.block(w.ctx, w.signal)
 	}
-	// One spinner serves all who wait on this device.
-	d.spinning = true
-	d.Unlock()
-	d.Lock()
-	d.spinning = false
-	d.driver.Polled(d.now)
-	if d.Step() {
-		d.readClock()
-		w.spinUntil = d.now + d.driver.Spin()
+	// One spinner serves all who wait on this shard.
+	s.spinning = true
+	s.Unlock()
+	s.Lock()
+	s.spinning = false
+	s.driver.Polled(s.now)
+	if s.Step() {
+		s.readClock()
+		w.spinUntil = s.now + s.driver.Spin()
 	}
 	return nil
 }
 
-func (d *Shard) block(ctx context.Context, signal *Signal) error {
-	sleeper := d.sleepers.get()
-	sleeper.shard = d
+func (s *Shard) block(ctx context.Context, signal *Signal) error {
+	sleeper := s.sleepers.get()
+	sleeper.shard = s
 	signal.sleepers = append(signal.sleepers, sleeper)
-	d.awaited[signal] = struct{}{}
-	if !d.spinning {
-		d.driver.HandOver(d.now)
+	s.awaited[signal] = struct{}{}
+	if !s.spinning {
+		s.driver.HandOver(s.now)
 	}
-	d.Unlock()
+	s.Unlock()
 	// A simulator ends a goroutine by unwinding it from Block, and its callers expect the lock.
-	defer d.wakeUp(signal, sleeper)
-	return d.driver.Block(ctx, sleeper)
+	defer s.wakeUp(signal, sleeper)
+	return s.driver.Block(ctx, sleeper)
 }
 
-func (d *Shard) wakeUp(signal *Signal, sleeper *Sleeper) {
-	d.Lock()
+func (s *Shard) wakeUp(signal *Signal, sleeper *Sleeper) {
+	s.Lock()
 	if i := slices.Index(signal.sleepers, sleeper); i >= 0 {
 		signal.sleepers = slices.Delete(signal.sleepers, i, i+1)
 	}
 	if len(signal.sleepers) == 0 {
-		delete(d.awaited, signal)
+		delete(s.awaited, signal)
 	}
 	select {
 	case <-sleeper.Woken:
 	default:
 	}
-	d.sleepers = append(d.sleepers, sleeper)
+	s.sleepers = append(s.sleepers, sleeper)
 }
 
 // BeginPoll makes one step of progress on the caller's thread, unless cq has completions already.
 // If it returns true, cq has completions or an error, and the caller must UnlockQuietly.
-func (d *Shard) BeginPoll(cq *transport.CQ) bool {
+func (s *Shard) BeginPoll(cq *transport.CQ) bool {
 	if cq.Len() > 0 {
 		// A loop whose requests complete at once would otherwise never read the link.
-		if d.Lock(); d.now-d.lastStep > pollGap/2 {
-			d.Step()
+		s.Lock()
+		if s.now-s.lastStep > pollGap/2 {
+			s.Step()
 		}
-		d.driver.Polled(d.now)
+		s.driver.Polled(s.now)
 		return true
 	}
-	if !d.mu.TryLock() {
-		d.driver.Idle(Never) // another thread is making the progress, and may need this CPU
+	if !s.mu.TryLock() {
+		s.driver.Idle(Never) // another thread is making the progress, and may need this CPU
 		return false
 	}
-	d.readClock()
-	d.driver.Polled(d.now)
-	d.Step()
-	if cq.Len() > 0 || cq.Err() != nil || d.closed {
+	s.readClock()
+	s.driver.Polled(s.now)
+	s.Step()
+	if cq.Len() > 0 || cq.Err() != nil || s.closed {
 		return true
 	}
-	idle := d.now - d.lastWork
-	d.UnlockQuietly()
-	d.driver.Idle(idle)
+	idle := s.now - s.lastWork
+	s.UnlockQuietly()
+	s.driver.Idle(idle)
 	return false
 }
 
 // Expect makes steps on the caller's thread until something has arrived, for as long as a Waiter
 // would spin. It takes the lock itself.
-func (d *Shard) Expect(arrived func() bool) {
-	d.Lock()
-	defer d.Unlock()
-	for start := d.now; !arrived(); d.Step() {
-		waited := d.now - start
-		if waited >= d.driver.Spin() {
+func (s *Shard) Expect(arrived func() bool) {
+	s.Lock()
+	defer s.Unlock()
+	for start := s.now; !arrived(); s.Step() {
+		waited := s.now - start
+		if waited >= s.driver.Spin() {
 			return
 		}
-		d.UnlockQuietly()
-		d.driver.Idle(waited)
-		d.Lock()
-		d.driver.Polled(d.now)
+		s.UnlockQuietly()
+		s.driver.Idle(waited)
+		s.Lock()
+		s.driver.Polled(s.now)
 	}
 }
 
 // Arm asks for the queue's next notification. The application will now sleep, not poll.
-func (d *Shard) Arm(cq *transport.CQ, solicitedOnly bool) {
+func (s *Shard) Arm(cq *transport.CQ, solicitedOnly bool) {
 	cq.Arm(solicitedOnly)
-	d.HandOver()
+	s.HandOver()
 }
 
 // HandOver says that the application is about to sleep.
-func (d *Shard) HandOver() { d.driver.HandOver(d.now) }
+func (s *Shard) HandOver() { s.driver.HandOver(s.now) }

@@ -10,7 +10,7 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// Link moves one device's packets. The engine calls it under the device's lock, so never
+// Link moves one shard's packets. It is called under the shard's lock, so never
 // concurrently, and no call but Close may block for long.
 type Link interface {
 	// Info describes the link as it is now.
@@ -33,7 +33,7 @@ type Link interface {
 	// r may call Send and Flush.
 	Receive(r Receiver) int
 
-	// Park is called before the engine sleeps on Info().FD. That descriptor must then become
+	// Park is called before the progress thread sleeps on Info().FD. That descriptor must then become
 	// readable when a packet arrives or an ErrBusy ends, whoever calls Receive meanwhile. Park
 	// returns false if there is work already.
 	Park() bool
@@ -76,7 +76,7 @@ type Info struct {
 	// Window is how many bytes may be in flight without overflowing a receiver like this one,
 	// with each packet counted as its payload plus PacketOverhead.
 	Window int
-	// FD is what the engine sleeps on, or -1 for a simulated link.
+	// FD is what the progress thread sleeps on, or -1 for a simulated link.
 	FD int
 }
 

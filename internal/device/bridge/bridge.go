@@ -9,9 +9,9 @@ import (
 )
 
 var (
-	// Wrap gives an engine its public face, an *rdma.Device.
+	// Wrap gives a shard its public face, an *rdma.Device.
 	Wrap func(*device.Shard) any
-	// Shard returns the engine behind an *rdma.Device.
+	// Shard returns the shard behind an *rdma.Device.
 	Shard func(any) *device.Shard
 	// Caps checks and converts an *rdma.Capabilities; a nil one is the default.
 	Caps func(any) (verbs.Caps, error)

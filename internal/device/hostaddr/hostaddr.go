@@ -49,7 +49,8 @@ func RouteTo(own, dest netip.Addr) (Route, error) {
 		} else if plain.IsUnspecified() {
 			r.ShownDest = localhost4
 		}
-		r.To, r.ShownSource = own, r.ShownDest
+		r.To = own
+		r.ShownSource = r.ShownDest
 	case plain.Is4() != own.Is4():
 		return r, errs.New(syscall.ENETUNREACH, "the device at %v can't reach %v, of the other IP version: run the program with another --addr", own, plain)
 	case own.IsLoopback() && !plain.IsLoopback() && !plain.IsMulticast():

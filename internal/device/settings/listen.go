@@ -23,7 +23,8 @@ func (d Device) ListenAddr(ctx context.Context, listen string) (netip.AddrPort, 
 	addr, err := netip.ParseAddr(host)
 	switch {
 	case host == "" || err == nil && addr.IsUnspecified():
-		if addr = own; !own.IsValid() {
+		addr = own
+		if !own.IsValid() {
 			return netip.AddrPort{}, errs.Invalid("can't listen on every address (%s): a device has one, so name it, such as 127.0.0.1:%d", listen, port)
 		}
 	case err != nil:
@@ -31,7 +32,8 @@ func (d Device) ListenAddr(ctx context.Context, listen string) (netip.AddrPort, 
 			return netip.AddrPort{}, err
 		}
 	}
-	if addr = addr.Unmap(); own.IsValid() && own != addr {
+	addr = addr.Unmap()
+	if own.IsValid() && own != addr {
 		return netip.AddrPort{}, errs.Invalid("can't listen on %s with a device at %v: leave out --addr, or give both the same address", listen, own)
 	}
 	return netip.AddrPortFrom(addr, port), nil

@@ -89,7 +89,7 @@ func (p *parsed) udpPort(text string) error {
 	return nil
 }
 
-// link checks what the engine will, since run and env open no device.
+// link checks what opening a device will, since run and env open no device.
 func (p *parsed) link(text string) error {
 	p.config.Link = text
 	return device.CheckLink(text)

@@ -85,11 +85,11 @@ func (d *Device) Settings() []Setting {
 // OpenShard starts the device with one shard.
 func (d Device) OpenShard() (*device.Shard, error) {
 	d.Shards = ""
-	shards, err := d.Open()
+	dev, err := d.Open()
 	if err != nil {
 		return nil, err
 	}
-	return shards.First(), nil
+	return dev.First(), nil
 }
 
 // Open starts the device. On the way it points out mistyped variables, which would do nothing.
@@ -101,11 +101,11 @@ func (d Device) Open() (*device.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	shards, err := device.Open(c)
+	dev, err := device.Open(c)
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {
 		if usable := hostaddr.Usable(); len(usable) > 0 {
 			err = fmt.Errorf("%w: this host has %s", err, strings.Join(usable, ", "))
 		}
 	}
-	return shards, err
+	return dev, err
 }

@@ -29,8 +29,8 @@ func (l *Link) Receive(r link.Receiver) int {
 		return 0
 	}
 	packets := 0
-	if l.mail.waiting.Load() {
-		packets += l.deliverMail(r)
+	if l.pending.waiting.Load() {
+		packets += l.deliverPending(r)
 	}
 	packets += l.receiveFrom(l.member.Socket, l.local, r)
 	if len(l.groups) > 0 {

@@ -78,7 +78,7 @@ func (l *Link) route(a *arrival) {
 	l.counters.Add(stats.BytesReceived, len(a.data))
 	l.router.flow.Set(a.from, l.local)
 	if _, err := l.check(&l.router.flow, a.data, 0); err != nil {
-		l.mail.post(letter{packet: link.Packet{Source: a.from.Addr()}, cause: err})
+		l.pending.push(pendingPacket{packet: link.Packet{Source: a.from.Addr()}, cause: err})
 		return
 	}
 	packet := a.packet(a.data, l.local.Addr())
@@ -86,7 +86,7 @@ func (l *Link) route(a *arrival) {
 		return
 	}
 	packet.Data = slices.Clone(packet.Data)
-	if !l.mail.post(letter{packet: packet}) {
+	if !l.pending.push(pendingPacket{packet: packet}) {
 		l.counters.Inc(stats.DroppedOverflow)
 	}
 }
@@ -115,8 +115,10 @@ func (l *Link) forward(p *link.Packet) bool {
 		return false
 	}
 	envelope := make([]byte, envelopeSize, envelopeSize+len(p.Data))
-	envelope[0], envelope[reuseport.SteeringByte] = envelopeOpcode, slot
-	envelope[envelopeClass], envelope[envelopeHops] = p.TrafficClass, p.HopLimit
+	envelope[0] = envelopeOpcode
+	envelope[reuseport.SteeringByte] = slot
+	envelope[envelopeClass] = p.TrafficClass
+	envelope[envelopeHops] = p.HopLimit
 	copy(envelope[envelopeSecret:], l.member.Secret[:])
 	*(*[16]byte)(envelope[envelopeSource:]) = p.Source.As16()
 	if sendTo(l.router.outlet, append(envelope, p.Data...), &l.router.self) != 0 {

@@ -51,7 +51,8 @@ type outbox struct {
 }
 
 func (o *outbox) init(gso bool) {
-	o.gso, o.buffer = gso, make([]byte, flushBytes+maxRunBytes)
+	o.gso = gso
+	o.buffer = make([]byte, flushBytes+maxRunBytes)
 	for i := range o.messages {
 		o.messages[i].attach(&o.parts[i])
 	}
@@ -73,7 +74,8 @@ func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool
 	r := o.open
 	// A run of its own is never sealed again.
 	if r == nil || rxeICRC || size > r.segment || r.path != way {
-		if r = l.beginRun(way, size); r == nil {
+		r = l.beginRun(way, size)
+		if r == nil {
 			return nil
 		}
 	}
@@ -146,7 +148,9 @@ func (l *Link) Flush() {
 			next++
 		}
 	}
-	o.count, o.used, o.open = 0, 0, nil
+	o.count = 0
+	o.used = 0
+	o.open = nil
 }
 
 // describe fills in the message for a run.
@@ -158,7 +162,9 @@ func (l *Link) describe(index int) {
 
 	level, class, hops := int32(unix.SOL_IP), int32(unix.IP_TOS), int32(unix.IP_TTL)
 	if r.addr.Is6() {
-		level, class, hops = unix.SOL_IPV6, unix.IPV6_TCLASS, unix.IPV6_HOPLIMIT
+		level = unix.SOL_IPV6
+		class = unix.IPV6_TCLASS
+		hops = unix.IPV6_HOPLIMIT
 	}
 	options := 0
 	if r.packets > 1 {
@@ -186,7 +192,8 @@ func (l *Link) transmit(first, end int) (sent int, errno unix.Errno) {
 	case o.messages[first].Controllen > 0:
 		sent, errno = transferOne(unix.SYS_SENDMSG, r.source.fd, &o.messages[first])
 	default:
-		if errno = sendTo(r.source.fd, o.buffer[r.start:r.end], &o.parts[first].peer); errno == 0 {
+		errno = sendTo(r.source.fd, o.buffer[r.start:r.end], &o.parts[first].peer)
+		if errno == 0 {
 			sent = 1
 		}
 	}
@@ -236,7 +243,7 @@ func (l *Link) refused(to netip.Addr, packets, size int, errno unix.Errno) {
 	default:
 		cause = fmt.Errorf("sending from %v to %v: %w", l.local.Addr(), to, errno)
 	}
-	l.mail.post(letter{packet: link.Packet{Source: to}, cause: cause})
+	l.pending.push(pendingPacket{packet: link.Packet{Source: to}, cause: cause})
 }
 
 var errSendBuffer = errs.New(unix.ENOBUFS, "the socket's send buffer is full: the network is slower than the sender, or the peer doesn't answer ARP")

@@ -73,7 +73,8 @@ func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
 	burst(t, first, members[1].route(), 30, 8)
 	must.Do(members[1].Close())
 	first.send(t, loopback, header(stale, 0, 0))
-	if members[1] = open(t, config); members[1].qpn() != stale {
+	members[1] = open(t, config)
+	if members[1].qpn() != stale {
 		t.Fatalf("took QP %#x, not the free %#x", members[1].qpn(), stale)
 	}
 	for _, member := range members {
@@ -259,7 +260,8 @@ func TestAFloodOfRequestsIsBoundedAndDataStillFlows(t *testing.T) {
 		if got[len(got)-1].Data.BTH().DestQP() == a.qpn() {
 			break
 		}
-		if requests += len(got); requests >= maxLetters {
+		requests += len(got)
+		if requests >= maxPending {
 			t.Fatal("data waited behind the whole flood")
 		}
 	}
@@ -339,7 +341,8 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 	held := 0
 	for fd := range list() {
 		if flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); !before[fd] {
-			if held++; !reported[fd] || flags&unix.FD_CLOEXEC == 0 {
+			held++
+			if !reported[fd] || flags&unix.FD_CLOEXEC == 0 {
 				t.Errorf("descriptor %d: reported %v, flags %#x", fd, reported[fd], flags)
 			}
 		}

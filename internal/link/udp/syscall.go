@@ -80,7 +80,8 @@ const (
 )
 
 func (o *option) set(level, kind int32, value int) {
-	o.Level, o.Type = level, kind
+	o.Level = level
+	o.Type = kind
 	if level == unix.SOL_UDP {
 		o.SetLen(unix.SizeofCmsghdr + 2)
 		native.PutUint16(o.value[:], uint16(value))
@@ -105,8 +106,10 @@ type parts struct {
 }
 
 func (m *message) attach(p *parts) {
-	m.Name, m.Namelen = &p.peer[0], uint32(len(p.peer))
-	m.Iov, m.Iovlen = &p.data, 1
+	m.Name = &p.peer[0]
+	m.Namelen = uint32(len(p.peer))
+	m.Iov = &p.data
+	m.Iovlen = 1
 	m.Control = (*byte)(unsafe.Pointer(&p.options))
 	m.SetControllen(maxOptions * optionSize)
 }

@@ -54,7 +54,7 @@ type Link struct {
 	bulk                bool        // the last arrival was a long GRO batch
 	drained             bool        // the last read found nothing, so the next will hardly find two
 	packet              link.Packet // what Deliver is given
-	mail                mailbox
+	pending             pendingQueue
 	router              router
 	groups              map[netip.Addr]int
 	unparked, hopLimits bool
@@ -87,7 +87,7 @@ func Open(config Config) (*Link, error) {
 	}
 	l := &Link{
 		local: netip.AddrPortFrom(addr.WithZone(""), config.Port), counters: config.Counters,
-		socketBuffer: min(config.SocketBuffer, 1<<30), device: device, poller: -1, mail: mailbox{bell: -1},
+		socketBuffer: min(config.SocketBuffer, 1<<30), device: device, poller: -1, pending: pendingQueue{eventFD: -1},
 		in: newInbox(receiveBatch, maxDatagram), groups: map[netip.Addr]int{},
 	}
 	if l.member, err = reuseport.Join(l.endpoint(l.local)); err != nil {
@@ -130,10 +130,10 @@ func (l *Link) start(offload bool) (err error) {
 	if l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC)); err != nil {
 		return err
 	}
-	if err := l.mail.open(); err != nil {
+	if err := l.pending.open(); err != nil {
 		return err
 	}
-	if err := errors.Join(l.poll(socket), l.poll(l.mail.bell)); err != nil {
+	if err := errors.Join(l.poll(socket), l.poll(l.pending.eventFD)); err != nil {
 		return err
 	}
 	return l.startRouter(first.fd)
@@ -161,12 +161,12 @@ func (l *Link) Info() link.Info {
 // Segment returns 0: the MTU is the limit.
 func (l *Link) Segment(*link.Route) int { return 0 }
 
-// Park reports whether the engine may sleep. Info().FD is then readable whenever a packet waits.
+// Park reports whether the progress thread may sleep. Info().FD is then readable whenever a packet waits.
 func (l *Link) Park() bool {
 	if l.unparked {
 		l.unparked = l.poll(l.member.Socket) != nil
 	}
-	return !l.unparked && !l.mail.waiting.Load()
+	return !l.unparked && !l.pending.waiting.Load()
 }
 
 // Unpark spares each packet's sender the wake-up of an epoll set.
@@ -212,7 +212,7 @@ func (l *Link) Close() error {
 	for _, source := range l.sources.open {
 		fds.Close(source.fd)
 	}
-	fds.Close(l.poller, l.mail.bell)
+	fds.Close(l.poller, l.pending.eventFD)
 	l.member.Leave()
 	return nil
 }

@@ -25,17 +25,21 @@ func (s *Socket) Send(p []byte) (n int, err error) {
 	if err := s.checkWritable(); err != nil {
 		return 0, err
 	}
-	for t := s.stream; n < len(p); {
-		to, length := t.nextTarget(), min(t.room(), len(p)-n)
+	for st := s.stream; n < len(p); {
+		to, length := st.nextTarget(), min(st.room(), len(p)-n)
 		if length == 0 {
 			return n, syscall.EAGAIN
 		}
-		if err := t.write(transport.OpWriteImmediate, p[n:n+length], to); err != nil {
+		if err := st.write(transport.OpWriteImmediate, p[n:n+length], to); err != nil {
 			return n, err
 		}
-		n, t.sent, to.address, to.length = n+length, t.sent+1, to.address+uint64(length), to.length-uint32(length)
-		if t.setTarget(to); to.length == 0 {
-			t.target = (t.target + 1) % tableSpans
+		n = n+length
+		st.sent = st.sent+1
+		to.address = to.address+uint64(length)
+		to.length = to.length-uint32(length)
+		st.setTarget(to)
+		if to.length == 0 {
+			st.target = (st.target + 1) % tableSpans
 		}
 	}
 	return n, nil
@@ -44,23 +48,25 @@ func (s *Socket) Send(p []byte) (n int, err error) {
 // Receive returns what has arrived, EAGAIN if nothing has, and 0 at the end of the stream. It
 // leaves a failure in place: a caller that has some data already must return that instead.
 func (s *Socket) Receive(p []byte, peek bool) (int, error) {
-	t := s.stream
+	st := s.stream
 	switch {
-	case s.state == connecting, s.state == connected && t.unread == 0 && t.readable && len(p) > 0:
+	case s.state == connecting, s.state == connected && st.unread == 0 && st.readable && len(p) > 0:
 		return 0, syscall.EAGAIN
 	case s.state < connected:
 		return 0, syscall.ENOTCONN
-	case t.unread == 0:
+	case st.unread == 0:
 		return 0, s.err
 	}
-	n := min(len(p), t.unread)
-	first := min(n, len(t.in.bytes)-t.inNext)
-	if dma.Copy(p, t.in.bytes[t.inNext:][:first]) != nil || dma.Copy(p[first:], t.in.bytes[:n-first]) != nil {
+	n := min(len(p), st.unread)
+	first := min(n, len(st.in.bytes)-st.inNext)
+	if dma.Copy(p, st.in.bytes[st.inNext:][:first]) != nil || dma.Copy(p[first:], st.in.bytes[:n-first]) != nil {
 		return 0, syscall.EFAULT
 	}
 	if !peek {
-		t.inNext, t.unread, t.freed = (t.inNext+n)%len(t.in.bytes), t.unread-n, t.freed+n
-		t.sendControls()
+		st.inNext = (st.inNext+n)%len(st.in.bytes)
+		st.unread = st.unread-n
+		st.freed = st.freed+n
+		st.sendControls()
 	}
 	return n, nil
 }
@@ -73,16 +79,17 @@ func (s *Socket) Shutdown(reading, writing bool) error {
 		}
 		return syscall.ENOTCONN
 	}
-	t := s.stream
-	wasOpen, wasWritable := t.readable || t.writable, t.writable
-	t.readable, t.writable = t.readable && !reading, t.writable && !writing
+	st := s.stream
+	wasOpen, wasWritable := st.readable || st.writable, st.writable
+	st.readable = st.readable && !reading
+	st.writable = st.writable && !writing
 	switch {
-	case wasOpen && !t.readable && !t.writable:
-		t.controls = append(t.controls, control{kind: kindControl, value: controlDisconnect})
-	case wasWritable && !t.writable:
-		t.controls = append(t.controls, control{kind: kindControl, value: controlShutdown})
+	case wasOpen && !st.readable && !st.writable:
+		st.controls = append(st.controls, control{kind: kindControl, value: controlDisconnect})
+	case wasWritable && !st.writable:
+		st.controls = append(st.controls, control{kind: kindControl, value: controlShutdown})
 	}
-	t.sendControls()
+	st.sendControls()
 	s.changed()
 	return nil
 }

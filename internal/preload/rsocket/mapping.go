@@ -17,26 +17,27 @@ func (s *Socket) Map(memory []byte, offset uint64) error {
 	if err := s.checkWritable(); err != nil {
 		return err
 	}
-	t := s.stream
-	index := slices.IndexFunc(t.mapped, func(m buffer) bool { return m.key == nil })
+	st := s.stream
+	index := slices.IndexFunc(st.mapped, func(m buffer) bool { return m.key == nil })
 	if index < 0 {
-		index, t.mapped = len(t.mapped), append(t.mapped, buffer{})
+		index = len(st.mapped)
+		st.mapped = append(st.mapped, buffer{})
 	}
-	if index >= t.peer.mappings || len(memory) > math.MaxUint32 {
-		return errs.New(syscall.ENOMEM, "the peer takes %d mappings, each under 4 GiB", t.peer.mappings)
+	if index >= st.peer.mappings || len(memory) > math.MaxUint32 {
+		return errs.New(syscall.ENOMEM, "the peer takes %d mappings, each under 4 GiB", st.peer.mappings)
 	}
-	key, err := t.register(memory, verbs.RemoteWrite)
+	key, err := st.register(memory, verbs.RemoteWrite)
 	if err != nil {
 		return err
 	}
-	t.mapped[index] = buffer{memory, key}
-	t.controls = append(t.controls, control{
+	st.mapped[index] = buffer{memory, key}
+	st.controls = append(st.controls, control{
 		kind: kindMapping, value: uint32(index),
-		payload: t.mapped[index].span(0, len(memory)).append(t.peer.order().AppendUint64(nil, offset), t.peer.order()),
-		address: t.peer.table.address + uint64(t.peer.table.length)*spanSize + uint64(index)*mappingSize,
+		payload: st.mapped[index].span(0, len(memory)).append(st.peer.order().AppendUint64(nil, offset), st.peer.order()),
+		address: st.peer.table.address + uint64(st.peer.table.length)*spanSize + uint64(index)*mappingSize,
 	})
-	t.sent++
-	t.sendControls()
+	st.sent++
+	st.sendControls()
 	return nil
 }
 
@@ -58,16 +59,16 @@ func (s *Socket) WriteAt(p []byte, offset uint64) (n int, err error) {
 	if err := s.checkWritable(); err != nil {
 		return 0, err
 	}
-	for t := s.stream; n < len(p); {
-		to := t.peerMapping(offset + uint64(n))
-		length := min(t.room(), len(p)-n, int(to.length))
+	for st := s.stream; n < len(p); {
+		to := st.peerMapping(offset + uint64(n))
+		length := min(st.room(), len(p)-n, int(to.length))
 		switch {
 		case to.length == 0:
 			return n, errs.Invalid("the peer has mapped nothing at offset %#x", offset+uint64(n))
 		case length == 0:
 			return n, syscall.EAGAIN
 		}
-		if err := t.write(transport.OpWrite, p[n:n+length], to); err != nil {
+		if err := st.write(transport.OpWrite, p[n:n+length], to); err != nil {
 			return n, err
 		}
 		n += length
@@ -75,8 +76,8 @@ func (s *Socket) WriteAt(p []byte, offset uint64) (n int, err error) {
 	return n, nil
 }
 
-func (t *stream) peerMapping(offset uint64) span {
-	for entry := range slices.Chunk(t.table.bytes[tableSpans*spanSize:], mappingSize) {
+func (st *stream) peerMapping(offset uint64) span {
+	for entry := range slices.Chunk(st.table.bytes[tableSpans*spanSize:], mappingSize) {
 		to, into := parseSpan(entry[8:], binary.LittleEndian), offset-binary.LittleEndian.Uint64(entry)
 		if into < uint64(to.length) {
 			return span{to.address + into, to.key, to.length - uint32(into)}

@@ -96,7 +96,9 @@ func (s *Socket) Listen(backlog int) error {
 	if err := s.id.Listen(0); err != nil {
 		return err
 	}
-	if s.state, s.backlog = listening, min(max(backlog, leastBacklog), mostBacklog); !s.Local.IsValid() {
+	s.state = listening
+	s.backlog = min(max(backlog, leastBacklog), mostBacklog)
+	if !s.Local.IsValid() {
 		s.Local = netip.AddrPortFrom(netip.IPv4Unspecified(), s.id.Local().Port())
 	}
 	return nil
@@ -137,7 +139,8 @@ func (s *Socket) Connect(dest netip.AddrPort) error {
 		return err
 	}
 	s.state = connecting
-	s.Local, s.Remote = netip.AddrPortFrom(route.ShownSource, s.id.Local().Port()), netip.AddrPortFrom(route.ShownDest, dest.Port())
+	s.Local = netip.AddrPortFrom(route.ShownSource, s.id.Local().Port())
+	s.Remote = netip.AddrPortFrom(route.ShownDest, dest.Port())
 	return nil
 }
 
@@ -194,7 +197,8 @@ func (s *Socket) takeRequest(event cm.Event) {
 	}
 	s.host.Track(child.id)
 	local, peer := hostaddr.Accepted(s.own(), s.Local.Addr(), child.id.Remote().Addr())
-	child.Local, child.Remote = netip.AddrPortFrom(local, s.Local.Port()), netip.AddrPortFrom(peer, child.id.Remote().Port())
+	child.Local = netip.AddrPortFrom(local, s.Local.Port())
+	child.Remote = netip.AddrPortFrom(peer, child.id.Remote().Port())
 	s.accepted = append(s.accepted, child)
 }
 
@@ -214,14 +218,16 @@ func (s *Socket) start(privateData []byte) error {
 // end leaves what has arrived to be read.
 func (s *Socket) end(cause error) {
 	if s.state != ended {
-		s.state, s.err = ended, cause
+		s.state = ended
+		s.err = cause
 		s.stream.qp.Fail(cause)
 	}
 }
 
 // TakeError returns why the connection failed, once.
 func (s *Socket) TakeError() (err error) {
-	err, s.err = s.err, nil
+	err = s.err
+	s.err = nil
 	return err
 }
 
@@ -256,7 +262,9 @@ func (s *Socket) Close() {
 	if s.stream != nil {
 		s.stream.close()
 	}
-	s.state, s.accepted, s.stream = idle, nil, nil
+	s.state = idle
+	s.accepted = nil
+	s.stream = nil
 }
 
 // MTU returns the path's, or 0 before there is one.

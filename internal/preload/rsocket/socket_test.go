@@ -180,7 +180,8 @@ func TestAPeerThatIsNoRsocketIsRejected(t *testing.T) {
 
 func TestTheBacklogIsBounded(t *testing.T) {
 	listener := newRig(t).socket()
-	if must.Do(listener.Listen(math.MaxInt32)); listener.backlog != 4096 {
+	must.Do(listener.Listen(math.MaxInt32))
+	if listener.backlog != 4096 {
 		t.Errorf("peers can make the listener keep %d connections", listener.backlog)
 	}
 }

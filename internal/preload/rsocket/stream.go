@@ -61,180 +61,196 @@ const (
 	maxMessage   = 64 << 10
 )
 
-func newStream(s *Socket) (t *stream, err error) {
+func newStream(s *Socket) (st *stream, err error) {
 	nic := s.host.Device.NIC
 	depth := func(asked int) int {
 		return min(max(asked, minDepth), nic.Caps.MaxQueueDepth, nic.Caps.MaxCQDepth/4, 1<<14)
 	}
-	s.SendDepth, s.ReceiveDepth, s.Mappings = depth(s.SendDepth), depth(s.ReceiveDepth), min(max(s.Mappings, 0), exactMappings)
-	s.SendBuffer, s.ReceiveBuffer = min(max(s.SendBuffer, minBuffer), maxBuffer), min(max(s.ReceiveBuffer, minBuffer), maxBuffer)&^1
+	s.SendDepth = depth(s.SendDepth)
+	s.ReceiveDepth = depth(s.ReceiveDepth)
+	s.Mappings = min(max(s.Mappings, 0), exactMappings)
+	s.SendBuffer = min(max(s.SendBuffer, minBuffer), maxBuffer)
+	s.ReceiveBuffer = min(max(s.ReceiveBuffer, minBuffer), maxBuffer)&^1
 
-	t = &stream{socket: s}
+	st = &stream{socket: s}
 	allocate := func(size int, access verbs.Access) (b buffer) {
 		if err == nil {
 			b.bytes = make([]byte, size)
-			b.key, err = t.register(b.bytes, access)
+			b.key, err = st.register(b.bytes, access)
 		}
 		return b
 	}
-	t.domain, err = nic.Keys.NewPD()
-	t.out, t.in = allocate(s.SendBuffer, 0), allocate(s.ReceiveBuffer, verbs.RemoteWrite)
-	t.table = allocate(tableSpans*spanSize+s.Mappings*mappingSize, verbs.RemoteWrite)
+	st.domain, err = nic.Keys.NewPD()
+	st.out = allocate(s.SendBuffer, 0)
+	st.in = allocate(s.ReceiveBuffer, verbs.RemoteWrite)
+	st.table = allocate(tableSpans*spanSize+s.Mappings*mappingSize, verbs.RemoteWrite)
 	if err == nil {
-		t.cq, err = nic.CreateCQ(s.SendDepth + 2*s.ReceiveDepth)
+		st.cq, err = nic.CreateCQ(s.SendDepth + 2*s.ReceiveDepth)
 	}
 	if err == nil {
-		t.qp, err = nic.CreateQP(transport.QPConfig{
-			Kind: transport.RC, PD: t.domain, SendCQ: t.cq, ReceiveCQ: t.cq, SignalAll: true,
+		st.qp, err = nic.CreateQP(transport.QPConfig{
+			Kind: transport.RC, PD: st.domain, SendCQ: st.cq, ReceiveCQ: st.cq, SignalAll: true,
 			QPSizes: transport.QPSizes{SendDepth: s.SendDepth, ReceiveDepth: s.ReceiveDepth, Inline: mappingSize},
 		})
 	}
 	if err != nil {
-		t.close()
+		st.close()
 		return nil, err
 	}
-	process := t.process
-	t.cq.OnCompletion = func() {
-		if !t.queued {
-			t.queued = true
+	process := st.process
+	st.cq.OnCompletion = func() {
+		if !st.queued {
+			st.queued = true
 			s.host.Device.Defer(process)
 		}
 	}
-	return t, nil
+	return st, nil
 }
 
-func (t *stream) register(bytes []byte, access verbs.Access) (*mr.MKey, error) {
+func (st *stream) register(bytes []byte, access verbs.Access) (*mr.MKey, error) {
 	address := dma.Address(bytes)
-	return t.domain.Register(mr.RegionSpec{Address: address, Start: address, Length: uint64(len(bytes)), Access: verbs.LocalWrite | access})
+	return st.domain.Register(mr.RegionSpec{Address: address, Start: address, Length: uint64(len(bytes)), Access: verbs.LocalWrite | access})
 }
 
 // close frees each thing before what it uses, so nothing is busy.
-func (t *stream) close() {
-	if t.qp != nil {
-		_ = t.qp.Destroy()
+func (st *stream) close() {
+	if st.qp != nil {
+		_ = st.qp.Destroy()
 	}
-	if t.cq != nil {
-		_ = t.cq.Destroy()
+	if st.cq != nil {
+		_ = st.cq.Destroy()
 	}
-	for _, m := range append(t.mapped, t.out, t.in, t.table) {
+	for _, m := range append(st.mapped, st.out, st.in, st.table) {
 		if m.key != nil {
 			_ = m.key.Free()
 		}
 	}
-	if t.domain != nil {
-		_ = t.domain.Free()
+	if st.domain != nil {
+		_ = st.domain.Free()
 	}
 }
 
-func (t *stream) hello() hello {
-	s := t.socket
-	return hello{credits: uint16(s.ReceiveDepth), mappings: s.Mappings, table: t.table.span(0, tableSpans), ring: t.in.span(0, len(t.in.bytes)/2)}
+func (st *stream) hello() hello {
+	s := st.socket
+	return hello{credits: uint16(s.ReceiveDepth), mappings: s.Mappings, table: st.table.span(0, tableSpans), ring: st.in.span(0, len(st.in.bytes)/2)}
 }
 
-func (t *stream) start(peer hello) {
-	t.peer, t.sendLimit, t.readable, t.writable = peer, peer.credits, true, true
-	t.setTarget(peer.ring)
-	t.freed, t.nextHalf, t.peerSpan = len(t.in.bytes)/2, len(t.in.bytes)/2, 1%peer.table.length
-	for range t.socket.ReceiveDepth {
-		_ = t.qp.PostReceive(0, nil) // the queue is this deep
+func (st *stream) start(peer hello) {
+	st.peer = peer
+	st.sendLimit = peer.credits
+	st.readable = true
+	st.writable = true
+	st.setTarget(peer.ring)
+	st.freed = len(st.in.bytes)/2
+	st.nextHalf = len(st.in.bytes)/2
+	st.peerSpan = 1%peer.table.length
+	for range st.socket.ReceiveDepth {
+		_ = st.qp.PostReceive(0, nil) // the queue is this deep
 	}
-	t.sendControls()
+	st.sendControls()
 }
 
-func (t *stream) started() bool { return t.peer != hello{} }
+func (st *stream) started() bool { return st.peer != hello{} }
 
-func (t *stream) setTarget(to span) {
-	to.append(t.table.bytes[t.target*spanSize:][:0], binary.LittleEndian)
+func (st *stream) setTarget(to span) {
+	to.append(st.table.bytes[st.target*spanSize:][:0], binary.LittleEndian)
 }
 
-func (t *stream) nextTarget() span {
-	return parseSpan(t.table.bytes[t.target*spanSize:], binary.LittleEndian)
+func (st *stream) nextTarget() span {
+	return parseSpan(st.table.bytes[st.target*spanSize:], binary.LittleEndian)
 }
 
-func (t *stream) process() {
-	t.queued = false
-	s := t.socket
-	if s.stream != t {
+func (st *stream) process() {
+	st.queued = false
+	s := st.socket
+	if s.stream != st {
 		return
 	}
-	for t.cq.Len() > 0 {
-		switch done := *t.cq.Pop(); {
+	for st.cq.Len() > 0 {
+		switch done := *st.cq.Pop(); {
 		case done.Status != transport.Success:
 			s.end(errs.New(syscall.ECONNRESET, "the connection failed: %v", done.Status))
 		case done.Kind < transport.CompletedReceive:
-			t.outUsed -= int(done.ID)
+			st.outUsed -= int(done.ID)
 		default:
-			t.take(done.Immediate>>valueBits, done.Immediate&(1<<valueBits-1))
+			st.take(done.Immediate>>valueBits, done.Immediate&(1<<valueBits-1))
 			if s.state == connected {
-				_ = t.qp.PostReceive(0, nil) // in place of this one
+				_ = st.qp.PostReceive(0, nil) // in place of this one
 			}
 		}
 	}
-	t.sendControls()
+	st.sendControls()
 	s.changed()
 }
 
-func (t *stream) take(kind, value uint32) {
+func (st *stream) take(kind, value uint32) {
 	switch {
-	case kind == kindData && t.unread+int(value) > len(t.in.bytes):
-		t.socket.end(errs.New(syscall.EPROTO, "the peer sent more than the receive buffer holds"))
+	case kind == kindData && st.unread+int(value) > len(st.in.bytes):
+		st.socket.end(errs.New(syscall.EPROTO, "the peer sent more than the receive buffer holds"))
 	case kind == kindData:
-		t.unread += int(value)
-		t.received++
+		st.unread += int(value)
+		st.received++
 	case kind == kindMapping:
-		t.received++
+		st.received++
 	case kind == kindCredits:
-		t.sendLimit = uint16(value)
+		st.sendLimit = uint16(value)
 	case kind == kindControl && value == controlShutdown:
-		t.readable = false
+		st.readable = false
 	case kind == kindControl && value == controlDisconnect:
-		t.socket.end(nil)
+		st.socket.end(nil)
 	}
 }
 
-func (t *stream) sendControls() {
-	for t.socket.state == connected && t.qp.SendRoom() > 0 && (len(t.controls) > 0 || t.queueCredits()) {
-		c := t.controls[0]
-		t.controls = t.controls[1:]
-		_ = t.qp.Post(&transport.WorkRequest{ // there is room
-			Op: transport.OpWriteImmediate, Flags: transport.Inline, Immediate: c.kind<<valueBits | c.value, Address: c.address, Key: t.peer.table.key,
+func (st *stream) sendControls() {
+	for st.socket.state == connected && st.qp.SendRoom() > 0 && (len(st.controls) > 0 || st.queueCredits()) {
+		c := st.controls[0]
+		st.controls = st.controls[1:]
+		_ = st.qp.Post(&transport.WorkRequest{ // there is room
+			Op: transport.OpWriteImmediate, Flags: transport.Inline, Immediate: c.kind<<valueBits | c.value, Address: c.address, Key: st.peer.table.key,
 		}, []transport.SGE{{Address: dma.Address(c.payload), Length: uint32(len(c.payload))}})
 		runtime.KeepAlive(c.payload)
 	}
 }
 
 // queueCredits offers the peer more messages, and half of the ring if that has been read.
-func (t *stream) queueCredits() bool {
-	half, depth := len(t.in.bytes)/2, uint16(t.socket.ReceiveDepth)
-	if !t.readable || t.freed < half && t.received-t.credited < depth/2 {
+func (st *stream) queueCredits() bool {
+	half, depth := len(st.in.bytes)/2, uint16(st.socket.ReceiveDepth)
+	if !st.readable || st.freed < half && st.received-st.credited < depth/2 {
 		return false
 	}
-	c := control{kind: kindCredits, value: uint32(t.received + depth)}
-	if t.credited = t.received; t.freed >= half {
-		c.payload, c.address = t.in.span(t.nextHalf, half).append(nil, t.peer.order()), t.peer.table.address+uint64(t.peerSpan)*spanSize
-		t.freed, t.nextHalf, t.peerSpan = t.freed-half, half-t.nextHalf, (t.peerSpan+1)%t.peer.table.length
+	c := control{kind: kindCredits, value: uint32(st.received + depth)}
+	st.credited = st.received
+	if st.freed >= half {
+		c.payload = st.in.span(st.nextHalf, half).append(nil, st.peer.order())
+		c.address = st.peer.table.address+uint64(st.peerSpan)*spanSize
+		st.freed = st.freed-half
+		st.nextHalf = half-st.nextHalf
+		st.peerSpan = (st.peerSpan+1)%st.peer.table.length
 	}
-	t.controls = append(t.controls, c)
+	st.controls = append(st.controls, c)
 	return true
 }
 
-func (t *stream) drained() bool { return len(t.controls) == 0 && t.qp.SendRoom() == t.socket.SendDepth }
+func (st *stream) drained() bool {
+	return len(st.controls) == 0 && st.qp.SendRoom() == st.socket.SendDepth
+}
 
 // room returns how long the next message can be.
-func (t *stream) room() int {
-	if len(t.controls) > 0 || t.qp.SendRoom() <= controlDepth || int16(t.sendLimit-t.sent) <= 0 {
+func (st *stream) room() int {
+	if len(st.controls) > 0 || st.qp.SendRoom() <= controlDepth || int16(st.sendLimit-st.sent) <= 0 {
 		return 0
 	}
-	return min(len(t.out.bytes)-max(t.outUsed, t.outNext), int(t.nextTarget().length), maxMessage)
+	return min(len(st.out.bytes)-max(st.outUsed, st.outNext), int(st.nextTarget().length), maxMessage)
 }
 
 // write sends p, which room allows, through the send buffer.
-func (t *stream) write(op transport.Op, p []byte, to span) error {
-	if err := dma.Copy(t.out.bytes[t.outNext:], p); err != nil {
+func (st *stream) write(op transport.Op, p []byte, to span) error {
+	if err := dma.Copy(st.out.bytes[st.outNext:], p); err != nil {
 		return syscall.EFAULT
 	}
-	from := t.out.span(t.outNext, len(p))
-	t.outNext, t.outUsed = (t.outNext+len(p))%len(t.out.bytes), t.outUsed+len(p)
-	return t.qp.Post(&transport.WorkRequest{ID: uint64(len(p)), Op: op, Immediate: kindData<<valueBits | from.length, Address: to.address, Key: to.key},
+	from := st.out.span(st.outNext, len(p))
+	st.outNext = (st.outNext+len(p))%len(st.out.bytes)
+	st.outUsed = st.outUsed+len(p)
+	return st.qp.Post(&transport.WorkRequest{ID: uint64(len(p)), Op: op, Immediate: kindData<<valueBits | from.length, Address: to.address, Key: to.key},
 		[]transport.SGE{{Address: from.address, Length: from.length, Key: from.key}})
 }

@@ -77,7 +77,8 @@ func parseHello(b []byte) (h hello, ok bool) {
 		table: parseSpan(b[8:], binary.BigEndian), ring: parseSpan(b[8+spanSize:], binary.BigEndian),
 	}
 	if b[1]&flagMappings != 0 {
-		if h.mappings = int(b[7]); h.mappings > exactMappings {
+		h.mappings = int(b[7])
+		if h.mappings > exactMappings {
 			h.mappings = (h.mappings - exactMappings) << 8
 		}
 	}
