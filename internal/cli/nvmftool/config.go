@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -96,11 +95,13 @@ func (c *Config) Options() (o nvmf.TargetOptions, err error) {
 	if len(c.Subsystems) == 0 {
 		return o, c.errorf("", "there is nothing to serve: add a [[subsystem]] with a [[subsystem.namespace]]")
 	}
+	named := map[string]bool{}
 	for i, s := range c.Subsystems {
 		key := "subsystem." + strconv.Itoa(i)
-		if s.NQN != "" && slices.ContainsFunc(c.Subsystems[:i], func(other Subsystem) bool { return other.NQN == s.NQN }) {
+		if s.NQN != "" && named[s.NQN] {
 			return o, c.errorf(key+".nqn", "two subsystems are named %s", s.NQN)
 		}
+		named[s.NQN] = true
 		subsystem, err := c.subsystem(key, s)
 		if err != nil {
 			return o, err
@@ -150,11 +151,13 @@ func (c *Config) subsystem(key string, s Subsystem) (nvmf.Subsystem, error) {
 	if len(s.Namespaces) == 0 {
 		return out, c.errorf(key, "the subsystem has no [[subsystem.namespace]]")
 	}
+	takenIDs := map[int]bool{}
 	for i, n := range s.Namespaces {
 		key := key + ".namespace." + strconv.Itoa(i)
-		if n.ID != 0 && slices.ContainsFunc(s.Namespaces[:i], func(other Namespace) bool { return other.ID == n.ID }) {
+		if n.ID != 0 && takenIDs[n.ID] {
 			return out, c.errorf(key+".id", "two namespaces have ID %d", n.ID)
 		}
+		takenIDs[n.ID] = true
 		if field, err := n.check(); err != nil {
 			return out, c.errorf(key+"."+field, "%w", err)
 		}

@@ -15,8 +15,9 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// maxFileSize keeps a disk image that was named by mistake out of memory.
-const maxFileSize = 4 << 20
+// maxFileSize keeps a disk image that was named by mistake out of memory. It has room for a target
+// with thousands of namespaces.
+const maxFileSize = 1 << 20
 
 // DecodeFile is Decode on the file at path.
 func DecodeFile(path string, target any) (*Source, error) {
@@ -33,21 +34,22 @@ func readFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(text) > maxFileSize {
-		return nil, fmt.Errorf("%s: over %s, which is too large for a configuration file", path, FormatSize(maxFileSize))
-	}
-	return text, err
+	// One byte more lets Decode see that the file is too large.
+	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
 }
 
 // Decode reads TOML into target, and refuses a key that target has no field for. An error starts
 // with name and the line. The Source lets later checks do the same.
 func Decode(name string, text []byte, target any) (*Source, error) {
+	if len(text) > maxFileSize {
+		return nil, fmt.Errorf("%s: over %s, which is too large for a configuration file", name, FormatSize(maxFileSize))
+	}
 	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
-	for number, line := range bytes.Split(text, []byte("\n")) {
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("%s:%d: not UTF-8 text; save the file as UTF-8", name, number+1)
-		}
+	if line := firstBinaryLine(text); line > 0 {
+		return nil, fmt.Errorf("%s:%d: not UTF-8 text; save the file as UTF-8", name, line)
+	}
+	if err := checkShape(name, text, target); err != nil {
+		return nil, err
 	}
 	source := newSource(name, text)
 	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(target)
@@ -68,10 +70,23 @@ func Decode(name string, text []byte, target any) (*Source, error) {
 	return nil, fmt.Errorf("%s: %w", name, err)
 }
 
+// firstBinaryLine returns the number of the first line that is not UTF-8 text, or 0 if all are.
+func firstBinaryLine(text []byte) int {
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return number
+		}
+	}
+	return 0
+}
+
 // isNoBreakSpace looks at a position whose line and column, in bytes, count from 1.
 func isNoBreakSpace(text []byte, line, column int) bool {
 	for content := range bytes.Lines(text) {
-		if line--; line == 0 {
+		line--
+		if line == 0 {
 			return bytes.HasPrefix(content[min(max(column-1, 0), len(content)):], []byte("\u00A0"))
 		}
 	}
