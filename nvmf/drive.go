@@ -18,6 +18,8 @@ type Drive struct {
 	inner *drive.Drive
 	// adding keeps an ID free while its image is opened.
 	adding sync.Mutex
+	// onLoss, if not nil, is told when an image has been truncated, deleted or replaced.
+	onLoss func(error)
 }
 
 // NewDrive returns a drive without namespaces.
@@ -36,7 +38,7 @@ func (d *Drive) AddNamespace(image Image) (NamespaceInfo, error) {
 	if id > maxNamespaces || d.inner.Namespace(id) != nil {
 		return NamespaceInfo{}, errs.Invalid("%s: namespace ID %d is taken, or above %d", image.Path, id, maxNamespaces)
 	}
-	options := drive.Options{Size: image.Size, Format: nvme.Format(image.Format), ReadOnly: image.ReadOnly, RecordPath: image.RecordPath}
+	options := drive.Options{Size: image.Size, Format: nvme.Format(image.Format), ReadOnly: image.ReadOnly, RecordPath: image.RecordPath, OnLoss: d.onLoss}
 	if image.Wrap != nil {
 		options.Wrap = func(file drive.Storage, info drive.Info) drive.Storage { return image.Wrap(file, describe(id, info)) }
 	}

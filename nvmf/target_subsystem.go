@@ -41,6 +41,7 @@ func (s Subsystem) validate() (err error) {
 
 func (t *Target) openSubsystem(config Subsystem) error {
 	s := &subsystem{hosts: slices.Clone(config.AllowHosts), drive: NewDrive()}
+	s.drive.onLoss = func(err error) { t.log.Error("a namespace has failed", "cause", err) }
 	t.subsystems = append(t.subsystems, s)
 	// Those that name their IDs go first, so that the others don't take them.
 	for _, named := range []bool{true, false} {

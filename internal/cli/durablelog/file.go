@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/mr/pmem"
+	"github.com/softverbs/softverbs/internal/sys/backing"
 	"github.com/softverbs/softverbs/rdma"
 )
 
@@ -17,6 +19,12 @@ import (
 type File struct {
 	pages *pages
 	file  *os.File
+
+	// mu guards the fields below, once the file is open.
+	mu sync.Mutex
+	// guard fails every FLUSH once the file has been truncated or replaced, until stopChecks is called.
+	guard      *backing.Guard
+	stopChecks func()
 }
 
 // OpenFile opens the log at path, or if nothing is there makes one of this size.
@@ -83,6 +91,24 @@ func (f *File) mapLog() error {
 		return err
 	}
 	f.pages, err = mapPages(f.file, int(size), int(r.tail))
+	if err != nil {
+		return err
+	}
+	if err := f.watch(size); err != nil {
+		return errors.Join(err, f.pages.close())
+	}
+	return nil
+}
+
+func (f *File) watch(size int64) (err error) {
+	f.guard, err = backing.Watch(f.file, size)
+	if err != nil {
+		return err
+	}
+	f.stopChecks, err = pmem.AfterSync(f.pages.small, f.guard.CheckStored)
+	if err != nil {
+		f.guard.Close()
+	}
 	return err
 }
 
@@ -91,12 +117,35 @@ func (f *File) Size() int64 { return int64(len(f.pages.small)) }
 
 // Serve exports the log until the context ends. Close the device before the File.
 func (f *File) Serve(ctx context.Context, listener *rdma.Listener) error {
-	s := &server{memory: f.pages.small, blocks: f.pages.large, afterWriter: f.pages.dropAbandoned}
+	s := &server{memory: f.pages.small, blocks: f.pages.large, afterWriter: f.pages.dropAbandoned, checkFile: f.checkStored}
 	return s.run(ctx, listener, func(client func()) { go client() })
 }
 
+// checkStored may be called at any time, since a client's goroutine can outlast Serve.
+func (f *File) checkStored() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	err := f.guard.CheckStored()
+	// A reject has no room for a long path.
+	for _, cause := range []error{backing.ErrTruncated, backing.ErrDeleted} {
+		if errors.Is(err, cause) {
+			return fmt.Errorf("its file %w", cause)
+		}
+	}
+	return err
+}
+
 // Close unmaps and unlocks the log.
-func (f *File) Close() error { return errors.Join(f.pages.close(), f.file.Close()) }
+func (f *File) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.guard != nil {
+		f.stopChecks()
+		f.guard.Close()
+		f.guard = nil
+	}
+	return errors.Join(f.pages.close(), f.file.Close())
+}
 
 // FileReader is a Reader of a local file.
 type FileReader struct {

@@ -34,7 +34,7 @@ func simulate(t testing.TB, size int, faults rdmatest.Faults, body func(*rig)) {
 		listener := must.Get(r.server.Device().Listen(7471))
 		r.file, r.address = r.server.NewFile(empty), listener.Addr().String()
 		r.server.Go(func() {
-			served := &server{memory: r.file.Bytes(), blocks: r.file.Bytes(), afterWriter: func() {}}
+			served := &server{memory: r.file.Bytes(), blocks: r.file.Bytes(), afterWriter: func() {}, checkFile: func() error { return nil }}
 			if err := served.run(t.Context(), listener, func(client func()) { r.server.Go(client) }); err != nil {
 				t.Error(err)
 			}

@@ -50,8 +50,10 @@ type server struct {
 	// blocks is memory again, as writers of whole blocks reach it.
 	blocks      []byte
 	afterWriter func()
-	clients     atomic.Int32
-	writer      atomic.Pointer[lease]
+	// checkFile fails if the file can take no more appends.
+	checkFile func() error
+	clients   atomic.Int32
+	writer    atomic.Pointer[lease]
 }
 
 // run exports the log, until the context ends. Each client gets a goroutine from start. Those end
@@ -173,6 +175,10 @@ func (s *server) revoke(l *lease) {
 // admitWriter replaces a writer whose device doesn't answer an empty WRITE.
 func (s *server) admitWriter(ctx context.Context, l *lease) error {
 	if err := CanPersist(s.device); err != nil {
+		return err
+	}
+	// The FLUSH would fail too, but it can't tell the writer why.
+	if err := s.checkFile(); err != nil {
 		return err
 	}
 	if holder := s.writer.Load(); holder != nil {

@@ -2,10 +2,8 @@ package pmem
 
 import (
 	"bufio"
-	"cmp"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -17,7 +15,9 @@ import (
 
 // mapping is a line of /proc/self/maps.
 type mapping struct {
-	start, end       uint64
+	start, end uint64
+	// offset is where start lies in the file.
+	offset           uint64
 	shared, writable bool
 	file             fileID
 	path             string
@@ -26,14 +26,14 @@ type mapping struct {
 func parseMapping(line string) (m mapping, err error) {
 	var (
 		permissions  string
-		offset       uint64
 		major, minor uint32
 	)
-	_, err = fmt.Sscanf(line, "%x-%x %s %x %x:%x %d", &m.start, &m.end, &permissions, &offset, &major, &minor, &m.file.inode)
+	_, err = fmt.Sscanf(line, "%x-%x %s %x %x:%x %d", &m.start, &m.end, &permissions, &m.offset, &major, &minor, &m.file.inode)
 	if err != nil {
 		return m, fmt.Errorf("unexpected line in the process's memory map: %q", line)
 	}
-	m.shared, m.file.device = strings.HasSuffix(permissions, "s"), unix.Mkdev(major, minor)
+	m.shared = strings.HasSuffix(permissions, "s")
+	m.file.device = unix.Mkdev(major, minor)
 	m.writable = strings.Contains(permissions, "w")
 	if slash := strings.IndexByte(line, '/'); slash >= 0 {
 		m.path = line[slash:]
@@ -41,14 +41,14 @@ func parseMapping(line string) (m mapping, err error) {
 	return m, nil
 }
 
-// filesUnder returns the files that memory maps, in a fixed order, if all of it can be persistent.
-func filesUnder(memory []byte) ([]fileID, error) {
+// mappingsUnder returns the mappings that hold memory, if all of it can be persistent.
+func mappingsUnder(memory []byte) ([]mapping, error) {
 	maps, err := os.Open("/proc/self/maps")
 	if err != nil {
 		return nil, fmt.Errorf("find the file under a persistent region: %w", err)
 	}
 	defer maps.Close()
-	var files []fileID
+	var found []mapping
 	next := dma.Address(memory)
 	end := next + uint64(len(memory))
 	for lines := bufio.NewScanner(maps); next < end && lines.Scan(); {
@@ -61,16 +61,14 @@ func filesUnder(memory []byte) ([]fileID, error) {
 				return nil, err
 			}
 			m.file.generation = generationOf(m.path)
-			files, next = append(files, m.file), m.end
+			found = append(found, m)
+			next = m.end
 		}
 	}
 	if next < end {
 		return nil, errs.New(syscall.EFAULT, "the memory at %#x is not mapped", next)
 	}
-	slices.SortFunc(files, func(a, b fileID) int {
-		return cmp.Or(cmp.Compare(a.device, b.device), cmp.Compare(a.inode, b.inode))
-	})
-	return slices.Compact(files), nil
+	return found, nil
 }
 
 func (m mapping) checkPersistent() error {

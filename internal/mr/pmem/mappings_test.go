@@ -10,7 +10,7 @@ import (
 const sharedLine = "7f10-7f20 rw-s 00001000 fe:01 42                         /var/my logs/a file"
 
 func TestAMappingsPathMayHaveSpaces(t *testing.T) {
-	want := mapping{0x7f10, 0x7f20, true, true, fileID{device: unix.Mkdev(0xfe, 1), inode: 42}, "/var/my logs/a file"}
+	want := mapping{0x7f10, 0x7f20, 0x1000, true, true, fileID{device: unix.Mkdev(0xfe, 1), inode: 42}, "/var/my logs/a file"}
 	if got, err := parseMapping(sharedLine); err != nil || got != want {
 		t.Fatalf("got %+v, %v", got, err)
 	}

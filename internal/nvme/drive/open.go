@@ -25,6 +25,9 @@ type Options struct {
 	RecordPath string
 	// Wrap, if set, puts another Storage over the file, such as a VolatileCache.
 	Wrap func(Storage, Info) Storage
+	// OnLoss, if set, is called once, on any goroutine, when a command finds that the file has been
+	// truncated, deleted or replaced. The command's status can't say that.
+	OnLoss func(error)
 }
 
 // Open opens the namespace in a file or on a block device. It creates a file that is absent or
@@ -85,7 +88,11 @@ func openNamespace(file *os.File, options Options) (*Namespace, error) {
 		return nil, err
 	}
 	info.ReadOnly = options.ReadOnly
-	var storage Storage = newFileStorage(file)
+	var storage Storage
+	storage, err = newFileStorage(file, int64(info.Blocks)*int64(info.ExtendedSize()), options.OnLoss)
+	if err != nil {
+		return nil, err
+	}
 	if options.Wrap != nil {
 		storage = options.Wrap(storage, info)
 	}
