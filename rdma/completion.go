@@ -84,7 +84,8 @@ func (d *Device) completion(c *transport.Completion) Completion {
 	out := Completion{ID: c.ID, Status: Status(c.Status), Op: Op(c.Kind), Length: int(c.Length), QP: uint32(c.QP), SourceQP: uint32(c.SourceQP)}
 	switch {
 	case c.Flags&verbs.WithImmediate != 0:
-		out.HasImmediate, out.Immediate = true, c.Immediate
+		out.HasImmediate = true
+		out.Immediate = c.Immediate
 	case c.Flags&verbs.WithInvalidate != 0:
 		out.Invalidated = c.Immediate
 	}

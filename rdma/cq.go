@@ -28,7 +28,9 @@ func (d *Device) newCQ(depth int) (*CQ, error) {
 		return nil, err
 	}
 	cq := &CQ{device: d, cq: inner}
-	inner.Owner, inner.OnCompletion, inner.OnNotify = cq, cq.changed.Broadcast, cq.notify
+	inner.Owner = cq
+	inner.OnCompletion = cq.changed.Broadcast
+	inner.OnNotify = cq.notify
 	return cq, nil
 }
 

@@ -54,8 +54,10 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 		c.collectSends()
 		if len(requests) > 0 && c.cause == nil && c.qp.qp.SendRoom() > 0 {
 			batch := min(len(requests), c.qp.qp.SendRoom())
-			if refusal = c.postBatch(requests[:batch]); refusal == nil {
-				requests, last = requests[batch:], c.sends.posted
+			refusal = c.postBatch(requests[:batch])
+			if refusal == nil {
+				requests = requests[batch:]
+				last = c.sends.posted
 			} else {
 				requests = nil
 			}
@@ -77,7 +79,8 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 func (c *Conn) postBatch(requests []Request) error {
 	for i := range requests {
 		work := requests[i].work
-		work.ID, work.Flags = c.sends.posted+uint64(i)+1, work.Flags&^verbs.Signaled
+		work.ID = c.sends.posted + uint64(i) + 1
+		work.Flags = work.Flags &^ verbs.Signaled
 		if i == len(requests)-1 {
 			work.Flags |= verbs.Signaled
 		}
@@ -96,7 +99,8 @@ func (c *Conn) collectSends() {
 		case done.Status == verbs.Success:
 			s.succeeded = done.ID
 		case s.failure == Success:
-			s.failure, s.failedID = Status(done.Status), done.ID
+			s.failure = Status(done.Status)
+			s.failedID = done.ID
 		}
 	}
 }

@@ -64,7 +64,9 @@ func (d *Device) queueEvent(e transport.Event) {
 }
 
 func (d *Device) popEvent() (oldest Event) {
-	oldest, d.events[0], d.events = d.events[0], Event{}, d.events[1:]
+	oldest = d.events[0]
+	d.events[0] = Event{}
+	d.events = d.events[1:]
 	return oldest
 }
 

@@ -115,7 +115,8 @@ func (pd *PD) register(spec mr.RegionSpec) (*Region, error) {
 
 func (r *Region) refresh() {
 	start, length := r.key.Range()
-	r.all, r.access = Buffer{start, int(length), uint32(r.key.Value())}, Access(r.key.Access())
+	r.all = Buffer{start, int(length), uint32(r.key.Value())}
+	r.access = Access(r.key.Access())
 }
 
 // All returns the whole region, for a request.

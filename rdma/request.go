@@ -58,7 +58,8 @@ func Read(into Buffer, from Remote) Request {
 // goes to the 8 bytes of found, in this host's byte order.
 func CompareSwap(found Buffer, word Remote, compare, swap uint64) Request {
 	r := remoteRequest(verbs.OpCompareSwap, found, word, RemoteAtomic)
-	r.work.Compare, r.work.Operand = compare, swap
+	r.work.Compare = compare
+	r.work.Operand = swap
 	return r
 }
 
@@ -89,14 +90,16 @@ const (
 // Flush completes once the QP's earlier writes to a range of at most 2 GiB have been placed.
 func Flush(memory Remote, placement Placement) Request {
 	r := remoteRequest(verbs.OpFlush, Buffer{}, memory, Access(placement)*FlushGlobal)
-	r.work.Length, r.work.Placement = memory.Length, wire.Placement(placement)
+	r.work.Length = memory.Length
+	r.work.Placement = wire.Placement(placement)
 	return r
 }
 
 // FlushRegion is Flush for the whole of the region that memory is part of.
 func FlushRegion(memory Remote, placement Placement) Request {
 	r := Flush(memory, placement)
-	r.work.Length, r.work.Selectivity = 0, wire.SelectRegion
+	r.work.Length = 0
+	r.work.Selectivity = wire.SelectRegion
 	return r
 }
 
@@ -120,7 +123,8 @@ const invalidOp verbs.Op = 255
 // WithImmediate makes a SEND or a WRITE carry a value to the peer's completion. The WRITE then takes
 // a receive, though not its buffer.
 func (r Request) WithImmediate(value uint32) Request {
-	switch r.work.Immediate = value; r.work.Op {
+	r.work.Immediate = value
+	switch r.work.Op {
 	case verbs.OpSend:
 		r.work.Op = verbs.OpSendImmediate
 	case verbs.OpWrite:
@@ -133,7 +137,8 @@ func (r Request) WithImmediate(value uint32) Request {
 
 // WithInvalidate makes a SEND invalidate one of the peer's keys.
 func (r Request) WithInvalidate(key uint32) Request {
-	if r.work.Immediate = key; r.work.Op == verbs.OpSend {
+	r.work.Immediate = key
+	if r.work.Op == verbs.OpSend {
 		r.work.Op = verbs.OpSendInvalidate
 	} else {
 		r.work.Op = invalidOp
@@ -163,7 +168,9 @@ func (r Request) Solicited() Request {
 
 // To says where a SEND on a UD QP goes.
 func (r Request) To(d Destination) Request {
-	r.work.Dest, r.work.DestQP, r.work.QKey = d.address(), wire.QPN(d.QP), d.QKey
+	r.work.Dest = d.address()
+	r.work.DestQP = wire.QPN(d.QP)
+	r.work.QKey = d.QKey
 	return r
 }
 

@@ -31,7 +31,8 @@ func (*driver) Stop()                  {}
 func (d *driver) Schedule() { d.stepBy(d.device.Deadline()) }
 
 func (d *driver) stepBy(at time.Duration) {
-	if at = max(at, d.Now()+1); at >= d.next || d.host.crashed {
+	at = max(at, d.Now()+1)
+	if at >= d.next || d.host.crashed {
 		return
 	}
 	d.next = at

@@ -47,7 +47,8 @@ type Host struct {
 // NewHost adds a host to the fabric.
 func (f *Fabric) NewHost(o HostOptions) *Host {
 	f.t.Helper()
-	if f.hosts++; !o.Addr.IsValid() {
+	f.hosts++
+	if !o.Addr.IsValid() {
 		o.Addr = netip.AddrFrom4([4]byte{192, 0, byte(2 + f.hosts>>8), byte(f.hosts)})
 	}
 	capabilities, err := bridge.Caps(o.Capabilities)

@@ -76,7 +76,8 @@ func (s *scheduler) spawn(host *Host, body func()) *task {
 				panic(fmt.Sprintf("%v\n\n%s", cause, debug.Stack())) // or its stack would be lost
 			}
 		}()
-		if t.yield = yield; !t.killed {
+		t.yield = yield
+		if !t.killed {
 			body()
 		}
 	})
@@ -90,7 +91,8 @@ func (s *scheduler) wait(ready func() bool) {
 	if t == nil {
 		panic("rdmatest: a call blocked outside the fabric's goroutines: start it with Host.Go or Fabric.Go")
 	}
-	if t.ready = ready; !t.killed {
+	t.ready = ready
+	if !t.killed {
 		t.yield(struct{}{})
 	}
 	if t.killed {
@@ -110,7 +112,8 @@ func (s *scheduler) runTasks() {
 		ran = false
 		for i := 0; i < len(s.tasks); i++ {
 			if t := s.tasks[i]; !t.done && (t.killed || t.ready()) {
-				s.current, ran = t, true
+				s.current = t
+				ran = true
 				t.resume()
 				s.current = nil
 				s.between(true)

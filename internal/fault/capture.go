@@ -122,7 +122,8 @@ func (c *capture) record(p *link.Packet, header []byte, payload [][]byte) {
 	for _, word := range []int{int(now.Unix()), now.Nanosecond(), len(frame), len(frame)} {
 		c.batch = le.AppendUint32(c.batch, uint32(word))
 	}
-	if c.batch = append(c.batch, frame...); len(c.batch) > maxBatch {
+	c.batch = append(c.batch, frame...)
+	if len(c.batch) > maxBatch {
 		c.write()
 	}
 }
@@ -137,14 +138,16 @@ func (c *capture) write() {
 		return
 	}
 	_, err := c.file.Write(c.batch)
-	if c.batch = c.batch[:0]; err != nil {
+	c.batch = c.batch[:0]
+	if err != nil {
 		c.report(fmt.Errorf("the capture has stopped: %w", errors.Join(err, c.file.Close())))
 		c.file = nil
 	}
 }
 
 func (c *capture) Close() (err error) {
-	if c.write(); c.file != nil {
+	c.write()
+	if c.file != nil {
 		err = c.file.Close()
 	}
 	return errors.Join(err, c.Link.Close())

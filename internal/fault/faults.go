@@ -62,7 +62,8 @@ func FaultNames() []string { return slices.Sorted(maps.Keys(new(Faults).setters(
 func ParseFaults(text string) (f Faults, err error) {
 	setters, seen := f.setters(), map[string]bool{}
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			continue
 		}
 		name, value, _ := strings.Cut(item, "=")

@@ -36,7 +36,8 @@ func Inject(f Faults, checkFlush bool, report func(error)) device.Instrument {
 		in := &injector{Faults: f, checkFlush: checkFlush, report: report, reported: map[wire.QPN]bool{}}
 		in.Seed = cmp.Or(f.Seed, 1+rand.Uint64N(1e9))
 		in.rand = rand.New(rand.NewPCG(in.Seed, 0))
-		parts.Watcher, parts.Relax = in, f.Relax
+		parts.Watcher = in
+		parts.Relax = f.Relax
 		if checkFlush || f.PowerCut > 0 {
 			in.journal = powercut.NewJournal(parts.Storage)
 			parts.Storage = in.journal
@@ -46,7 +47,9 @@ func Inject(f Faults, checkFlush bool, report func(error)) device.Instrument {
 			parts.Link = faulty
 		}
 		return func(d *device.Shard) {
-			in.device, faulty.device, faulty.setAlarm = d, d, d.Alarm(faulty.release)
+			in.device = d
+			faulty.device = d
+			faulty.setAlarm = d.Alarm(faulty.release)
 			d.NIC.OnOperation = in.count
 		}, nil
 	}
@@ -74,7 +77,8 @@ func (in *injector) count(qp *transport.QP) {
 		}
 	}
 	if happens(in.DeviceFail, "a device failure") {
-		in.failed, d.PortDown = true, true
+		in.failed = true
+		d.PortDown = true
 		d.Raise(transport.Event{Type: verbs.EventDeviceFatal})
 		d.Defer(func() {
 			for _, qp := range d.NIC.QPs() {

@@ -148,7 +148,8 @@ func TestAPowerCutKeepsWhatWasFlushedAndTearsTheRest(t *testing.T) {
 		}
 		left := must.Get(os.ReadFile(path))
 		kept := bytes.Count(left[size/2:], []byte{1})
-		if torn = torn || kept > 0 && kept < size/2; bytes.Count(left[:size/2], []byte{1}) != size/2 || kept%8 != 0 {
+		torn = torn || kept > 0 && kept < size/2
+		if bytes.Count(left[:size/2], []byte{1}) != size/2 || kept%8 != 0 {
 			t.Fatalf("seed %d lost flushed bytes, or tore a word", seed)
 		}
 	}

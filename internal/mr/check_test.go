@@ -31,7 +31,8 @@ func TestPlainGrantsExactlyWhatLocalAndRemoteGrantOfARegion(t *testing.T) {
 			t.Fatalf("%d bytes at %#x: Plain gives %d, Local %v and Remote %v", length, address, len(plain), localErr, remoteErr)
 		}
 		if plain != nil {
-			if granted++; dma.Address(plain) != dma.Address(view.Bytes()) || uint64(len(plain)) != length {
+			granted++
+			if dma.Address(plain) != dma.Address(view.Bytes()) || uint64(len(plain)) != length {
 				t.Fatalf("%d bytes at %#x: Plain gives other memory", length, address)
 			}
 		}

@@ -85,6 +85,7 @@ func (m *DeviceMemory) cover(t *Table, key *MKey, spec RegionSpec) error {
 		return errs.Invalid("%d bytes at %d lie outside the %d bytes of device memory", spec.Length, spec.Address, len(m.bytes))
 	}
 	m.regions++
-	key.device, key.host = m, dma.Address(m.bytes)+spec.Address
+	key.device = m
+	key.host = dma.Address(m.bytes) + spec.Address
 	return nil
 }

@@ -148,10 +148,14 @@ func (pd *PD) Activate(r Registration) error {
 	if key.valid {
 		return fmt.Errorf("key %#x is still registered: invalidate it first", key.value)
 	}
-	key.value, key.valid, key.access = r.Key, true, r.Access
+	key.value = r.Key
+	key.valid = true
+	key.access = r.Access
 	key.relaxed = r.Ordering.apply(key.relaxed, pd.table.caps)
-	key.start, key.length = key.staged.start, key.staged.length
-	key.pages, key.signature = key.staged.pages, key.staged.signature
+	key.start = key.staged.start
+	key.length = key.staged.length
+	key.pages = key.staged.pages
+	key.signature = key.staged.signature
 	_ = key.TakeSignatureError() // that of the last use
 	return nil
 }

@@ -32,7 +32,8 @@ func (x *index) find(value wire.Key) *MKey {
 // add gives the key an unpredictable value. At least half of all values are free to be chosen.
 func (x *index) add(key *MKey, random *rand.Rand) {
 	slots := *x.slots.Load()
-	if x.count++; 2*x.count > len(slots) {
+	x.count++
+	if 2*x.count > len(slots) {
 		slots = x.grow(slots)
 	}
 	for key.number == 0 || slotIn(slots, key.number).Load() != nil {

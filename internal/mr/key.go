@@ -103,7 +103,12 @@ func (k *MKey) revoke() {
 	if k.device != nil {
 		k.device.regions--
 	}
-	k.valid, k.parent, k.store, k.device, k.pages, k.keep = false, nil, nil, nil, nil, nil
+	k.valid = false
+	k.parent = nil
+	k.store = nil
+	k.device = nil
+	k.pages = nil
+	k.keep = nil
 }
 
 // Invalidate ends a type 2 window's binding or a fast registration, for a request on QP qp.

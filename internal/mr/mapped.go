@@ -24,7 +24,8 @@ func checkMapped(memory []byte, write bool) error {
 func populate(memory []byte, write bool) error {
 	advice, use := unix.MADV_POPULATE_READ, "read"
 	if write {
-		advice, use = unix.MADV_POPULATE_WRITE, "written"
+		advice = unix.MADV_POPULATE_WRITE
+		use = "written"
 	}
 	if !canPopulate() || len(memory) == 0 {
 		return nil

@@ -63,7 +63,8 @@ func (l pageList) each(p []byte, offset int64, move func(part, memory []byte) er
 		if err := move(p[:len(memory)], memory); err != nil {
 			return err
 		}
-		p, offset = p[len(memory):], offset+int64(len(memory))
+		p = p[len(memory):]
+		offset = offset + int64(len(memory))
 	}
 	return nil
 }

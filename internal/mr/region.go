@@ -94,7 +94,9 @@ func (k *MKey) Reregister(pd *PD, spec RegionSpec) error {
 	}
 	k.revoke()
 	k.pd.Release(UserKey)
-	next.pd, next.number, next.value = pd, k.number, k.value
+	next.pd = pd
+	next.number = k.number
+	next.value = k.value
 	*k = *next
 	return nil
 }
@@ -129,7 +131,9 @@ func (k *MKey) coverEverything(spec RegionSpec) error {
 	if k.access&(verbs.ZeroBased|verbs.FlushPersistent) != 0 || spec.Start != 0 {
 		return errs.Invalid("a region over all memory can't be persistent, zero-based or at a chosen address")
 	}
-	k.host, k.start, k.length = lowestAddress, lowestAddress, highestAddress-lowestAddress
+	k.host = lowestAddress
+	k.start = lowestAddress
+	k.length = highestAddress - lowestAddress
 	return nil
 }
 

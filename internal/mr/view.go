@@ -47,7 +47,10 @@ type Gather struct {
 }
 
 // Reset starts the next payload.
-func (g *Gather) Reset() { g.Parts, g.scratch = g.Parts[:0], g.scratch[:0] }
+func (g *Gather) Reset() {
+	g.Parts = g.Parts[:0]
+	g.scratch = g.scratch[:0]
+}
 
 // Add appends the view's bytes as they go on the wire.
 func (g *Gather) Add(v View) error {
@@ -58,7 +61,8 @@ func (g *Gather) Add(v View) error {
 	if v.key.signature == nil {
 		for offset, end := v.offset, v.offset+v.length; offset < end; {
 			run := v.key.pages.run(offset, end-offset)
-			g.Parts, offset = append(g.Parts, run), offset+uint64(len(run))
+			g.Parts = append(g.Parts, run)
+			offset = offset + uint64(len(run))
 		}
 		return nil
 	}

@@ -60,9 +60,16 @@ func (pd *PD) Bind(b Binding, qp wire.QPN) error {
 	}
 	window.revoke()
 	region.windows++
-	window.value, window.valid, window.qp, window.parent = b.Key, true, qp, region
-	window.access, window.relaxed, window.store = b.Access&verbs.Remote, region.relaxed, region.store
-	window.host, window.start, window.length = region.host+view.offset, b.Address, b.Length
+	window.value = b.Key
+	window.valid = true
+	window.qp = qp
+	window.parent = region
+	window.access = b.Access & verbs.Remote
+	window.relaxed = region.relaxed
+	window.store = region.store
+	window.host = region.host + view.offset
+	window.start = b.Address
+	window.length = b.Length
 	if b.Access&verbs.ZeroBased != 0 {
 		window.start = 0
 	}

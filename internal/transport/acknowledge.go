@@ -45,7 +45,8 @@ func (qp *QP) responseHeader(opcode wire.Opcode, psn wire.PSN, syndrome wire.Syn
 
 func (qp *QP) sendAcknowledge(psn wire.PSN, syndrome wire.Syndrome) {
 	qp.resp.ackDue = false
-	if qp.placeDelayedWrites(); !qp.resp.delayedWriteLost {
+	qp.placeDelayedWrites()
+	if !qp.resp.delayedWriteLost {
 		qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome, 0))
 	}
 }

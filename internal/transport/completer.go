@@ -71,8 +71,11 @@ func (qp *QP) advance(entry *sendEntry, psn extendedPSN) {
 	freed := min(cost-r.ackedCost, r.bytesInFlight)
 	r.bytesInFlight -= freed
 	qp.nic.cwnd.acknowledged(freed)
-	r.unacked, r.ackedCost, r.next = psn, cost, max(r.next, psn)
-	if qp.retire(); qp.state != verbs.Error {
+	r.unacked = psn
+	r.ackedCost = cost
+	r.next = max(r.next, psn)
+	qp.retire()
+	if qp.state != verbs.Error {
 		qp.progressed()
 		qp.wake()
 	}
@@ -127,7 +130,8 @@ func (qp *QP) failOldest(status verbs.Status, cause error) {
 		qp.Fail(cause)
 		return
 	}
-	qp.state, qp.cause = verbs.SendError, cause
+	qp.state = verbs.SendError
+	qp.cause = cause
 	qp.req.startAt(qp.req.next)
 	qp.flushSends()
 }
@@ -142,7 +146,8 @@ func (qp *QP) placeResponse(p *link.Packet) {
 	var fits bool
 	switch entry.Op {
 	case verbs.OpCompareSwap, verbs.OpFetchAdd:
-		if fits = opcode == wire.AtomicAcknowledge; fits {
+		fits = opcode == wire.AtomicAcknowledge
+		if fits {
 			data = binary.NativeEndian.AppendUint64(n.word[:0], p.Data.AtomicAck())
 		}
 	case verbs.OpRead, verbs.OpFlush, verbs.OpAtomicWrite:

@@ -52,6 +52,7 @@ func (w *congestionWindow) acknowledged(cost int64) {
 
 func (w *congestionWindow) backOff() {
 	if w.recovering == 0 {
-		w.size, w.recovering = max(w.size/2, w.limit/floorShare), w.inFlight
+		w.size = max(w.size/2, w.limit/floorShare)
+		w.recovering = w.inFlight
 	}
 }

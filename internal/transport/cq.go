@@ -61,7 +61,8 @@ func (cq *CQ) Pop() *Completion {
 		return nil
 	}
 	oldest := &cq.ring[cq.head]
-	if cq.head++; cq.head == len(cq.ring) {
+	cq.head++
+	if cq.head == len(cq.ring) {
 		cq.head = 0
 	}
 	cq.count.Add(-1)
@@ -100,7 +101,8 @@ func (cq *CQ) Resize(depth int) error {
 	for i := range cq.Len() {
 		ring[i] = cq.ring[(cq.head+i)%len(cq.ring)]
 	}
-	cq.ring, cq.head = ring, 0
+	cq.ring = ring
+	cq.head = 0
 	return nil
 }
 

@@ -138,7 +138,8 @@ func (qp *QP) Detach(group netip.Addr) error {
 		return errs.Invalid("the QP is not attached to multicast group %v", group)
 	}
 	qp.groups--
-	if n.groups[group] = slices.Delete(n.groups[group], i, i+1); len(n.groups[group]) == 0 {
+	n.groups[group] = slices.Delete(n.groups[group], i, i+1)
+	if len(n.groups[group]) == 0 {
 		delete(n.groups, group)
 		n.Network.Leave(group)
 	}

@@ -43,11 +43,13 @@ func (qp *QP) deferRequest(p *link.Packet) {
 	cost := deferredCost(p)
 	if h.overflowed || h.bytes+cost > maxDeferredPerQP || n.deferredBytes+cost > maxDeferredPerNIC {
 		n.Counters.Inc(stats.DroppedOverflow)
-		h.overflowed, h.droppedPSN = true, psn
+		h.overflowed = true
+		h.droppedPSN = psn
 		return
 	}
 	clone := *p
-	clone.Data, clone.Detached = slices.Clone(p.Data), slices.Clone(p.Detached)
+	clone.Data = slices.Clone(p.Data)
+	clone.Detached = slices.Clone(p.Detached)
 	h.packets = append(h.packets, clone)
 	h.bytes += cost
 	n.deferredBytes += cost
@@ -72,7 +74,9 @@ func (qp *QP) runDeferred() {
 	for len(h.packets) > 0 && !r.suspended() {
 		p := &h.packets[0]
 		cost := deferredCost(p)
-		h.packets, h.bytes, qp.nic.deferredBytes = h.packets[1:], h.bytes-cost, qp.nic.deferredBytes-cost
+		h.packets = h.packets[1:]
+		h.bytes = h.bytes - cost
+		qp.nic.deferredBytes = qp.nic.deferredBytes - cost
 		qp.receiveRequest(p)
 	}
 	h.releasing = false
@@ -91,5 +95,10 @@ func (qp *QP) runDeferred() {
 func (qp *QP) stopResponder() {
 	r := &qp.resp
 	qp.nic.deferredBytes -= r.deferred.bytes
-	r.deferred, r.read, r.flush, r.deadline, r.ackDue, r.blocked = deferredRequests{}, readResponse{}, nil, 0, false, false
+	r.deferred = deferredRequests{}
+	r.read = readResponse{}
+	r.flush = nil
+	r.deadline = 0
+	r.ackDue = false
+	r.blocked = false
 }

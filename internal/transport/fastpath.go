@@ -48,7 +48,8 @@ func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 		Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: r.next.onWire(),
 	}
 	if request.Op == verbs.OpSend {
-		bth.Opcode, bth.Solicited = wire.SendOnly, request.Flags&verbs.Solicited != 0
+		bth.Opcode = wire.SendOnly
+		bth.Solicited = request.Flags&verbs.Solicited != 0
 	}
 	header := bth.Append(n.header[:0])
 	if request.Op == verbs.OpWrite {
@@ -63,10 +64,13 @@ func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	*entry = sendEntry{WorkRequest: *request, length: length, sges: 1, first: r.next, end: r.next + 1, costBefore: r.assignedCost}
 	q.sgesAt(q.tail)[0] = sge
 	q.tail++
-	q.next, q.started = q.tail, q.tail
-	r.assigned, r.assignedCost = entry.end, qp.costAt(entry, entry.end)
+	q.next = q.tail
+	q.started = q.tail
+	r.assigned = entry.end
+	r.assignedCost = qp.costAt(entry, entry.end)
 	qp.sent(&turn{usesCwnd: !lossless}, entry, 1)
-	if n.sentOnFastPath = true; r.deadline == 0 {
+	n.sentOnFastPath = true
+	if r.deadline == 0 {
 		r.lossless = lossless
 		qp.startTimer()
 	}

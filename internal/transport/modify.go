@@ -86,7 +86,8 @@ func (qp *QP) Modify(a Attributes, mask verbs.Mask) error {
 			qp.checkDrained()
 		}
 	case verbs.ReadyToSend:
-		qp.state, qp.cause = verbs.ReadyToSend, nil
+		qp.state = verbs.ReadyToSend
+		qp.cause = nil
 		qp.wake()
 	default:
 		qp.state = a.State
@@ -176,8 +177,10 @@ func setIf[T any](chosen verbs.Mask, field *T, value T) {
 // Query returns the QP's attributes as they are now.
 func (qp *QP) Query() Attributes {
 	a := qp.attributes
-	a.State, a.StillDraining = qp.state, qp.state == verbs.Draining && qp.sq.head != qp.sq.started
-	a.ReceivePSN, a.SendPSN = qp.resp.expected, qp.req.assigned.onWire()
+	a.State = qp.state
+	a.StillDraining = qp.state == verbs.Draining && qp.sq.head != qp.sq.started
+	a.ReceivePSN = qp.resp.expected
+	a.SendPSN = qp.req.assigned.onWire()
 	return a
 }
 

@@ -102,9 +102,11 @@ func NewNIC(config Config) *NIC {
 		cwnd:    newCongestionWindow(info.Window),
 	}
 	if sibling := config.Sibling; sibling != nil {
-		n.Keys, n.open = sibling.Keys, sibling.open
+		n.Keys = sibling.Keys
+		n.open = sibling.open
 	} else {
-		n.Keys, n.open = mr.NewTable(config.Caps, config.Rand, config.Storage), new(objectCounts)
+		n.Keys = mr.NewTable(config.Caps, config.Rand, config.Storage)
+		n.open = new(objectCounts)
 	}
 	return n
 }

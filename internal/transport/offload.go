@@ -86,7 +86,8 @@ func (qp *QP) PostForOffload(request *WorkRequest, buffer SGE, inline []byte) {
 	entry := q.at(q.tail)
 	*entry = sendEntry{WorkRequest: *request, length: int64(buffer.Length), sges: 1, fromOffload: true}
 	if inline != nil {
-		entry.Flags, entry.length = entry.Flags|verbs.Inline, int64(len(inline))
+		entry.Flags = entry.Flags | verbs.Inline
+		entry.length = int64(len(inline))
 		copy(q.inlineAt(q.tail), inline)
 	} else {
 		q.sgesAt(q.tail)[0] = buffer
@@ -100,11 +101,16 @@ func (qp *QP) PostForOffload(request *WorkRequest, buffer SGE, inline []byte) {
 // grow doubles the ring, and keeps its requests.
 func (q *sendQueue) grow() {
 	sizes := q.sizes
-	sizes.SendDepth, sizes.Inline = 2*len(q.entries), max(sizes.Inline, offloadInline)
+	sizes.SendDepth = 2 * len(q.entries)
+	sizes.Inline = max(sizes.Inline, offloadInline)
 	old, fresh := *q, newSendQueue(sizes)
-	q.entries, q.sges, q.inline, q.sizes = fresh.entries, fresh.sges, fresh.inline, sizes
+	q.entries = fresh.entries
+	q.sges = fresh.sges
+	q.inline = fresh.inline
+	q.sizes = sizes
 	for i := q.head; i != q.tail; i++ {
-		if *q.at(i) = *old.at(i); q.at(i).Flags&verbs.Inline != 0 {
+		*q.at(i) = *old.at(i)
+		if q.at(i).Flags&verbs.Inline != 0 {
 			copy(q.inlineAt(i), old.inlineAt(i))
 		} else {
 			copy(q.sgesAt(i), old.sgesAt(i))

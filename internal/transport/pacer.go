@@ -22,13 +22,17 @@ func (p *pacer) take(now time.Duration, most int64) int64 {
 			p.allowance = most
 		}
 		p.allowance = min(p.allowance+p.allowance/64, most)
-		p.left, p.refill = min(p.left, 0)+p.allowance, now+paceTick
+		p.left = min(p.left, 0) + p.allowance
+		p.refill = now + paceTick
 	}
 	return p.left
 }
 
 // restart grants a fresh allowance, when the peer has shown that it is ready for more.
-func (p *pacer) restart() { p.left, p.refill = 0, 0 }
+func (p *pacer) restart() {
+	p.left = 0
+	p.refill = 0
+}
 
 // slowDown answers a sign of loss.
 func (p *pacer) slowDown() {

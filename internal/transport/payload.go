@@ -23,7 +23,8 @@ func slice(sges []SGE, offset, length uint64) iter.Seq[SGE] {
 			if !yield(SGE{sge.Address + offset, uint32(part), sge.Key}) {
 				return
 			}
-			offset, length = 0, length-part
+			offset = 0
+			length = length - part
 		}
 	}
 }

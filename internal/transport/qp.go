@@ -84,7 +84,8 @@ const minInline = 16
 // CreateQP makes a queue pair in the Reset state.
 func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	if config.SRQ != nil {
-		config.ReceiveDepth, config.ReceiveSGEs = 0, 0
+		config.ReceiveDepth = 0
+		config.ReceiveSGEs = 0
 	}
 	if err := n.checkQPConfig(&config); err != nil {
 		return nil, err
@@ -96,7 +97,8 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 		n.Network.ReportHopLimits()
 	}
 	sizes := config.QPSizes
-	sizes.SendSGEs, sizes.Inline = max(sizes.SendSGEs, 1), max(sizes.Inline, min(minInline, n.Caps.MaxInline))
+	sizes.SendSGEs = max(sizes.SendSGEs, 1)
+	sizes.Inline = max(sizes.Inline, min(minInline, n.Caps.MaxInline))
 	qp := &QP{
 		nic: n, number: n.newQPNumber(), kind: config.Kind, signalAll: config.SignalAll, pd: config.PD,
 		sendCQ: config.SendCQ, receiveCQ: config.ReceiveCQ, srq: config.SRQ, sq: newSendQueue(sizes),
@@ -110,7 +112,8 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 		qp.rq = newReceiveQueue(qp.pd, sizes.ReceiveDepth, sizes.ReceiveSGEs)
 	}
 	qp.sizes = sizes
-	qp.sendCQ.nic, qp.receiveCQ.nic = n, n
+	qp.sendCQ.nic = n
+	qp.receiveCQ.nic = n
 	n.open.qps++
 	qp.sendCQ.qps++
 	qp.receiveCQ.qps++
@@ -234,10 +237,15 @@ func (qp *QP) halt() {
 
 func (qp *QP) reset() {
 	qp.halt()
-	qp.state, qp.cause, qp.pendingError = verbs.Reset, nil, nil
-	qp.attributes, qp.req, qp.resp = Attributes{}, requester{}, responder{}
+	qp.state = verbs.Reset
+	qp.cause = nil
+	qp.pendingError = nil
+	qp.attributes = Attributes{}
+	qp.req = requester{}
+	qp.resp = responder{}
 	qp.sq.clear()
-	qp.offload, qp.sq.offloadEntries = nil, 0
+	qp.offload = nil
+	qp.sq.offloadEntries = 0
 	if qp.srq == nil {
 		qp.rq.count = 0
 	}
@@ -249,7 +257,9 @@ func (qp *QP) Fail(cause error) {
 		return
 	}
 	qp.halt()
-	qp.state, qp.cause, qp.pendingError = verbs.Error, cause, nil
+	qp.state = verbs.Error
+	qp.cause = cause
+	qp.pendingError = nil
 	if cause == nil && qp.nic.Explain != nil && qp.sq.head != qp.sq.tail {
 		qp.nic.Explain(fmt.Errorf("QP %#x: %v: it was disconnected or moved to ERR with %d requests outstanding: wait for their completions first",
 			qp.number, verbs.Flushed, qp.sq.tail-qp.sq.head))

@@ -55,13 +55,17 @@ func (q *receiveQueue) take(into *receive) bool {
 		return false
 	}
 	entry := q.entries[q.head]
-	into.taken, into.id = true, entry.id
+	into.taken = true
+	into.id = entry.id
 	sges, length := into.sges[:0], uint64(0)
 	for _, sge := range q.sges[q.head*q.maxSGEs:][:entry.sges] {
-		sges, length = append(sges, sge), length+uint64(sge.Length)
+		sges = append(sges, sge)
+		length = length + uint64(sge.Length)
 	}
-	into.sges, into.length = sges, length
-	if q.head++; q.head == len(q.entries) {
+	into.sges = sges
+	into.length = length
+	q.head++
+	if q.head == len(q.entries) {
 		q.head = 0
 	}
 	q.count--
@@ -111,7 +115,8 @@ func (qp *QP) takeReceive() bool {
 
 // completeReceive ends the receive that the responder holds.
 func (qp *QP) completeReceive(c Completion, solicited bool) {
-	c.ID, qp.resp.receive.taken = qp.resp.receive.id, false
+	c.ID = qp.resp.receive.id
+	qp.resp.receive.taken = false
 	qp.complete(qp.receiveCQ, c, solicited)
 }
 

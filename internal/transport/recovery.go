@@ -75,8 +75,14 @@ func (qp *QP) progressed() {
 		r.measured(max(qp.nic.now-r.timedAt, 1))
 		r.timedAt = 0
 	}
-	r.timeouts, r.silence, r.stalled, r.rnrRetries, r.lastGap = 0, 0, 0, 0, 0
-	r.timedOut, r.paused, r.deadline = false, false, 0
+	r.timeouts = 0
+	r.silence = 0
+	r.stalled = 0
+	r.rnrRetries = 0
+	r.lastGap = 0
+	r.timedOut = false
+	r.paused = false
+	r.deadline = 0
 	if r.unacked < r.next {
 		qp.startTimer()
 	}
@@ -85,7 +91,8 @@ func (qp *QP) progressed() {
 // measured smooths the round trip as TCP does (RFC 6298).
 func (r *recovery) measured(rtt time.Duration) {
 	if r.smoothedRTT == 0 {
-		r.smoothedRTT, r.rttVariation = rtt, rtt/2
+		r.smoothedRTT = rtt
+		r.rttVariation = rtt / 2
 		return
 	}
 	r.rttVariation += ((rtt - r.smoothedRTT).Abs() - r.rttVariation) / 4
@@ -95,16 +102,20 @@ func (r *recovery) measured(rtt time.Duration) {
 // forgetInFlight stops counting on what is in flight.
 func (qp *QP) forgetInFlight() {
 	qp.nic.cwnd.release(qp.req.bytesInFlight)
-	qp.req.bytesInFlight, qp.req.timedAt = 0, 0
+	qp.req.bytesInFlight = 0
+	qp.req.timedAt = 0
 }
 
 // rewind goes back to the oldest unacknowledged packet.
 func (qp *QP) rewind() {
 	r := &qp.req
 	qp.forgetInFlight()
-	r.next, qp.sq.next = r.unacked, qp.sq.head
-	r.outstandingReads, r.deadline = 0, 0
-	r.rewoundPSN, r.rewoundAt = r.unacked, qp.nic.now
+	r.next = r.unacked
+	qp.sq.next = qp.sq.head
+	r.outstandingReads = 0
+	r.deadline = 0
+	r.rewoundPSN = r.unacked
+	r.rewoundAt = qp.nic.now
 	qp.wake()
 }
 
@@ -136,7 +147,8 @@ func (qp *QP) resendOldest(justHeard bool) {
 	if r.timeouts == 0 && oldest.Op != verbs.OpFlush && !r.lossless {
 		qp.nic.cwnd.backOff()
 	}
-	if r.timeouts++; r.timeouts == 0 {
+	r.timeouts++
+	if r.timeouts == 0 {
 		r.timeouts = 16 * burstResendEvery
 	}
 	r.timedOut = true
@@ -211,6 +223,9 @@ func (qp *QP) receiverNotReady(syndrome wire.Syndrome) {
 		r.rnrRetries++
 	}
 	qp.rewind()
-	r.paused, r.timedOut, r.timeouts, r.silence = true, false, 0, 0
+	r.paused = true
+	r.timedOut = false
+	r.timeouts = 0
+	r.silence = 0
 	qp.setDeadline(&r.deadline, qp.nic.now+syndrome.RNRDelay())
 }

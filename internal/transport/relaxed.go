@@ -36,11 +36,13 @@ func (qp *QP) store(view mr.View, address uint64, data []byte, traits wire.Trait
 			qp.placeDelayedWrites()
 		}
 		if relaxed && ends && len(delayed.data) > 0 {
-			if delayed.data = slices.Clone(delayed.data); len(r.delayed) == 0 {
+			delayed.data = slices.Clone(delayed.data)
+			if len(r.delayed) == 0 {
 				qp.setDeadline(&r.deadline, qp.nic.now+writeDelay)
 			}
 			r.delayed = append(r.delayed, delayed)
-			view, data = view.From(len(delayed.data)), data[len(delayed.data):]
+			view = view.From(len(delayed.data))
+			data = data[len(delayed.data):]
 		}
 	}
 	qp.watchStore(view, len(data), false)

@@ -48,7 +48,8 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	if err := n.Network.Send(&qp.route, qp.appendDataHeaders(bth, entry), n.gather.Parts); err != nil {
 		return err
 	}
-	if r.sinceAckRequest += cost; bth.AckRequest {
+	r.sinceAckRequest += cost
+	if bth.AckRequest {
 		r.sinceAckRequest = 0
 	}
 	qp.sent(t, entry, qp.packets(length))

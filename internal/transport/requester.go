@@ -44,7 +44,10 @@ type requester struct {
 }
 
 func (r *requester) startAt(psn extendedPSN) {
-	r.unacked, r.next, r.highest, r.assigned = psn, psn, psn, psn
+	r.unacked = psn
+	r.next = psn
+	r.highest = psn
+	r.assigned = psn
 }
 
 const (
@@ -111,19 +114,22 @@ func (qp *QP) grantBudget(t *turn, waited bool) bool {
 	switch {
 	case r.timedOut:
 		// Until the peer answers it gets only probes, outside the window that others need.
-		if t.budget = 1; r.timeouts%burstResendEvery == 0 {
+		t.budget = 1
+		if r.timeouts%burstResendEvery == 0 {
 			t.budget = burst
 		}
 		return r.next == r.unacked
 	case t.lossless:
 	case qp.kind != verbs.RC:
-		if t.budget = r.pacer.take(n.now, n.cwnd.limit/2); t.budget <= 0 {
+		t.budget = r.pacer.take(n.now, n.cwnd.limit/2)
+		if t.budget <= 0 {
 			r.paused = true
 			qp.setDeadline(&r.deadline, r.pacer.refill)
 			return false
 		}
 	default:
-		t.budget, t.usesCwnd = n.cwnd.room(), true
+		t.budget = n.cwnd.room()
+		t.usesCwnd = true
 		if t.budget == 0 || n.waitingForCwnd.length > 0 && !waited {
 			n.waitingForCwnd.push(qp)
 			return false
@@ -175,7 +181,9 @@ func (qp *QP) start(entry *sendEntry) bool {
 	}
 	q.started++
 	qp.watchOperation()
-	entry.first, entry.end, entry.costBefore = r.assigned, r.assigned, r.assignedCost
+	entry.first = r.assigned
+	entry.end = r.assigned
+	entry.costBefore = r.assignedCost
 	if ops[entry.Op].class == local {
 		qp.executeLocal(entry)
 		return true
@@ -188,7 +196,8 @@ func (qp *QP) start(entry *sendEntry) bool {
 	if entry.Op == verbs.OpRead {
 		entry.chunk = qp.readChunk()
 	}
-	r.assigned, r.assignedCost = entry.end, qp.costAt(entry, entry.end)
+	r.assigned = entry.end
+	r.assignedCost = qp.costAt(entry, entry.end)
 	return true
 }
 
@@ -252,7 +261,8 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 	case verbs.OpRegister:
 		err = qp.pd.Activate(entry.registration())
 	default:
-		status, err = verbs.LocalOperationError, qp.pd.Invalidate(wire.Key(entry.Immediate), qp.number)
+		status = verbs.LocalOperationError
+		err = qp.pd.Invalidate(wire.Key(entry.Immediate), qp.number)
 	}
 	if err != nil {
 		qp.failLocally(entry, status, err)
@@ -261,14 +271,16 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 
 // failLocally stops the send queue at this request, which fails once those before it are done.
 func (qp *QP) failLocally(entry *sendEntry, status verbs.Status, cause error) {
-	entry.status, qp.req.failure = status, cause
+	entry.status = status
+	qp.req.failure = cause
 }
 
 // sent accounts for the PSNs of a packet that has just left.
 func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	r := &qp.req
 	cost := qp.costAt(entry, r.next.add(packets)) - qp.costAt(entry, r.next)
-	if t.budget -= cost; ops[entry.Op].class == carriesData {
+	t.budget -= cost
+	if ops[entry.Op].class == carriesData {
 		r.bytesBehindRead += cost
 	}
 	if t.usesCwnd {
@@ -278,7 +290,8 @@ func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	if r.next < r.highest {
 		qp.nic.Counters.Inc(stats.Retransmits)
 	} else if r.timedAt == 0 && entry.Op != verbs.OpFlush {
-		r.timedPSN, r.timedAt = r.next, qp.nic.now
+		r.timedPSN = r.next
+		r.timedAt = qp.nic.now
 	}
 	qp.nic.packetsOut++
 	r.next = r.next.add(packets)

@@ -54,12 +54,14 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 		return failure
 	}
 	m.placed += uint64(length)
-	if r.message = m; ends {
+	r.message = m
+	if ends {
 		r.message = message{}
 	}
 	qp.executed(qp.packets(length), ends)
 	if qp.kind == verbs.RC && (ends || p.Data.BTH().AckRequest()) {
-		if qp.scheduleAck(); traits&wire.IsSend != 0 {
+		qp.scheduleAck()
+		if traits&wire.IsSend != 0 {
 			qp.noteAwaitedAck(p)
 		}
 	}
@@ -76,9 +78,11 @@ func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source
 	}
 	switch {
 	case traits&wire.HasImmediate != 0:
-		c.Flags, c.Immediate = verbs.WithImmediate, p.Data.Immediate()
+		c.Flags = verbs.WithImmediate
+		c.Immediate = p.Data.Immediate()
 	case traits&wire.HasInvalidate != 0:
-		c.Flags, c.Immediate = verbs.WithInvalidate, p.Data.Immediate()
+		c.Flags = verbs.WithInvalidate
+		c.Immediate = p.Data.Immediate()
 	}
 	return c
 }
@@ -117,7 +121,9 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 	}
 	if traits&wire.Starts != 0 {
 		reth := p.Data.RETH()
-		m.address, m.key, m.length = reth.Address(), reth.RKey(), uint64(reth.Length())
+		m.address = reth.Address()
+		m.key = reth.RKey()
+		m.length = uint64(reth.Length())
 	}
 	length, left, ends := uint64(len(data)), m.length-m.placed, traits&wire.Ends != 0
 	if m.length > uint64(qp.nic.Caps.MaxMessage) || length > left || ends != (length == left) {

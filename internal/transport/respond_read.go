@@ -41,7 +41,8 @@ func (qp *QP) executeRead(p *link.Packet) *nak {
 		return failure
 	}
 	r := &qp.resp
-	r.read, r.ackDue = read, false
+	r.read = read
+	r.ackDue = false
 	qp.executed(qp.packets(read.left), true)
 	r.pacer.restart()
 	qp.sendReadResponses()
@@ -95,13 +96,16 @@ func (qp *QP) sendReadResponses() {
 			qp.sendNak(wire.ReadRequest, read.psn, failure)
 			return
 		}
-		if t.budget -= length + link.PacketOverhead; !t.lossless {
+		t.budget -= length + link.PacketOverhead
+		if !t.lossless {
 			r.pacer.left = t.budget
 		}
 		n.packetsOut++
 		read.psn = read.psn.Add(qp.packets(length))
-		read.address, read.left = read.address+uint64(length), read.left-length
-		read.started, read.active = true, read.left > 0
+		read.address = read.address + uint64(length)
+		read.left = read.left - length
+		read.started = true
+		read.active = read.left > 0
 	}
 }
 

@@ -143,7 +143,8 @@ func (qp *QP) sendNak(opcode wire.Opcode, psn wire.PSN, failure *nak) {
 	n, r := qp.nic, &qp.resp
 	if failure == notReady {
 		n.Counters.Inc(stats.RNRSent)
-		r.nakSent, r.lastGap = true, psn
+		r.nakSent = true
+		r.lastGap = psn
 		qp.sendAcknowledge(psn, wire.NakRNR|wire.Syndrome(qp.attributes.RNRTimer))
 		if n.Explain != nil {
 			n.Explain(fmt.Errorf("QP %#x told %v to retry a %v: no receive is posted; post receives before the peer sends", qp.number, qp.route.Addr, opcode))
@@ -188,7 +189,8 @@ func (qp *QP) reportGap(psn wire.PSN) {
 			qp.nic.Explain(fmt.Errorf("QP %#x expected PSN %#x first, and got %#x: unless packets were lost, check the PSN that each side was given", qp.number, r.expected, psn))
 		}
 	}
-	r.nakSent, r.lastGap = true, psn
+	r.nakSent = true
+	r.lastGap = psn
 }
 
 // answerDuplicate answers a request that has been executed. Only the PSN and opcode identify it, since rxe
@@ -221,7 +223,8 @@ func (qp *QP) answerDuplicate(p *link.Packet) {
 func (qp *QP) receiveUnreliable(p *link.Packet) {
 	n, r, bth := qp.nic, &qp.resp, p.Data.BTH()
 	if bth.Opcode().Traits()&wire.Starts != 0 {
-		r.message, r.expected = message{}, bth.PSN()
+		r.message = message{}
+		r.expected = bth.PSN()
 	} else if bth.PSN() != r.expected || r.message.traits == 0 {
 		n.Counters.Inc(stats.OutOfSequence)
 		r.message = message{}

@@ -23,16 +23,19 @@ func (q *qpQueue) push(qp *QP) {
 	} else {
 		q.last.nextInQueue = qp
 	}
-	q.last, qp.queued = qp, true
+	q.last = qp
+	qp.queued = true
 	q.length++
 }
 
 func (q *qpQueue) pop() *QP {
 	qp := q.first
-	if q.first = qp.nextInQueue; q.first == nil {
+	q.first = qp.nextInQueue
+	if q.first == nil {
 		q.last = nil
 	}
-	qp.nextInQueue, qp.queued = nil, false
+	qp.nextInQueue = nil
+	qp.queued = false
 	q.length--
 	return qp
 }
@@ -59,7 +62,8 @@ func (n *NIC) block(qp *QP) {
 	i := slices.IndexFunc(n.blocked, func(p *blockedPeer) bool { return p.addr == addr && p.slot == slot })
 	if i < 0 {
 		i = len(n.blocked)
-		if n.blocked = slices.Grow(n.blocked, 1)[:i+1]; n.blocked[i] == nil {
+		n.blocked = slices.Grow(n.blocked, 1)[:i+1]
+		if n.blocked[i] == nil {
 			n.blocked[i] = new(blockedPeer)
 		}
 		n.blocked[i].addr, n.blocked[i].slot = addr, slot
@@ -72,7 +76,8 @@ func (n *NIC) unblock(q *qpQueue) {
 	for range q.length {
 		qp, before := q.pop(), n.packetsOut
 		last := q.last
-		if qp.turn(false); n.packetsOut != before || q.last != qp {
+		qp.turn(false)
+		if n.packetsOut != before || q.last != qp {
 			continue
 		}
 		if last != nil {
@@ -93,7 +98,8 @@ func (n *NIC) Transmit() (sent bool) {
 func (n *NIC) takeTurns() (sent bool) {
 	before := n.packetsOut
 	for i := len(n.blocked) - 1; i >= 0; i-- {
-		if n.unblock(&n.blocked[i].waiting); n.blocked[i].waiting.length == 0 {
+		n.unblock(&n.blocked[i].waiting)
+		if n.blocked[i].waiting.length == 0 {
 			last := len(n.blocked) - 1
 			n.blocked[i], n.blocked[last] = n.blocked[last], n.blocked[i] // kept for the next block
 			n.blocked = n.blocked[:last]
@@ -136,8 +142,10 @@ func (n *NIC) AckAwaited() bool { return n.ackAwaited }
 // SendAcks sends one ACK for each QP that owes any. The later it is called, the more each covers.
 func (n *NIC) SendAcks() {
 	for i, qp := range n.scheduledAcks {
-		qp.ackScheduled, n.scheduledAcks[i] = false, nil
+		qp.ackScheduled = false
+		n.scheduledAcks[i] = nil
 		qp.sendAck()
 	}
-	n.scheduledAcks, n.ackAwaited = n.scheduledAcks[:0], false
+	n.scheduledAcks = n.scheduledAcks[:0]
+	n.ackAwaited = false
 }

@@ -50,7 +50,12 @@ func newSendQueue(sizes QPSizes) sendQueue {
 
 func (q *sendQueue) slot(index uint32) int      { return int(index) & (len(q.entries) - 1) }
 func (q *sendQueue) at(index uint32) *sendEntry { return &q.entries[q.slot(index)] }
-func (q *sendQueue) clear()                     { q.head, q.next, q.started, q.tail = 0, 0, 0, 0 }
+func (q *sendQueue) clear() {
+	q.head = 0
+	q.next = 0
+	q.started = 0
+	q.tail = 0
+}
 
 func (q *sendQueue) sgesAt(index uint32) []SGE {
 	return q.sges[q.slot(index)*q.sizes.SendSGEs:][:q.at(index).sges]
@@ -184,5 +189,6 @@ func (qp *QP) flushSends() {
 	for ; q.head != q.tail; q.head++ {
 		qp.completeSend(q.at(q.head), verbs.Flushed)
 	}
-	q.next, q.started = q.tail, q.tail
+	q.next = q.tail
+	q.started = q.tail
 }

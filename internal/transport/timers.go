@@ -55,7 +55,9 @@ func (h *timerHeap) remove(qp *QP) {
 
 // Deadline returns when Expire should next be called.
 func (n *NIC) Deadline() (at time.Duration, any bool) {
-	if at, any = n.now+blockedRetry, len(n.blocked) > 0; len(n.timers) > 0 && (!any || n.timers[0].timer.at < at) {
+	at = n.now + blockedRetry
+	any = len(n.blocked) > 0
+	if len(n.timers) > 0 && (!any || n.timers[0].timer.at < at) {
 		return n.timers[0].timer.at, true
 	}
 	return at, any

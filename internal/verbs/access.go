@@ -44,7 +44,8 @@ func (a Access) String() string {
 	var names []string
 	for _, known := range accessNames {
 		if a&known.flag != 0 {
-			names, a = append(names, known.name), a&^known.flag
+			names = append(names, known.name)
+			a = a &^ known.flag
 		}
 	}
 	if a != 0 || names == nil {

@@ -26,7 +26,8 @@ func TestBuiltInProfilesAreValidAndAdvertiseNoUnusedLimit(t *testing.T) {
 		if err := c.Validate(); err != nil || c.Profile != name {
 			t.Errorf("%s (called %s): %v", name, c.Profile, err)
 		}
-		if c.ClearUnusedLimits(); *c != *profile(t, name) {
+		c.ClearUnusedLimits()
+		if *c != *profile(t, name) {
 			t.Errorf("%s has a limit for a feature that it lacks", name)
 		}
 	}

@@ -28,7 +28,8 @@ func (c *Caps) CheckRegion(access Access, dmaStyle bool) (granted Access, err er
 	}
 	taken, kind := c.UserAccess, "user"
 	if dmaStyle {
-		taken, kind = c.DMAAccess, "DMA-style"
+		taken = c.DMAAccess
+		kind = "DMA-style"
 	}
 	if !c.Atomics {
 		taken &^= RemoteAtomic

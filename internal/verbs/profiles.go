@@ -39,7 +39,11 @@ var profiles = []struct {
 }{
 	{"default", func(*Caps) {}},
 	{"rxe", rxe},
-	{"cx6", func(c *Caps) { mlx5(c); c.ChangeRelaxedWrite, c.ChangeRelaxedRead = false, false }},
+	{"cx6", func(c *Caps) {
+		mlx5(c)
+		c.ChangeRelaxedWrite = false
+		c.ChangeRelaxedRead = false
+	}},
 	{"cx7", mlx5},
 	{"mana", mana},
 	{"mana-no-atomic", func(c *Caps) { mana(c); c.Atomics = false; c.UserAccess &^= RemoteAtomic }},
@@ -49,22 +53,41 @@ var profiles = []struct {
 
 // rxe follows Linux 6.12's Soft-RoCE.
 func rxe(c *Caps) {
-	c.Timestamps, c.OnDemand, c.ImplicitOnDemand, c.Signatures = false, false, false, false
-	c.RelaxedWrite, c.RelaxedRead, c.ChangeRelaxedWrite, c.ChangeRelaxedRead = false, false, false, false
-	c.NVMeOffload, c.NVMeNonOffload = false, false
+	c.Timestamps = false
+	c.OnDemand = false
+	c.ImplicitOnDemand = false
+	c.Signatures = false
+	c.RelaxedWrite = false
+	c.RelaxedRead = false
+	c.ChangeRelaxedWrite = false
+	c.ChangeRelaxedRead = false
+	c.NVMeOffload = false
+	c.NVMeNonOffload = false
 	c.UserAccess &^= ZeroBased | HugeTLB
 	c.AccessUnsupported = true
-	c.MaxAHs, c.MaxCQDepth = 1<<15-1, 1<<15-1
-	c.MaxRegions, c.MaxWindows = 1<<19-1, 1<<19-1
-	c.MaxInline, c.MaxFastPages, c.MaxMulticastQPs, c.DeviceMemory = 512, 512, 56, 0
+	c.MaxAHs = 1<<15 - 1
+	c.MaxCQDepth = 1<<15 - 1
+	c.MaxRegions = 1<<19 - 1
+	c.MaxWindows = 1<<19 - 1
+	c.MaxInline = 512
+	c.MaxFastPages = 512
+	c.MaxMulticastQPs = 56
+	c.DeviceMemory = 0
 }
 
 // mlx5 follows the ConnectX driver. Its limits come from firmware, so these are typical ones.
 func mlx5(c *Caps) {
-	c.AtomicWrite, c.FlushGlobal, c.FlushPersistent = false, false, false
-	c.ResizeSRQ, c.DrainSQ = false, false
-	c.MaxSGEs, c.MaxInline, c.MaxReadsAndAtomics, c.MaxMulticastQPs = 30, 828, 16, 240
-	c.MaxMessage, c.DeviceMemory = 1<<30, 128<<10
+	c.AtomicWrite = false
+	c.FlushGlobal = false
+	c.FlushPersistent = false
+	c.ResizeSRQ = false
+	c.DrainSQ = false
+	c.MaxSGEs = 30
+	c.MaxInline = 828
+	c.MaxReadsAndAtomics = 16
+	c.MaxMulticastQPs = 240
+	c.MaxMessage = 1 << 30
+	c.DeviceMemory = 128 << 10
 }
 
 // mana follows the Azure driver, which has reliable connections and little else.

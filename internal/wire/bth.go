@@ -64,7 +64,8 @@ func (f BTHFields) Append(b []byte) []byte {
 		flags |= solicitedBit
 	}
 	if f.Opcode == CNP {
-		flags, congestion = 0, backwardECN
+		flags = 0
+		congestion = backwardECN
 	}
 	if f.AckRequest {
 		ack = ackRequestBit

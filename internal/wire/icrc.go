@@ -44,12 +44,16 @@ func (f *Flow) Set(src, dst netip.AddrPort) {
 	le.PutUint32(f.prefix[start-4:], ^uint32(0))
 	ip := AppendIP(f.prefix[start:start], src.Addr(), dst.Addr(), 0xff, 0xff, 0, 0)
 	if f.ipv4 {
-		ip[10], ip[11] = 0xff, 0xff // the checksum
+		ip[10] = 0xff
+		ip[11] = 0xff // the checksum
 	} else {
-		ip[1], ip[2], ip[3] = 0xff, 0xff, 0xff // the flow label
+		ip[1] = 0xff
+		ip[2] = 0xff
+		ip[3] = 0xff // the flow label
 	}
 	udp := AppendUDP(f.prefix[prefixUDP:prefixUDP], src.Port(), dst.Port(), 0)
-	udp[6], udp[7] = 0xff, 0xff // the checksum
+	udp[6] = 0xff
+	udp[7] = 0xff // the checksum
 }
 
 // begin returns the register after the BTH of a datagram of size bytes, its ICRC included.

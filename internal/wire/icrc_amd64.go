@@ -78,7 +78,8 @@ func crcUpdate(crc uint32, data []byte) uint32 {
 	case !canFold:
 		return portableUpdate(crc, data)
 	case blocks > 0:
-		crc, data = fold(crc, nil, &data[0], blocks), data[blocks:]
+		crc = fold(crc, nil, &data[0], blocks)
+		data = data[blocks:]
 	}
 	return tableUpdate(crc, data)
 }

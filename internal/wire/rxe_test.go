@@ -28,7 +28,8 @@ func TestRxesFlushICRCCoversTheHeadersTwice(t *testing.T) {
 		if got, want := binary.LittleEndian.Uint32(datagram[len(headers):]), crc32.ChecksumIEEE(append(masked, headers...)); got != want {
 			t.Fatalf("got %#x, want %#x", got, want)
 		}
-		if FromRxeICRC(datagram); !bytes.Equal(datagram, standard) {
+		FromRxeICRC(datagram)
+		if !bytes.Equal(datagram, standard) {
 			t.Fatal("the standard ICRC did not come back")
 		}
 	}

@@ -183,7 +183,8 @@ func (p *program) isPrefix(memory []byte, done int) bool {
 	model := slices.Clone(p.initial)
 	for i, s := range p.steps {
 		for placed := 0; i >= done && placed <= len(s.data); placed += p.mtu {
-			if copy(model[s.offset:], s.data[:placed]); bytes.Equal(model, memory) {
+			copy(model[s.offset:], s.data[:placed])
+			if bytes.Equal(model, memory) {
 				return true
 			}
 		}

@@ -124,7 +124,8 @@ func TestAFloodOfRequestsIsBoundedAndSparesConnections(t *testing.T) {
 	}
 	waiting := 0
 	for expired, cancel := context.WithCancel(ctx); ; waiting++ {
-		if cancel(); second(listener.Next(expired)) != nil {
+		cancel()
+		if second(listener.Next(expired)) != nil {
 			break
 		}
 	}

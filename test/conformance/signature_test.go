@@ -59,7 +59,8 @@ func TestSignatureKeysInsertStripAndPassOnABadNetwork(t *testing.T) {
 			onWire, _ = tagged(data, size, *signature.Wire)
 		}
 		if signature.Memory != nil {
-			if inMemory, tags = tagged(data, size, *signature.Memory); random.IntN(2) == 0 {
+			inMemory, tags = tagged(data, size, *signature.Memory)
+			if random.IntN(2) == 0 {
 				inMemory = data
 			} else {
 				tags = nil

@@ -37,7 +37,8 @@ func (r Rates) Draw(random *rand.Rand) Fate {
 		fate.Delays[0] = late()
 	}
 	if happens(r.Duplicate) {
-		fate.Copies, fate.Delays[1] = 2, late()
+		fate.Copies = 2
+		fate.Delays[1] = late()
 	}
 	return fate
 }

@@ -59,7 +59,9 @@ func (j *Journal) Storing(qp wire.QPN, memory []byte) {
 		j.writes = append(j.writes, write{qp, j.made, dma.Address(memory), old})
 	}
 	for len(j.writes) > maxWrites || j.bytes > maxBytes {
-		j.bytes, j.writes[0], j.writes = j.bytes-len(j.writes[0].old), write{}, j.writes[1:]
+		j.bytes = j.bytes - len(j.writes[0].old)
+		j.writes[0] = write{}
+		j.writes = j.writes[1:]
 	}
 }
 

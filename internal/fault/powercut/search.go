@@ -69,7 +69,8 @@ func shrink(lost []int, failure error, try func([]int) error) ([]int, error) {
 		for at := 0; at < len(lost); {
 			fewer := slices.Concat(lost[:at], lost[min(at+run, len(lost)):])
 			if err := try(fewer); err != nil {
-				lost, failure = fewer, err
+				lost = fewer
+				failure = err
 			} else {
 				at += run
 			}

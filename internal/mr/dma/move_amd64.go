@@ -13,7 +13,8 @@ func moveVectors(dst, src *byte, size int)
 
 func moveLong(dst, src []byte, size int) (moved bool) {
 	apart := Address(dst)-Address(src) >= uint64(size) && Address(src)-Address(dst) >= uint64(size)
-	if moved = cpu.X86.HasAVX2 && apart; moved {
+	moved = cpu.X86.HasAVX2 && apart
+	if moved {
 		moveVectors(&dst[0], &src[0], size)
 	}
 	return moved
@@ -30,7 +31,8 @@ func Stream(dst, src []byte) {
 	lines := min(len(dst), len(src)) &^ (line - 1)
 	if lines > 0 && cpu.X86.HasAVX2 && Address(dst)%line == 0 {
 		streamVectors(&dst[0], &src[0], lines)
-		dst, src = dst[lines:], src[lines:]
+		dst = dst[lines:]
+		src = src[lines:]
 	}
 	Move(dst, src)
 }

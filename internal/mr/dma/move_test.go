@@ -13,7 +13,8 @@ func TestMoveEqualsCopyAtAnyAlignmentAndOverlap(t *testing.T) {
 		_, _ = source.Read(got)
 		want, size, to, from := bytes.Clone(got), 1900+random.IntN(2000), random.IntN(12<<10), random.IntN(12<<10)
 		copy(want[to:], want[from:][:size])
-		if Move(got[to:], got[from:][:size]); !bytes.Equal(got, want) {
+		Move(got[to:], got[from:][:size])
+		if !bytes.Equal(got, want) {
 			t.Fatalf("%d bytes from %d to %d differ", size, from, to)
 		}
 	}
@@ -24,7 +25,8 @@ func TestStreamEqualsCopy(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(source)
 	for size := range source {
 		clear(got)
-		if Stream(got[size%2*3:], source[:size]); !bytes.Equal(got[size%2*3:][:size+1], append(source[:size:size], 0)) {
+		Stream(got[size%2*3:], source[:size])
+		if !bytes.Equal(got[size%2*3:][:size+1], append(source[:size:size], 0)) {
 			t.Fatalf("%d bytes differ", size)
 		}
 	}

@@ -35,7 +35,8 @@ func (c *Config) Validate() error {
 
 // strides returns the distance between blocks in the data buffer and on the wire.
 func (c *Config) strides() (memory, wire int64) {
-	memory, wire = int64(c.BlockSize), int64(c.BlockSize)
+	memory = int64(c.BlockSize)
+	wire = int64(c.BlockSize)
 	if c.Memory != nil && !c.Separate {
 		memory += TagSize
 	}

@@ -110,7 +110,8 @@ func (d *Domain) Check(tag Tag, data []byte, block int64, mask Mask) (e Error, b
 	default:
 		return Error{}, false
 	}
-	e.Block, e.Offset = block, block*int64(len(data)+TagSize)
+	e.Block = block
+	e.Offset = block * int64(len(data)+TagSize)
 	return e, true
 }
 

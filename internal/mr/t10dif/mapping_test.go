@@ -20,10 +20,12 @@ func (b buffer) WriteAt(p []byte, off int64) error { copy(b[off:][:len(p)], p); 
 func layout(data []byte, size int, domain *Domain, separate bool) (blocks, tags buffer) {
 	for i := range len(data) / size {
 		block, tag := data[i*size:][:size], make(Tag, TagSize)
-		if blocks = append(blocks, block...); domain == nil {
+		blocks = append(blocks, block...)
+		if domain == nil {
 			continue
 		}
-		if domain.Generate(tag, block, int64(i)); separate {
+		domain.Generate(tag, block, int64(i))
+		if separate {
 			tags = append(tags, tag...)
 		} else {
 			blocks = append(blocks, tag...)

@@ -59,9 +59,11 @@ func ParseIPHeader(b []byte) (IPHeader, error) {
 	var source, dest netip.Addr
 	switch version := b[1] >> 4; version {
 	case 4:
-		source, dest = netip.AddrFrom4([4]byte(b[16:])), netip.AddrFrom4([4]byte(b[32:]))
+		source = netip.AddrFrom4([4]byte(b[16:]))
+		dest = netip.AddrFrom4([4]byte(b[32:]))
 	case 6:
-		source, dest = netip.AddrFrom16([16]byte(b[4:])), netip.AddrFrom16([16]byte(b[20:]))
+		source = netip.AddrFrom16([16]byte(b[4:]))
+		dest = netip.AddrFrom16([16]byte(b[20:]))
 	default:
 		return IPHeader{}, fmt.Errorf("rdma_cm's header names IP version %d", version)
 	}

@@ -41,5 +41,7 @@ func (m *Keepalive) encode(b []byte) {
 
 func (m *Keepalive) decode(b []byte) {
 	m.IDs.decode(b)
-	m.Kind, m.Asker, m.Target = KeepaliveKind(b[20]), be.Uint64(b[24:]), be.Uint64(b[32:])
+	m.Kind = KeepaliveKind(b[20])
+	m.Asker = be.Uint64(b[24:])
+	m.Target = be.Uint64(b[32:])
 }

@@ -52,7 +52,10 @@ type Message interface {
 // Marshal encodes a message. An answer repeats the transaction ID of what it answers.
 func Marshal(transaction uint64, m Message) []byte {
 	b := make([]byte, Size)
-	b[0], b[1], b[2], b[3] = baseVersion, classCM, classVersion, methodSend
+	b[0] = baseVersion
+	b[1] = classCM
+	b[2] = classVersion
+	b[3] = methodSend
 	be.PutUint64(b[8:], transaction)
 	be.PutUint16(b[16:], m.attribute())
 	m.encode(b[HeaderSize:])
@@ -108,11 +111,18 @@ func (ids *IDs) encode(b []byte) {
 	be.PutUint32(b[4:], ids.Remote)
 }
 
-func (ids *IDs) decode(b []byte) { ids.Local, ids.Remote = be.Uint32(b), be.Uint32(b[4:]) }
+func (ids *IDs) decode(b []byte) {
+	ids.Local = be.Uint32(b)
+	ids.Remote = be.Uint32(b[4:])
+}
 
 func get24[T ~uint32](b []byte) T { return T(b[0])<<16 | T(b[1])<<8 | T(b[2]) }
 
-func put24[T ~uint32](b []byte, v T) { b[0], b[1], b[2] = byte(v>>16), byte(v>>8), byte(v) }
+func put24[T ~uint32](b []byte, v T) {
+	b[0] = byte(v >> 16)
+	b[1] = byte(v >> 8)
+	b[2] = byte(v)
+}
 
 func bit(set bool) uint8 {
 	if set {

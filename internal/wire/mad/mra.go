@@ -21,10 +21,12 @@ func (*MRA) attribute() uint16 { return attrMRA }
 
 func (m *MRA) encode(b []byte) {
 	m.IDs.encode(b)
-	b[8], b[9] = uint8(m.Subject)<<6, m.Timeout<<3
+	b[8] = uint8(m.Subject) << 6
+	b[9] = m.Timeout << 3
 }
 
 func (m *MRA) decode(b []byte) {
 	m.IDs.decode(b)
-	m.Subject, m.Timeout = Subject(b[8]>>6), b[9]>>3
+	m.Subject = Subject(b[8] >> 6)
+	m.Timeout = b[9] >> 3
 }

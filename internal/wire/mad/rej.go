@@ -25,14 +25,16 @@ func (m *REJ) encode(b []byte) {
 		b[9] = 8 << 1
 		be.PutUint64(b[12:], m.GUID)
 	case m.Reason == ReasonInvalidMTU && m.MTU != 0:
-		b[9], b[12] = 1<<1, mtuCode(m.MTU)<<4
+		b[9] = 1 << 1
+		b[12] = mtuCode(m.MTU) << 4
 	}
 	copy(b[84:], m.Private[:])
 }
 
 func (m *REJ) decode(b []byte) {
 	m.IDs.decode(b)
-	m.Subject, m.Reason = Subject(b[8]>>6), Reason(be.Uint16(b[10:]))
+	m.Subject = Subject(b[8] >> 6)
+	m.Reason = Reason(be.Uint16(b[10:]))
 	switch {
 	case m.Reason == ReasonTimeout:
 		m.GUID = be.Uint64(b[12:])

@@ -23,7 +23,8 @@ func (m *REP) encode(b []byte) {
 	m.IDs.encode(b)
 	put24(b[12:], m.QPN)
 	put24(b[20:], m.PSN)
-	b[24], b[25] = m.ResponderResources, m.InitiatorDepth
+	b[24] = m.ResponderResources
+	b[25] = m.InitiatorDepth
 	b[26] = m.AckDelay<<3 | bit(m.FlowControl)
 	b[27] = m.RNRRetryCount<<5 | bit(m.SRQ)<<4
 	be.PutUint64(b[28:], m.GUID)
@@ -32,9 +33,14 @@ func (m *REP) encode(b []byte) {
 
 func (m *REP) decode(b []byte) {
 	m.IDs.decode(b)
-	m.QPN, m.PSN, m.ResponderResources, m.InitiatorDepth = get24[wire.QPN](b[12:]), get24[wire.PSN](b[20:]), b[24], b[25]
-	m.AckDelay, m.FlowControl = b[26]>>3, b[26]&1 != 0
-	m.RNRRetryCount, m.SRQ = b[27]>>5, b[27]&0x10 != 0
+	m.QPN = get24[wire.QPN](b[12:])
+	m.PSN = get24[wire.PSN](b[20:])
+	m.ResponderResources = b[24]
+	m.InitiatorDepth = b[25]
+	m.AckDelay = b[26] >> 3
+	m.FlowControl = b[26]&1 != 0
+	m.RNRRetryCount = b[27] >> 5
+	m.SRQ = b[27]&0x10 != 0
 	m.GUID = be.Uint64(b[28:])
 	copy(m.Private[:], b[36:])
 }

@@ -52,7 +52,8 @@ func (m *REQ) encode(b []byte) {
 	be.PutUint64(b[8:], m.Service)
 	be.PutUint64(b[16:], m.GUID)
 	put24(b[32:], m.QPN)
-	b[35], b[39] = m.ResponderResources, m.InitiatorDepth
+	b[35] = m.ResponderResources
+	b[39] = m.InitiatorDepth
 	b[43] = m.RemoteResponseTimeout<<3 | uint8(m.Transport&3)<<1 | bit(m.FlowControl)
 	put24(b[44:], m.PSN)
 	b[47] = m.LocalResponseTimeout<<3 | m.RetryCount&7
@@ -66,21 +67,37 @@ func (m *REQ) encode(b []byte) {
 	copy(b[56:], m.LocalGID[:])
 	copy(b[72:], m.RemoteGID[:])
 	be.PutUint32(b[88:], m.FlowLabel<<12)
-	b[92], b[93] = m.TrafficClass, m.HopLimit
+	b[92] = m.TrafficClass
+	b[93] = m.HopLimit
 	b[94] = bit(m.HopLimit <= 1) << 3 // "subnet local"
 	b[95] = m.AckTimeout << 3
 	copy(b[140:], m.Private[:])
 }
 
 func (m *REQ) decode(b []byte) {
-	m.LocalID, m.Service, m.GUID = be.Uint32(b), be.Uint64(b[8:]), be.Uint64(b[16:])
-	m.QPN, m.ResponderResources, m.InitiatorDepth = get24[wire.QPN](b[32:]), b[35], b[39]
-	m.RemoteResponseTimeout, m.Transport, m.FlowControl = b[43]>>3, Transport(b[43]>>1&3), b[43]&1 != 0
-	m.PSN, m.LocalResponseTimeout, m.RetryCount = get24[wire.PSN](b[44:]), b[47]>>3, b[47]&7
-	m.PKey, m.MTU, m.RNRRetryCount = be.Uint16(b[48:]), mtuBytes(b[50]>>4), b[50]&7
-	m.MaxRetries, m.SRQ = b[51]>>4, b[51]&8 != 0
-	m.LocalGID, m.RemoteGID = [16]byte(b[56:]), [16]byte(b[72:])
-	m.FlowLabel, m.TrafficClass, m.HopLimit, m.AckTimeout = be.Uint32(b[88:])>>12, b[92], b[93], b[95]>>3
+	m.LocalID = be.Uint32(b)
+	m.Service = be.Uint64(b[8:])
+	m.GUID = be.Uint64(b[16:])
+	m.QPN = get24[wire.QPN](b[32:])
+	m.ResponderResources = b[35]
+	m.InitiatorDepth = b[39]
+	m.RemoteResponseTimeout = b[43] >> 3
+	m.Transport = Transport(b[43] >> 1 & 3)
+	m.FlowControl = b[43]&1 != 0
+	m.PSN = get24[wire.PSN](b[44:])
+	m.LocalResponseTimeout = b[47] >> 3
+	m.RetryCount = b[47] & 7
+	m.PKey = be.Uint16(b[48:])
+	m.MTU = mtuBytes(b[50] >> 4)
+	m.RNRRetryCount = b[50] & 7
+	m.MaxRetries = b[51] >> 4
+	m.SRQ = b[51]&8 != 0
+	m.LocalGID = [16]byte(b[56:])
+	m.RemoteGID = [16]byte(b[72:])
+	m.FlowLabel = be.Uint32(b[88:]) >> 12
+	m.TrafficClass = b[92]
+	m.HopLimit = b[93]
+	m.AckTimeout = b[95] >> 3
 	copy(m.Private[:], b[140:])
 }
 

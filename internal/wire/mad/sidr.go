@@ -24,7 +24,9 @@ func (m *SIDRREQ) encode(b []byte) {
 }
 
 func (m *SIDRREQ) decode(b []byte) {
-	m.RequestID, m.PKey, m.Service = be.Uint32(b), be.Uint16(b[4:]), be.Uint64(b[8:])
+	m.RequestID = be.Uint32(b)
+	m.PKey = be.Uint16(b[4:])
+	m.Service = be.Uint64(b[8:])
 	copy(m.Private[:], b[16:])
 }
 
@@ -50,8 +52,11 @@ func (m *SIDRREP) encode(b []byte) {
 }
 
 func (m *SIDRREP) decode(b []byte) {
-	m.RequestID, m.Status, m.QPN = be.Uint32(b), SIDRStatus(b[4]), get24[wire.QPN](b[8:])
-	m.Service, m.QKey = be.Uint64(b[12:]), be.Uint32(b[20:])
+	m.RequestID = be.Uint32(b)
+	m.Status = SIDRStatus(b[4])
+	m.QPN = get24[wire.QPN](b[8:])
+	m.Service = be.Uint64(b[12:])
+	m.QKey = be.Uint32(b[20:])
 	copy(m.Private[:], b[96:])
 }
 
