@@ -44,7 +44,7 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 	defer e.Unlock()
 	var (
 		first, last = c.sends.posted + 1, uint64(0)
-		refusal     error
+		postErr     error
 	)
 	w := e.Waiter(ctx, &c.qp.sendCQ.changed)
 	if waitsForStorage {
@@ -54,8 +54,8 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 		c.collectSends()
 		if len(requests) > 0 && c.cause == nil && c.qp.qp.SendRoom() > 0 {
 			batch := min(len(requests), c.qp.qp.SendRoom())
-			refusal = c.postBatch(requests[:batch])
-			if refusal == nil {
+			postErr = c.postBatch(requests[:batch])
+			if postErr == nil {
 				requests = requests[batch:]
 				last = c.sends.posted
 			} else {
@@ -64,7 +64,7 @@ func (c *Conn) Do(ctx context.Context, requests ...Request) error {
 		}
 		switch {
 		case len(requests) == 0 && c.sends.succeeded >= last:
-			return refusal
+			return postErr
 		case c.cause != nil:
 			return c.sendError(first, last)
 		}

@@ -31,7 +31,7 @@ func (r Remote) At(offset uint64) Remote { return r.Slice(offset, max(r.Length, 
 // of range doesn't panic: [Conn.Do] refuses the result.
 func (r Remote) Slice(from, to uint64) Remote {
 	r.outside = r.outside || to < from || to > r.Length
-	r.Address = r.Address + from
+	r.Address += from
 	r.Length = max(to, from) - from
 	return r
 }

@@ -31,7 +31,7 @@ func (f *File) Bytes() []byte { return f.memory }
 // Fail makes every later persistent FLUSH of the file fail, as a storage error does.
 func (f *File) Fail(cause error) { f.failure = cause }
 
-// disk is a host's mem.Storage.
+// disk is a host's mr.Storage.
 type disk struct {
 	host     *Host
 	syncTime time.Duration

@@ -7,7 +7,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device"
 )
 
-// driver runs an engine in virtual time.
+// driver runs a device in virtual time.
 type driver struct {
 	host      *Host
 	scheduler *scheduler

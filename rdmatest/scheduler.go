@@ -22,7 +22,7 @@ type scheduler struct {
 	between func(taskRan bool)
 }
 
-// start is the first moment; to the engine, a time of 0 means none.
+// start is the first moment; to a device, a time of 0 means none.
 const start = time.Second
 
 type event struct {

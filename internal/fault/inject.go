@@ -91,15 +91,21 @@ func (in *injector) count(qp *transport.QP) {
 var errInjected = errors.New("--faults made it fail")
 
 func (in *injector) setPort(up bool) {
-	if d := in.device; d.PortDown == up {
-		d.PortDown = !up
-		d.Raise(transport.Event{Type: map[bool]verbs.EventType{true: verbs.EventPortActive, false: verbs.EventPortError}[up]})
+	d := in.device
+	if wasUp := !d.PortDown; wasUp == up {
+		return
 	}
+	d.PortDown = !up
+	event := verbs.EventPortError
+	if up {
+		event = verbs.EventPortActive
+	}
+	d.Raise(transport.Event{Type: event})
 }
 
 var alsoCut struct {
-	sync.Mutex
-	caches []func(seed uint64)
+	sync.Mutex // guards caches
+	caches     []func(seed uint64)
 }
 
 // OnPowerCut has a cache of this process lose its contents in an injected power cut.

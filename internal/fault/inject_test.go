@@ -157,31 +157,3 @@ func TestAPowerCutKeepsWhatWasFlushedAndTearsTheRest(t *testing.T) {
 		t.Fatal("no cut lost part of the unflushed bytes")
 	}
 }
-
-func TestTsharkOpensACaptureOfEitherLink(t *testing.T) {
-	if _, err := exec.LookPath("tshark"); err != nil {
-		t.Skip("tshark is not installed")
-	}
-	path := filepath.Join(t.TempDir(), "both.pcap")
-	for _, link := range []string{"udp", "shm"} {
-		l := newLoop(t, link, local.MapFile(t, 1<<20), Capture(path, func(cause error) { t.Error(cause) }))
-		must.Do(l.do(rdma.Write(l.region.Slice(0, 5001), l.remote), rdma.Read(l.region.Slice(0, 3), l.remote)))
-		must.Do(l.Close())
-	}
-	output := must.Get(exec.Command("tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-T", "fields", "-e", "infiniband.bth.opcode",
-		"-Y", "!_ws.malformed && ip.checksum.status == 1").Output())
-	// Each packet shows as sent and as received. UDP cuts the WRITE in two; shared memory doesn't.
-	// Whether the WRITE gets an ACK of its own depends on how the packets are batched.
-	opcodes := strings.ReplaceAll(strings.Join(strings.Fields(string(output)), " "), " 17", "")
-	if opcodes != "6 8 12 6 8 12 16 16 10 12 10 12 16 16" {
-		t.Fatalf("tshark saw opcodes %s", opcodes)
-	}
-}
-
-func TestACaptureNeverDamagesAnotherFile(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "notes")
-	must.Do(os.WriteFile(path, []byte("mine"), 0o600))
-	if _, err := openCapture(path); err == nil || string(must.Get(os.ReadFile(path))) != "mine" {
-		t.Fatalf("got %v", err)
-	}
-}

@@ -1,5 +1,5 @@
 // Package fault holds what users attach to a real device in order to find their bugs: injected
-// faults, the check for missing FLUSHes, explanations and packet capture.
+// faults, the check for missing FLUSHes, and explanations.
 package fault
 
 import (
@@ -17,6 +17,7 @@ type Reporter struct {
 	out io.Writer
 	now func() time.Time
 
+	// mu guards the fields below it.
 	mu    sync.Mutex
 	kinds map[string]*kind
 }

@@ -46,9 +46,9 @@ type MKey struct {
 
 	dmaStyle     bool
 	device       *DeviceMemory
-	windows      int   // bound to this region
-	reservations int   // see Pin
-	parent       *MKey // of a bound window
+	windows      int   // how many are bound to this region
+	reservations int   // see PD.Reserve
+	parent       *MKey // the region that a window is bound to
 	qp           wire.QPN
 
 	maxPages int

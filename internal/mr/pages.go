@@ -64,7 +64,7 @@ func (l pageList) each(p []byte, offset int64, move func(part, memory []byte) er
 			return err
 		}
 		p = p[len(memory):]
-		offset = offset + int64(len(memory))
+		offset += int64(len(memory))
 	}
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// Reserve returns writable memory of a region for the device to keep. Until unpin is called, the region
+// Reserve returns writable memory of a region for the device to keep. Until release is called, the region
 // can't be freed or registered again.
 func (pd *PD) Reserve(lkey wire.Key, address, length uint64) (memory []byte, release func(), err error) {
 	view, err := pd.Local(lkey, address, length, verbs.LocalWrite)

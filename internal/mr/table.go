@@ -14,6 +14,9 @@ import (
 
 // Table holds the keys of one device. A key's value is a random 24-bit index and an 8-bit tag,
 // which changes when the key is bound or registered again.
+//
+// Table has no lock. A call that makes or frees a key needs the lock of every shard of the device.
+// Looking one up needs the lock of any one shard.
 type Table struct {
 	caps         *verbs.Caps
 	rand         *rand.Rand
@@ -39,7 +42,7 @@ type PD struct {
 	freed bool
 }
 
-// User is a kind of object that keeps a Domain from being freed.
+// User is a kind of object that keeps a PD from being freed.
 type User int
 
 // The kinds of user.

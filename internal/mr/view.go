@@ -62,7 +62,7 @@ func (g *Gather) Add(v View) error {
 		for offset, end := v.offset, v.offset+v.length; offset < end; {
 			run := v.key.pages.run(offset, end-offset)
 			g.Parts = append(g.Parts, run)
-			offset = offset + uint64(len(run))
+			offset += uint64(len(run))
 		}
 		return nil
 	}

@@ -76,8 +76,8 @@ func (pd *PD) Bind(b Binding, qp wire.QPN) error {
 	return nil
 }
 
-// regionRightsFor returns what a region needs in order to lend these rights to a window. The flush
-// rights describe the memory, so a window can't add them.
+// regionRightsFor returns what a region needs in order to lend these rights to a window (IBA C10-73
+// and C10-74). The flush rights describe the memory, so a window can't add them.
 func regionRightsFor(window verbs.Access) verbs.Access {
 	need := verbs.WindowBind | window&(verbs.FlushGlobal|verbs.FlushPersistent)
 	if window&(verbs.RemoteWrite|verbs.RemoteAtomic) != 0 {

@@ -26,7 +26,7 @@ func (qp *QP) noteAwaitedAck(p *link.Packet) {
 	}
 }
 
-// sendAck acknowledges everything executed, if that is owed.
+// sendAck acknowledges everything executed, if an ACK is due.
 func (qp *QP) sendAck() {
 	// An ACK that overtook a READ's responses would tell the requester that they were lost.
 	if r := &qp.resp; r.ackDue && !r.read.active && len(r.delayed) == 0 {

@@ -106,7 +106,8 @@ func (qp *QP) signals(request *WorkRequest) bool {
 	return qp.signalAll || request.Flags&verbs.Signaled != 0
 }
 
-// completeSend reports a request that is leaving the send queue.
+// completeSend reports a request that is leaving the send queue. One that failed is reported even if
+// it is unsignalled (IBA 10.7.3.1).
 func (qp *QP) completeSend(entry *sendEntry, status verbs.Status) {
 	switch {
 	case entry.fromOffload:
@@ -175,7 +176,7 @@ func (qp *QP) receiveNak(syndrome wire.Syndrome) {
 	case wire.NakInvalidRequest:
 		qp.failOldest(verbs.RemoteInvalidRequest, errors.New(invalidRequestHint(entry)))
 	case wire.NakAccess:
-		qp.failOldest(verbs.RemoteAccessError, fmt.Errorf("%v refused rkey %#x at %#x: the key is unknown there, lacks the right, or does not cover the range",
+		qp.failOldest(verbs.RemoteAccessError, fmt.Errorf("%v sent a NAK for rkey %#x at %#x: the key is unknown there, lacks the right, or does not cover the range",
 			qp.route.Addr, entry.Key, entry.Address))
 	case wire.NakOperation:
 		qp.failOldest(verbs.RemoteOperationError, fmt.Errorf("%v could not execute it: its storage failed, or its memory or receive buffer is bad", qp.route.Addr))

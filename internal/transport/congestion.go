@@ -15,9 +15,9 @@ type congestionWindow struct {
 }
 
 const (
-	// A window below limit/floorShare would cost more in idle time than it saves in resent packets.
+	// A congestion window below limit/floorShare would cost more in idle time than it saves in resent packets.
 	floorShare = 5
-	// growthShare makes the window grow by limit/growthShare for each window acknowledged.
+	// growthShare makes size grow by limit/growthShare each time that size bytes are acknowledged.
 	growthShare = 32
 	// burst is what one system call moves with segmentation offload.
 	burst = 15 * (4096 + link.PacketOverhead)

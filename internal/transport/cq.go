@@ -107,7 +107,7 @@ func (cq *CQ) Resize(depth int) error {
 }
 
 // DropCompletions takes the QP's waiting completions out of its queues, as a ConnectX does when a
-// QP is reset or destroyed.
+// QP is reset or destroyed (__mlx5_cq_clean in rdma-core).
 func (qp *QP) DropCompletions() {
 	for _, cq := range []*CQ{qp.sendCQ, qp.receiveCQ} {
 		kept := 0

@@ -15,7 +15,7 @@ type deferredRequests struct {
 	// overflowed says that some were dropped, the last with PSN droppedPSN.
 	overflowed bool
 	droppedPSN wire.PSN
-	releasing  bool
+	running    bool
 }
 
 const (
@@ -27,35 +27,36 @@ func (r *responder) suspended() bool { return r.read.active || r.flush != nil }
 
 func deferredCost(p *link.Packet) int { return len(p.Data) + len(p.Detached) + link.PacketOverhead }
 
+// deferRequest keeps a copy of a request until the responder is no longer suspended.
 func (qp *QP) deferRequest(p *link.Packet) {
-	n, r, h, psn := qp.nic, &qp.resp, &qp.resp.deferred, p.Data.BTH().PSN()
+	n, r, d, psn := qp.nic, &qp.resp, &qp.resp.deferred, p.Data.BTH().PSN()
 	if r.flush != nil && psn == r.expected {
-		// The requester is asking after its FLUSH. Acknowledging only what came before shows that
+		// The requester has resent its FLUSH. Acknowledging only what came before shows that
 		// this side is alive.
 		n.Counters.Inc(stats.Duplicates)
 		qp.scheduleAck()
 		return
 	}
-	if last := len(h.packets) - 1; last >= 0 && psn.Sub(h.packets[last].Data.BTH().PSN()) <= 0 {
+	if last := len(d.packets) - 1; last >= 0 && psn.Sub(d.packets[last].Data.BTH().PSN()) <= 0 {
 		n.Counters.Inc(stats.Duplicates)
 		return
 	}
 	cost := deferredCost(p)
-	if h.overflowed || h.bytes+cost > maxDeferredPerQP || n.deferredBytes+cost > maxDeferredPerNIC {
+	if d.overflowed || d.bytes+cost > maxDeferredPerQP || n.deferredBytes+cost > maxDeferredPerNIC {
 		n.Counters.Inc(stats.DroppedOverflow)
-		h.overflowed = true
-		h.droppedPSN = psn
+		d.overflowed = true
+		d.droppedPSN = psn
 		return
 	}
 	clone := *p
 	clone.Data = slices.Clone(p.Data)
 	clone.Detached = slices.Clone(p.Detached)
-	h.packets = append(h.packets, clone)
-	h.bytes += cost
+	d.packets = append(d.packets, clone)
+	d.bytes += cost
 	n.deferredBytes += cost
 }
 
-// resumeResponder carries on after a wait for the pacer, the link or late writes.
+// resumeResponder carries on after a wait for the pacer, the link or delayed writes.
 func (qp *QP) resumeResponder() {
 	qp.placeDelayedWrites()
 	if qp.resp.read.active {
@@ -64,29 +65,29 @@ func (qp *QP) resumeResponder() {
 	qp.runDeferred()
 }
 
-// runDeferred runs the held requests, until one suspends the responder again.
+// runDeferred runs the deferred requests, until one suspends the responder again.
 func (qp *QP) runDeferred() {
-	r, h := &qp.resp, &qp.resp.deferred
-	if h.releasing {
+	r, d := &qp.resp, &qp.resp.deferred
+	if d.running {
 		return
 	}
-	h.releasing = true
-	for len(h.packets) > 0 && !r.suspended() {
-		p := &h.packets[0]
+	d.running = true
+	for len(d.packets) > 0 && !r.suspended() {
+		p := &d.packets[0]
 		cost := deferredCost(p)
-		h.packets = h.packets[1:]
-		h.bytes = h.bytes - cost
-		qp.nic.deferredBytes = qp.nic.deferredBytes - cost
+		d.packets = d.packets[1:]
+		d.bytes -= cost
+		qp.nic.deferredBytes -= cost
 		qp.receiveRequest(p)
 	}
-	h.releasing = false
+	d.running = false
 	if r.suspended() {
 		return
 	}
-	if h.overflowed && h.droppedPSN.Sub(r.expected) >= 0 {
-		qp.reportGap(h.droppedPSN)
+	if d.overflowed && d.droppedPSN.Sub(r.expected) >= 0 {
+		qp.reportGap(d.droppedPSN)
 	}
-	*h = deferredRequests{}
+	*d = deferredRequests{}
 	if r.ackDue {
 		qp.scheduleAck()
 	}

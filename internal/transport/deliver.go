@@ -20,7 +20,7 @@ const (
 
 // Deliver implements link.Receiver: it hands a packet to the QP that it is for.
 func (n *NIC) Deliver(p *link.Packet) {
-	// An unknown request on a live connection is refused by its responder, not ignored.
+	// An unknown request on a live connection gets a NAK from its responder, so it is not dropped here.
 	err := p.Data.Validate()
 	if err != nil && (!errors.Is(err, wire.ErrOpcode) || p.Data.BTH().Opcode().Service() != wire.RC) {
 		n.drop(stats.DroppedMalformed, p, "%v", err)
@@ -66,11 +66,14 @@ func (qp *QP) deliver(p *link.Packet) {
 		if p.TrafficClass&ecnMask == ecnCongested {
 			qp.notifyCongestion()
 		}
-		switch {
-		case (opcode == wire.SendOnly || opcode == wire.WriteOnly) && qp.executeOnFastPath(p, opcode):
-		case opcode.Traits()&wire.IsResponse != 0:
+		if opcode == wire.SendOnly || opcode == wire.WriteOnly {
+			if executed := qp.executeOnFastPath(p, opcode); executed {
+				return
+			}
+		}
+		if opcode.Traits()&wire.IsResponse != 0 {
 			qp.receiveResponse(p)
-		default:
+		} else {
 			qp.receiveRequest(p)
 		}
 	}

@@ -5,6 +5,8 @@
 // sequence number (PSN). The responder executes the peer's requests and answers them. The
 // completer matches those answers to work requests and completes them.
 //
-// The package does no I/O, reads no clock, takes no lock and starts no goroutine. Its caller
-// serialises all calls on one NIC and its objects, tells it the time, and carries its packets.
+// The package does no I/O, reads no clock, takes no lock and starts no goroutine. Its caller holds
+// the shard's lock for every call on a NIC or its objects, tells it the time, and carries its packets.
+//
+// A clause such as "IBA C9-88" is one of the InfiniBand specification, as Linux 6.12's rxe cites it.
 package transport

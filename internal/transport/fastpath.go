@@ -8,13 +8,16 @@ import (
 )
 
 // A small message spends more time passing through the layers than being moved. So the usual case,
-// a plain SEND or WRITE of one packet that nothing holds up, takes one step at each end. Every
-// other case, and every error, is left to the general code, which starts afresh.
+// a SEND or WRITE of one packet that need not wait, has a fast path of one step at each end. It leaves
+// every other case, and every error, to the general path, which starts afresh. The two paths must
+// behave alike, which fastpath_test.go checks.
 
-// PostFinal is Post for a request that Unpost will not take back, and that may so leave at once.
+// PostFinal is Post for a request that Unpost will not take back, so that it may leave at once.
 func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
-	if len(sges) == 1 && (request.Op == verbs.OpSend || request.Op == verbs.OpWrite) && qp.isClearToSend() && qp.sendOnFastPath(request, sges[0]) {
-		return nil
+	if len(sges) == 1 && (request.Op == verbs.OpSend || request.Op == verbs.OpWrite) && qp.isClearToSend() {
+		if sent := qp.sendOnFastPath(request, sges[0]); sent {
+			return nil
+		}
 	}
 	return qp.Post(request, sges)
 }
@@ -27,7 +30,7 @@ func (qp *QP) isClearToSend() bool {
 		r.outstandingReads == 0 && !r.paused && !r.timedOut && r.next-r.unacked < maxUnacked
 }
 
-// sendOnFastPath sends first and keeps the books afterwards, while the packet travels.
+// sendOnFastPath sends first and updates the send queue afterwards, while the packet travels.
 func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	n, r, q := qp.nic, &qp.req, &qp.sq
 	length, lossless := int64(sge.Length), n.Network.Segment(&qp.route) > 0

@@ -43,7 +43,8 @@ const (
 	whileLive   = verbs.SetCurrentState | verbs.SetQKey | verbs.SetAccess | verbs.SetRNRTimer | verbs.SetMigrationState
 )
 
-// transitions is InfiniBand's table of required and optional attributes, before appliesTo.
+// transitions gives the required and optional attributes of each change of state, before appliesTo
+// is applied. Linux has the same rules in qp_state_table (drivers/infiniband/core/verbs.c).
 var transitions = map[[2]verbs.State]struct{ required, optional verbs.Mask }{
 	{verbs.Reset, verbs.Init}:                 {required: identity},
 	{verbs.Init, verbs.Init}:                  {optional: identity},

@@ -65,13 +65,14 @@ type NIC struct {
 	slot    uint8
 	nextQPN uint16
 	qps     map[wire.QPN]*QP
-	lastQP  *QP // that was looked up
+	lastQP  *QP // the result of the last lookup
 	groups  map[netip.Addr][]*QP
 	open    *objectCounts
 
 	cwnd   congestionWindow
 	timers timerHeap
-	// runnable QPs have requests to send; starved ones wait for the window, blocked ones for the link.
+	// A QP with requests to send is runnable, or waits for room in the congestion window, or is
+	// blocked until the link has room.
 	runnable, waitingForCwnd qpQueue
 	blocked                  []*blockedPeer
 	packetsOut               uint

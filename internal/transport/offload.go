@@ -24,23 +24,23 @@ type Offload interface {
 	End(placed int)
 	// Completed reports the success of a signaled request from PostForAgent.
 	Completed(id uint64)
-	// Stopped says that the QP has failed or been reset, and has dropped the agent's requests.
+	// Stopped says that the QP has failed or been reset, and has dropped the Offload's requests.
 	Stopped()
 }
 
-// OffloadHeadSize is how much of a message an Agent decides by. Any MTU holds it.
+// OffloadHeadSize is how much of a message an Offload decides by. Any MTU holds it.
 const OffloadHeadSize = 64
 
-// offloadInline is the most inline data in an Agent's request.
+// offloadInline is the most inline data in an Offload's request.
 const offloadInline = 16
 
-// An Agent's reasons not to take a message.
+// An Offload's reasons not to take a message.
 var (
 	ErrOffloadBusy  = errors.New("the device has no room for the message now")
 	ErrNotOffloaded = errors.New("the device serves only offloaded commands on this QP")
 )
 
-// offloadState is what a QP keeps of its Agent.
+// offloadState is what a QP keeps of its Offload.
 type offloadState struct {
 	Offload
 	// exclusive says that the application has one SEND left, and gets no messages.
@@ -51,7 +51,7 @@ type offloadState struct {
 	room     []byte
 }
 
-// SetOffload gives a connected RC QP an Agent, until the QP is reset.
+// SetOffload gives a connected RC QP an Offload, until the QP is reset.
 func (qp *QP) SetOffload(offload Offload, exclusive bool) error {
 	switch {
 	case qp.kind != verbs.RC:
@@ -77,7 +77,7 @@ func (qp *QP) PD() *mr.PD { return qp.pd }
 func (qp *QP) Messages() uint32 { return qp.resp.msn }
 
 // PostForOffload queues a request with one buffer, or with inline data. It takes no room from the
-// application, so the agent must bound what it has outstanding. Call it from no callback.
+// application, so the Offload must bound what it has outstanding. Call it from no callback.
 func (qp *QP) PostForOffload(request *WorkRequest, buffer SGE, inline []byte) {
 	q := &qp.sq
 	if q.sizes.Inline < offloadInline || q.offloadEntries+qp.sizes.SendDepth >= len(q.entries) {
@@ -118,7 +118,7 @@ func (q *sendQueue) grow() {
 	}
 }
 
-// offloadEntryDone is called as one of the agent's requests leaves the send queue.
+// offloadEntryDone is called as one of the Offload's requests leaves the send queue.
 func (qp *QP) offloadEntryDone(entry *sendEntry, status verbs.Status) {
 	qp.sq.offloadEntries--
 	if status == verbs.Success && entry.Flags&verbs.Signaled != 0 {
@@ -126,57 +126,57 @@ func (qp *QP) offloadEntryDone(entry *sendEntry, status verbs.Status) {
 	}
 }
 
-// checkPost refuses what the application may not post beside the agent.
-func (a *offloadState) checkPost(op verbs.Op, tail uint32) error {
+// checkPost refuses what the application may not post beside the Offload.
+func (o *offloadState) checkPost(op verbs.Op, tail uint32) error {
 	isSend := op == verbs.OpSend || op == verbs.OpSendInvalidate
-	if a != nil && a.exclusive && (!isSend || tail != a.lastTurn) {
+	if o != nil && o.exclusive && (!isSend || tail != o.lastTurn) {
 		return errs.New(syscall.EINVAL, "the device lacks nvme_non_offload, so an offloaded QP takes one SEND, the CONNECT response, and nothing else")
 	}
 	return nil
 }
 
-// placeOnOffloadedQP places a packet of a SEND or a WRITE on a QP that has an agent.
+// placeOnOffloadedQP places a packet of a SEND or a WRITE on a QP that has an Offload.
 func (qp *QP) placeOnOffloadedQP(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
-	a := qp.offload
+	o := qp.offload
 	if traits&wire.IsWrite != 0 {
-		if a.exclusive && traits&wire.HasImmediate != 0 {
+		if o.exclusive && traits&wire.HasImmediate != 0 {
 			return &nak{syndrome: wire.NakInvalidRequest, cause: ErrNotOffloaded}
 		}
 		return qp.placeWrite(p, m, data, traits)
 	}
 	skip := 0
 	if traits&wire.Starts != 0 {
-		skip = copy(a.head[:], data)
+		skip = copy(o.head[:], data)
 		var err error
-		switch a.room, err = a.Begin(a.head[:skip], len(data) > skip); {
+		switch o.room, err = o.Begin(o.head[:skip], len(data) > skip); {
 		case errors.Is(err, ErrOffloadBusy):
 			return notReady
-		case err != nil && a.exclusive:
-			return &nak{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf("%w, and the message starts % x", err, a.head[:min(skip, 8)])}
+		case err != nil && o.exclusive:
+			return &nak{syndrome: wire.NakInvalidRequest, cause: fmt.Errorf("%w, and the message starts % x", err, o.head[:min(skip, 8)])}
 		}
 		m.offloaded = err == nil
 	}
 	if !m.offloaded {
 		return qp.placeSend(p, m, data, traits)
 	}
-	return a.place(int(m.placed)+skip-OffloadHeadSize, data, skip, traits)
+	return o.place(int(m.placed)+skip-OffloadHeadSize, data, skip, traits)
 }
 
-// place copies a payload, but for its first skip bytes, to an offset in the agent's room.
-func (a *offloadState) place(offset int, data []byte, skip int, traits wire.Traits) *nak {
+// place copies a payload, but for its first skip bytes, to an offset in the Offload's room.
+func (o *offloadState) place(offset int, data []byte, skip int, traits wire.Traits) *nak {
 	end := offset + len(data) - skip
 	switch {
 	case traits&(wire.HasImmediate|wire.HasInvalidate) != 0:
 		return invalidRequest("an offloaded command comes in a plain SEND")
-	case end > len(a.room):
-		return invalidRequest("the capsule has at least %d bytes, but the SRQ takes %d", OffloadHeadSize+end, OffloadHeadSize+len(a.room))
+	case end > len(o.room):
+		return invalidRequest("the capsule has at least %d bytes, but the SRQ takes %d", OffloadHeadSize+end, OffloadHeadSize+len(o.room))
 	case end > offset:
-		if failure := memoryNak(dma.Copy(a.room[offset:end], data[skip:])); failure != nil {
+		if failure := memoryNak(dma.Copy(o.room[offset:end], data[skip:])); failure != nil {
 			return failure
 		}
 	}
 	if traits&wire.Ends != 0 {
-		a.End(end)
+		o.End(end)
 	}
 	return nil
 }
@@ -189,7 +189,7 @@ func (qp *QP) raiseIfOffloaded() {
 	}
 }
 
-// Offload returns the QP's agent, or nil.
+// Offload returns the QP's Offload, or nil.
 func (qp *QP) Offload() Offload {
 	if qp.offload == nil {
 		return nil

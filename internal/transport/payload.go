@@ -24,7 +24,7 @@ func slice(sges []SGE, offset, length uint64) iter.Seq[SGE] {
 				return
 			}
 			offset = 0
-			length = length - part
+			length -= part
 		}
 	}
 }
@@ -71,7 +71,7 @@ func scatter(pd *mr.PD, sges []SGE, offset uint64, data []byte, endsMessage bool
 	return nil
 }
 
-// fitsMTU checks a payload's length against its place in its message.
+// fitsMTU checks a payload's length against its place in its message (IBA C9-92).
 func (qp *QP) fitsMTU(p *link.Packet, length int64, starts, ends bool) bool {
 	switch {
 	case length > qp.mtu && !p.Segmented:

@@ -69,13 +69,15 @@ type QP struct {
 	// offload is nil unless the QP is offloaded.
 	offload *offloadState
 
-	// cause is why the QP failed; doomed, why it is about to.
-	cause, pendingError error
-	nextCNP             time.Duration
-	queued              bool // in one of the NIC's qpQueues
-	nextInQueue         *QP
-	ackScheduled        bool // in the NIC's owingAcks
-	timer               timerEntry
+	// cause is why the QP has failed.
+	cause error
+	// pendingError is why the QP will fail at its next turn.
+	pendingError error
+	nextCNP      time.Duration
+	queued       bool // in one of the NIC's qpQueues
+	nextInQueue  *QP
+	ackScheduled bool // in the NIC's owingAcks
+	timer        timerEntry
 }
 
 // minInline is granted to every QP, as drivers round up to their smallest entry.

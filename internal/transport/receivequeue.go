@@ -60,7 +60,7 @@ func (q *receiveQueue) take(into *receive) bool {
 	sges, length := into.sges[:0], uint64(0)
 	for _, sge := range q.sges[q.head*q.maxSGEs:][:entry.sges] {
 		sges = append(sges, sge)
-		length = length + uint64(sge.Length)
+		length += uint64(sge.Length)
 	}
 	into.sges = sges
 	into.length = length

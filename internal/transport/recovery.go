@@ -19,11 +19,13 @@ type recovery struct {
 	timedPSN                  extendedPSN
 	timedAt                   time.Duration // 0 when no packet is being timed
 
-	timeouts uint8         // in a row
-	interval time.Duration // of the running timer
+	timeouts uint8         // how often the timer has run out in a row
+	interval time.Duration // the length of the running timer
 	silence  time.Duration // the intervals that have run out since the last sign of life
 	stalled  time.Duration // the same since the last progress
+	// timedOut says that the peer has not answered since the last timeout.
 	timedOut bool
+	// lossless says that the timed packets went over a link that loses none.
 	lossless bool
 
 	rnrRetries uint8
@@ -46,7 +48,8 @@ const (
 	unlimitedRNR     = 7
 )
 
-// ackTimeout is twice the nominal value, where the specification allows one to four times.
+// ackTimeout is twice the QP's nominal timeout, since a peer in software answers less promptly than
+// a card.
 func (qp *QP) ackTimeout() time.Duration {
 	return 2 * max(wire.Timeout(qp.attributes.Timeout), minAckTimeout)
 }
@@ -54,8 +57,9 @@ func (qp *QP) ackTimeout() time.Duration {
 func (qp *QP) startTimer() {
 	r := &qp.req
 	r.interval = qp.ackTimeout()
-	// A FLUSH is always asked after early, so that a responder that is syncing can say so in time.
-	// A QP that may not resend still has one early timeout, to give back its part of the window.
+	// A FLUSH is always resent early, so that a responder that is syncing can say so in time.
+	// A QP that may not resend still has one early timeout, to give back its part of the
+	// congestion window.
 	flushing, resends := qp.sq.at(qp.sq.head).Op == verbs.OpFlush, qp.attributes.Retries > 0
 	if flushing || !r.lossless && (resends || r.timeouts == 0) {
 		early := max(r.smoothedRTT+4*r.rttVariation, minResendInterval)
@@ -99,7 +103,7 @@ func (r *recovery) measured(rtt time.Duration) {
 	r.smoothedRTT += (rtt - r.smoothedRTT) / 8
 }
 
-// forgetInFlight stops counting on what is in flight.
+// forgetInFlight takes the QP's packets out of the congestion window.
 func (qp *QP) forgetInFlight() {
 	qp.nic.cwnd.release(qp.req.bytesInFlight)
 	qp.req.bytesInFlight = 0
@@ -141,7 +145,7 @@ func (qp *QP) requesterExpired() {
 	qp.resendOldest(r.silence == r.interval)
 }
 
-// resendOldest asks after the oldest request. justHeard says that this is the first silent interval.
+// resendOldest resends the oldest request after a timeout. justHeard says that this is the first silent interval.
 func (qp *QP) resendOldest(justHeard bool) {
 	r, oldest := &qp.req, qp.sq.at(qp.sq.head)
 	if r.timeouts == 0 && oldest.Op != verbs.OpFlush && !r.lossless {
@@ -155,8 +159,8 @@ func (qp *QP) resendOldest(justHeard bool) {
 	resends := qp.attributes.Retries > 0
 	switch {
 	case oldest.Op == verbs.OpFlush && (justHeard || !resends || r.timeouts%burstResendEvery != 0):
-		// What follows it is probably held, and must not be sent again.
-		_ = qp.sendReadLikePacket(oldest, r.unacked) // if there is no room, the next probe will do
+		// The responder has probably deferred what follows the FLUSH, so that is not sent again.
+		_ = qp.sendReadLikePacket(oldest, r.unacked) // If there is no room, the next timeout tries again.
 	case resends:
 		qp.rewind()
 		return
@@ -189,7 +193,7 @@ func (qp *QP) responseMissing(psn extendedPSN) {
 	}
 }
 
-// recoverLoss resends from unacked, at the responder's word.
+// recoverLoss resends from unacked, since the responder has shown that a packet was lost.
 func (qp *QP) recoverLoss() {
 	r := &qp.req
 	tooSoon := !r.lossless && r.rewoundPSN == r.unacked && qp.nic.now-r.rewoundAt < r.smoothedRTT/2
@@ -208,6 +212,7 @@ func (qp *QP) recoverLoss() {
 	r.deadline = deadline
 }
 
+// receiverNotReady handles an RNR NAK: it retries after the delay that the NAK asks for.
 func (qp *QP) receiverNotReady(syndrome wire.Syndrome) {
 	r, limit := &qp.req, qp.attributes.RNRRetries
 	qp.nic.Counters.Inc(stats.RNRReceived)

@@ -56,8 +56,8 @@ func (r *responder) overlapsDelayed(key wire.Key, address uint64, length int) bo
 	})
 }
 
-// placeDelayedWrites places the late writes. One whose key or memory has gone since can't be refused any
-// more, so it must never be acknowledged.
+// placeDelayedWrites places the delayed writes. If the key or memory of one has gone meanwhile, it is
+// too late for a NAK, so the QP fails and never acknowledges it.
 func (qp *QP) placeDelayedWrites() {
 	r := &qp.resp
 	for _, w := range r.delayed {

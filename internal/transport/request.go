@@ -30,7 +30,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 		return err
 	}
 
-	// An ACK is asked for wherever sending may stop, and often enough to keep the window moving.
+	// An ACK is asked for wherever sending may stop, and often enough to keep the congestion window open.
 	// A lossless peer acknowledges every message in time, and takes the request to mean at once.
 	cost, awaited := length+link.PacketOverhead, last && (!t.lossless || qp.signals(&entry.WorkRequest))
 	bth := wire.BTHFields{
@@ -75,7 +75,8 @@ func (qp *QP) appendDataHeaders(bth wire.BTHFields, entry *sendEntry) []byte {
 	return header
 }
 
-// sendReadLike sends a request that has a response of its own.
+// sendReadLike sends a request that has a response of its own: a READ, an atomic, a FLUSH or an
+// ATOMIC WRITE.
 func (qp *QP) sendReadLike(t *turn, entry *sendEntry) error {
 	r := &qp.req
 	if err := qp.sendReadLikePacket(entry, r.next); err != nil {
@@ -86,7 +87,7 @@ func (qp *QP) sendReadLike(t *turn, entry *sendEntry) error {
 	return nil
 }
 
-// sendReadLikePacket sends such a request's packet with this PSN.
+// sendReadLikePacket sends the packet with this PSN of a request that has a response of its own.
 func (qp *QP) sendReadLikePacket(entry *sendEntry, psn extendedPSN) error {
 	n := qp.nic
 	begin := func(opcode wire.Opcode) []byte {

@@ -26,19 +26,21 @@ type requester struct {
 	highest  extendedPSN // the first that has never been sent
 	assigned extendedPSN // the first that no request has
 
-	// assignedCost and ackedCost are the window cost of all PSNs before assigned and unacked.
+	// assignedCost and ackedCost are the congestion window cost of all PSNs before assigned and
+	// before unacked.
 	assignedCost, ackedCost int64
-	bytesInFlight           int64 // this QP's part of the window's inFlight
+	bytesInFlight           int64 // this QP's part of the congestion window's inFlight
 	sinceAckRequest         int64
 	// outstandingReads counts the requests from unacked to next that use a responder resource.
 	outstandingReads int
-	// bytesBehindRead is the cost of the data sent since awaiting was 0, all of which the responder may be holding.
+	// bytesBehindRead is the cost of the data sent since outstandingReads was 0. The responder may have
+	// deferred all of it.
 	bytesBehindRead int64
 	// failure is the cause behind the first entry whose status is set.
 	failure error
 
 	deadline time.Duration
-	paused   bool // until deadline, by an RNR NAK or the pacer
+	paused   bool // An RNR NAK or the pacer has stopped the QP until deadline.
 	pacer    pacer
 	recovery
 }
@@ -54,15 +56,15 @@ const (
 	maxWireLength = 1 << 31
 	// maxUnacked keeps the PSNs in flight well inside the half of their space that counts as ahead.
 	maxUnacked = 1 << 22
-	// segmentTurn bounds a turn on a link that needs no window.
+	// segmentTurn bounds a turn on a link that needs no congestion window.
 	segmentTurn = 4 << 20
 )
 
-// turn is one QP's go at sending.
+// turn is one QP's chance to send, before the next QP gets one.
 type turn struct {
-	budget  int64 // in window cost
+	budget  int64 // how much may be sent, as congestion window cost
 	segment int64 // the most payload in one packet
-	// usesCwnd says that packets count against the NIC's window.
+	// usesCwnd says that packets count against the NIC's congestion window.
 	usesCwnd bool
 	// lossless says that the link neither drops nor reorders.
 	lossless bool
@@ -113,7 +115,8 @@ func (qp *QP) grantBudget(t *turn, waited bool) bool {
 	n, r := qp.nic, &qp.req
 	switch {
 	case r.timedOut:
-		// Until the peer answers it gets only probes, outside the window that others need.
+		// Until the peer answers it gets only what each timeout resends. That stays outside the
+		// congestion window, which other QPs need.
 		t.budget = 1
 		if r.timeouts%burstResendEvery == 0 {
 			t.budget = burst
@@ -146,10 +149,16 @@ func (qp *QP) prepareNext(t *turn) bool {
 	r, q := &qp.req, &qp.sq
 	for ; q.next != q.tail; q.next++ {
 		entry := q.at(q.next)
+		// A fenced request waits for all earlier READs and atomics (IBA 10.8.3.3).
 		if entry.Flags&verbs.Fence != 0 && r.outstandingReads > 0 && (q.next == q.started || r.next == entry.first && r.next < entry.end) {
 			return false
 		}
-		if q.next == q.started && !qp.start(entry) || entry.status != verbs.Success {
+		if q.next == q.started {
+			if started := qp.start(entry); !started {
+				return false
+			}
+		}
+		if entry.status != verbs.Success {
 			return false
 		}
 		if r.next < entry.end {
@@ -167,7 +176,7 @@ func (qp *QP) responderHasRoom(t *turn, entry *sendEntry) bool {
 	case ops[entry.Op].class != carriesData:
 		return r.outstandingReads < int(qp.attributes.InitiatorDepth)
 	default:
-		// What waits behind a slow FLUSH must leave some of the window to other QPs.
+		// What waits behind a slow FLUSH must leave some of the congestion window to other QPs.
 		return r.bytesBehindRead < maxDeferredPerQP/2 && (t.lossless || r.bytesBehindRead < qp.nic.cwnd.size/2)
 	}
 }
@@ -175,7 +184,8 @@ func (qp *QP) responderHasRoom(t *turn, entry *sendEntry) bool {
 // start checks a request and gives it its PSNs, or executes it if it is local.
 func (qp *QP) start(entry *sendEntry) bool {
 	r, q := &qp.req, &qp.sq
-	// An earlier request may need the key again, if it has to be resent.
+	// A local invalidate waits for all earlier requests (IBA 10.6.5.1): one that has to be resent may
+	// need the key again.
 	if qp.state == verbs.Draining || entry.Op == verbs.OpInvalidate && r.unacked != r.assigned {
 		return false
 	}
@@ -209,14 +219,14 @@ func (qp *QP) packets(length int64) int64 {
 	return (length + qp.mtu - 1) / qp.mtu
 }
 
-// costAt returns the window cost of everything before a PSN of this request.
+// costAt returns the congestion window cost of everything before a PSN of this request.
 func (qp *QP) costAt(entry *sendEntry, psn extendedPSN) int64 {
 	packets := psn.sub(entry.first)
 	return entry.costBefore + min(packets*qp.mtu, entry.length) + packets*link.PacketOverhead
 }
 
-// readChunk returns how many packets one READ request may ask for. Several then fit the window,
-// which the last may overshoot.
+// readChunk returns how many packets one READ request may ask for. Several requests then fit
+// the congestion window, which the last may overshoot.
 func (qp *QP) readChunk() int32 {
 	if t := qp.newTurn(); t.lossless {
 		return int32(t.budget / qp.mtu)

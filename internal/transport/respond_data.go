@@ -12,9 +12,9 @@ import (
 type message struct {
 	traits wire.Traits // IsSend or IsWrite; 0 between messages
 	placed uint64
-	// offloaded says that the QP's Agent has taken the SEND.
+	// offloaded says that the QP's Offload has taken the SEND.
 	offloaded bool
-	// A WRITE's RETH:
+	// These come from a WRITE's RETH.
 	address, length uint64
 	key             wire.Key
 }
@@ -133,6 +133,7 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 		return notReady
 	}
 	if length == 0 {
+		// An empty WRITE needs no valid key or address (IBA C9-88).
 		return nil
 	}
 	// All that is left is checked, so that a bad range changes no byte.

@@ -102,8 +102,8 @@ func (qp *QP) sendReadResponses() {
 		}
 		n.packetsOut++
 		read.psn = read.psn.Add(qp.packets(length))
-		read.address = read.address + uint64(length)
-		read.left = read.left - length
+		read.address += uint64(length)
+		read.left -= length
 		read.started = true
 		read.active = read.left > 0
 	}

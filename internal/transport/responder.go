@@ -16,7 +16,7 @@ type responder struct {
 	expected wire.PSN // the next PSN
 	// history is how many PSNs have been executed: only those can come again.
 	history int64
-	msn     uint32
+	msn     uint32 // the message sequence number: how many messages have been executed
 	message message
 	receive receive
 
@@ -29,10 +29,10 @@ type responder struct {
 
 	saved   savedResponses
 	delayed []delayedWrite
-	// delayedWriteLost says that a late write was lost, so nothing more may be answered.
+	// delayedWriteLost says that a delayed write was lost, so nothing more may be answered.
 	delayedWriteLost bool
 
-	// While a READ is being answered or a FLUSH is syncing, later requests are held.
+	// While a READ is being answered or a FLUSH is syncing, later requests are deferred.
 	read     readResponse
 	flush    *pendingFlush
 	deferred deferredRequests
@@ -41,7 +41,7 @@ type responder struct {
 	blocked  bool // on a link without room
 }
 
-// nak is why a request is not executed.
+// nak says why a request is not executed, and which NAK reports that to the requester.
 type nak struct {
 	syndrome wire.Syndrome
 	// status, if not Success, fails the receive that the request has taken.
@@ -49,7 +49,7 @@ type nak struct {
 	cause  error
 }
 
-// notReady is the one refusal that does a reliable connection no harm.
+// notReady is the RNR NAK, the one nak that does a reliable connection no harm.
 var notReady = &nak{syndrome: wire.NakRNR}
 
 func invalidRequest(format string, args ...any) *nak {
@@ -159,7 +159,7 @@ func (qp *QP) sendNak(opcode wire.Opcode, psn wire.PSN, failure *nak) {
 // failResponder ends the connection. The application learns why from the receive that the request
 // took, or else from an event.
 func (qp *QP) failResponder(opcode wire.Opcode, failure *nak) {
-	cause := fmt.Errorf("refused a %v from %v: %w", opcode, qp.route.Addr, failure.cause)
+	cause := fmt.Errorf("could not execute a %v from %v: %w", opcode, qp.route.Addr, failure.cause)
 	qp.nic.explain(fmt.Errorf("QP %#x %w", qp.number, cause))
 	switch {
 	case failure.status != verbs.Success && qp.resp.receive.taken:
@@ -193,13 +193,13 @@ func (qp *QP) reportGap(psn wire.PSN) {
 	r.lastGap = psn
 }
 
-// answerDuplicate answers a request that has been executed. Only the PSN and opcode identify it, since rxe
-// resends FLUSH and ATOMIC WRITE with another address.
+// answerDuplicate answers a request that has been executed. Only the PSN and opcode identify it,
+// since rxe's req_retry resends FLUSH and ATOMIC WRITE with another address.
 func (qp *QP) answerDuplicate(p *link.Packet) {
 	qp.nic.Counters.Inc(stats.Duplicates)
 	bth, r := p.Data.BTH(), &qp.resp
 	if r.read.active && bth.PSN().Sub(r.read.psn) > 0 {
-		qp.deferRequest(p) // responses leave in order
+		qp.deferRequest(p) // Responses leave in order.
 		return
 	}
 	switch bth.Opcode() {
@@ -214,6 +214,7 @@ func (qp *QP) answerDuplicate(p *link.Packet) {
 			qp.sendEmptyResponse(bth.PSN())
 		}
 	default:
+		// A duplicate SEND or WRITE is only acknowledged again (IBA C9-105).
 		qp.scheduleAck()
 	}
 }
@@ -241,6 +242,6 @@ func (qp *QP) receiveUnreliable(p *link.Packet) {
 	case failure.status != verbs.Success && r.receive.taken:
 		qp.failResponder(bth.Opcode(), failure)
 	default:
-		n.drop(stats.DroppedForeign, p, "QP %#x refused a %v: %v", qp.number, bth.Opcode(), failure.cause)
+		n.drop(stats.DroppedForeign, p, "QP %#x could not execute a %v: %v", qp.number, bth.Opcode(), failure.cause)
 	}
 }

@@ -2,8 +2,8 @@ package transport
 
 import "github.com/softverbs/softverbs/internal/wire"
 
-// savedResponses remembers the latest atomics, FLUSHes and ATOMIC WRITEs, so that a repeat is answered
-// and not run again, and so that nothing else is answered as one.
+// savedResponses remembers the latest atomics, FLUSHes and ATOMIC WRITEs, so that a duplicate is answered
+// without being executed again.
 type savedResponses struct {
 	ring []savedResponse
 	next int
@@ -26,14 +26,15 @@ func (a *savedResponses) find(opcode wire.Opcode, psn wire.PSN) (found uint64, s
 }
 
 // saveResponse moves past a one-packet request whose own response follows, and returns its PSN. It keeps
-// as many answers as any requester may have outstanding, whatever this QP agreed to.
+// as many responses as any requester may have outstanding, whatever this QP agreed to.
 func (qp *QP) saveResponse(opcode wire.Opcode, found uint64) (psn wire.PSN) {
 	r, a := &qp.resp, &qp.resp.saved
 	response := savedResponse{opcode, r.expected, found}
 	if len(a.ring) < qp.nic.Caps.MaxReadsAndAtomics {
 		a.ring = append(a.ring, response)
 	} else {
-		a.ring[a.next], a.next = response, (a.next+1)%len(a.ring)
+		a.ring[a.next] = response
+		a.next = (a.next + 1) % len(a.ring)
 	}
 	r.ackDue = false
 	qp.executed(1, true)

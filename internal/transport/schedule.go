@@ -8,7 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/verbs"
 )
 
-// qpQueue is a FIFO of QPs. A QP is in at most one.
+// qpQueue is a FIFO of QPs. A QP is in at most one qpQueue at a time.
 type qpQueue struct {
 	first, last *QP
 	length      int
@@ -66,7 +66,8 @@ func (n *NIC) block(qp *QP) {
 		if n.blocked[i] == nil {
 			n.blocked[i] = new(blockedPeer)
 		}
-		n.blocked[i].addr, n.blocked[i].slot = addr, slot
+		n.blocked[i].addr = addr
+		n.blocked[i].slot = slot
 	}
 	n.blocked[i].waiting.push(qp)
 }
@@ -81,7 +82,11 @@ func (n *NIC) unblock(q *qpQueue) {
 			continue
 		}
 		if last != nil {
-			q.first, qp.nextInQueue, q.last, last.nextInQueue = qp, q.first, last, nil
+			// The turn put the QP at the back. Move it to the front again.
+			last.nextInQueue = nil
+			q.last = last
+			qp.nextInQueue = q.first
+			q.first = qp
 		}
 		return
 	}
@@ -90,7 +95,10 @@ func (n *NIC) unblock(q *qpQueue) {
 // Transmit gives each QP that has work one turn at sending, and reports whether any sent data,
 // then or by PostFinal since the last call.
 func (n *NIC) Transmit() (sent bool) {
-	sent = n.runnable.length+n.waitingForCwnd.length+len(n.blocked) > 0 && n.takeTurns() || n.sentOnFastPath
+	if n.runnable.length+n.waitingForCwnd.length+len(n.blocked) > 0 {
+		sent = n.takeTurns()
+	}
+	sent = sent || n.sentOnFastPath
 	n.sentOnFastPath = false
 	return sent
 }
@@ -101,11 +109,11 @@ func (n *NIC) takeTurns() (sent bool) {
 		n.unblock(&n.blocked[i].waiting)
 		if n.blocked[i].waiting.length == 0 {
 			last := len(n.blocked) - 1
-			n.blocked[i], n.blocked[last] = n.blocked[last], n.blocked[i] // kept for the next block
+			n.blocked[i], n.blocked[last] = n.blocked[last], n.blocked[i] // The entry is reused later.
 			n.blocked = n.blocked[:last]
 		}
 	}
-	// Those that have waited for the window go first.
+	// The QPs that have waited for the congestion window go first.
 	for n.waitingForCwnd.length > 0 && n.cwnd.room() > 0 {
 		n.waitingForCwnd.pop().turn(true)
 	}
@@ -120,6 +128,7 @@ func (n *NIC) Runnable() bool {
 	return n.runnable.length > 0 || n.waitingForCwnd.length > 0 && n.cwnd.room() > 0
 }
 
+// turn lets the QP do what it was queued for. waited says that it has waited for the congestion window.
 func (qp *QP) turn(waited bool) {
 	if qp.pendingError != nil {
 		qp.Abort(qp.pendingError)
@@ -136,10 +145,11 @@ func (qp *QP) turn(waited bool) {
 // OwesAcks reports whether SendAcks has work to do.
 func (n *NIC) OwesAcks() bool { return len(n.scheduledAcks) > 0 }
 
-// AckAwaited reports that a peer waits for one of them, on a link where sending it alone is cheap.
+// AckAwaited reports that a peer waits for a scheduled ACK, on a link where sending it alone is cheap.
 func (n *NIC) AckAwaited() bool { return n.ackAwaited }
 
-// SendAcks sends one ACK for each QP that owes any. The later it is called, the more each covers.
+// SendAcks sends one ACK for each QP that has scheduled any. The later it is called, the more
+// packets each ACK covers.
 func (n *NIC) SendAcks() {
 	for i, qp := range n.scheduledAcks {
 		qp.ackScheduled = false

@@ -21,7 +21,7 @@ type sendQueue struct {
 	next           uint32 // the one being sent, perhaps again
 	started        uint32 // the first that has never been started
 	tail           uint32
-	offloadEntries int // how many of the requests are the QP's Agent's
+	offloadEntries int // how many of the requests are the Offload's
 }
 
 type sendEntry struct {
@@ -36,7 +36,7 @@ type sendEntry struct {
 	chunk int32
 	// The request's PSNs run from first up to end; a local operation has none.
 	first, end extendedPSN
-	// costBefore is the window cost of all earlier requests.
+	// costBefore is the congestion window cost of all earlier requests.
 	costBefore int64
 }
 

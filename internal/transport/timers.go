@@ -11,7 +11,7 @@ type timerHeap []*QP
 
 type timerEntry struct {
 	at    time.Duration
-	place int // index in the heap, plus one
+	place int // the index in the heap plus one, or 0 outside it
 }
 
 func (h timerHeap) Len() int           { return len(h) }
@@ -19,7 +19,8 @@ func (h timerHeap) Less(i, j int) bool { return h[i].timer.at < h[j].timer.at }
 
 func (h timerHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].timer.place, h[j].timer.place = i+1, j+1
+	h[i].timer.place = i + 1
+	h[j].timer.place = j + 1
 }
 
 func (h *timerHeap) Push(x any) {
@@ -31,11 +32,13 @@ func (h *timerHeap) Push(x any) {
 func (h *timerHeap) Pop() any {
 	last := len(*h) - 1
 	qp := (*h)[last]
-	(*h)[last], *h, qp.timer.place = nil, (*h)[:last], 0
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	qp.timer.place = 0
 	return qp
 }
 
-// wakeBy makes sure that the QP's expire runs no later than at.
+// wakeBy makes sure that Expire looks at the QP no later than at.
 func (h *timerHeap) wakeBy(qp *QP, at time.Duration) {
 	switch {
 	case qp.timer.place == 0:

@@ -78,7 +78,7 @@ func (f Field) Get(c *Caps) any {
 	case *Access:
 		return *target
 	}
-	panic("caps: field " + f.Key + " has an unknown type")
+	panic("verbs: field " + f.Key + " has an unknown type")
 }
 
 // Set stores a value of the type that Get returns.

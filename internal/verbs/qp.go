@@ -16,11 +16,13 @@ const (
 	UD QPKind = 4
 )
 
+var kindNames = [...]string{RC: "RC", UC: "UC", UD: "UD"}
+
 func (k QPKind) String() string {
 	if k < RC || k > UD {
 		return fmt.Sprintf("QP type %d", uint8(k))
 	}
-	return [...]string{RC: "RC", UC: "UC", UD: "UD"}[k]
+	return kindNames[k]
 }
 
 // State is a QP's state, numbered as in libibverbs.
@@ -37,11 +39,13 @@ const (
 	Error
 )
 
+var stateNames = [...]string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}
+
 func (s State) String() string {
 	if s > Error {
 		return fmt.Sprintf("state %d", uint8(s))
 	}
-	return [...]string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}[s]
+	return stateNames[s]
 }
 
 // Mask says which of a QP's attributes to set, numbered as in libibverbs.

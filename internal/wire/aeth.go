@@ -2,7 +2,7 @@ package wire
 
 import "time"
 
-// AETH acknowledges requests, or refuses one.
+// AETH acknowledges requests, or carries a NAK for one.
 type AETH []byte
 
 // Syndrome is an AETH's verdict.
@@ -35,7 +35,7 @@ func (s Syndrome) IsAck() bool { return s>>5 == 0 }
 // IsRNR reports "receiver not ready".
 func (s Syndrome) IsRNR() bool { return s>>5 == 1 }
 
-// RNRDelay is how long an RNR NAK asks the requester to wait.
+// RNRDelay is how long an RNR NAK asks the requester to wait. rxe has the same times in rnrnak_usec.
 func (s Syndrome) RNRDelay() time.Duration {
 	const unit = 10 * time.Microsecond
 	code := s & 0x1f

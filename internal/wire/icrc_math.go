@@ -16,8 +16,9 @@ func timesX(a uint32) uint32 { return a>>1 ^ -(a&1)&crc32.IEEE }
 func overX(a uint32) uint32 { return (a^-(a>>31)&crc32.IEEE)<<1 | a>>31 }
 
 func multiply(a, b uint32) (product uint32) {
-	for ; a != 0; a, b = a<<1, timesX(b) {
+	for ; a != 0; a <<= 1 {
 		product ^= -(a >> 31) & b
+		b = timesX(b)
 	}
 	return product
 }

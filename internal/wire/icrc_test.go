@@ -95,7 +95,8 @@ func TestSealFollowsTheSpecificationAndCheckFindsTheID(t *testing.T) {
 	var flow Flow
 	for round := range 3000 {
 		ends, id := testEndpoints[random.IntN(2)], uint16(random.Uint32())
-		payload := randomBytes(random, random.IntN([]int{40, 600, 4097, 20000}[round%4]))
+		longest := []int{40, 600, 4097, 20000}
+		payload := randomBytes(random, random.IntN(longest[round%4]))
 		header := BTHFields{Pad: uint8(random.IntN(4)), PSN: PSN(random.Uint32())}.Append(nil)
 		header = append(header, randomBytes(random, 4*random.IntN(8))...)
 		cut := random.IntN(len(payload) + 1)

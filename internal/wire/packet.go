@@ -12,7 +12,7 @@ var (
 	ErrVersion   = errors.New("the transport header's version is not 0")
 	ErrPartition = errors.New("the packet belongs to another partition")
 	ErrPayload   = errors.New("the packet has a payload that its opcode does not allow")
-	// ErrOpcode leaves the BTH readable, so that a responder can refuse the request.
+	// ErrOpcode leaves the BTH readable, so that a responder can send a NAK.
 	ErrOpcode = errors.New("the opcode is unknown")
 )
 

@@ -9,6 +9,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/config"
 	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/link/pcap"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -36,6 +37,18 @@ func (d Device) parse() (p parsed, err error) {
 	return p, nil
 }
 
+// capture returns the instrument behind --capture.
+func capture(path string, report func(error)) device.Instrument {
+	return func(parts *device.Parts) (func(*device.Shard), error) {
+		captured, err := pcap.Capture(parts.Link, path, report)
+		if err != nil {
+			return nil, err
+		}
+		parts.Link = captured
+		return nil, nil
+	}
+}
+
 // Config checks the settings and translates them.
 func (d Device) Config() (device.Config, error) {
 	p, err := d.parse()
@@ -45,7 +58,7 @@ func (d Device) Config() (device.Config, error) {
 	}
 	// The capture lies beneath the faults, and so shows what really left.
 	if d.Capture != "" {
-		c.Instruments = append(c.Instruments, fault.Capture(p.capture, report))
+		c.Instruments = append(c.Instruments, capture(p.capture, report))
 	}
 	if d.Faults != "" || p.checkFlush {
 		c.Instruments = append(c.Instruments, fault.Inject(p.faults, p.checkFlush, report))

@@ -11,10 +11,11 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// Journal is a mem.Storage that keeps what each unflushed write replaced.
+// Journal is a mr.Storage that keeps what each unflushed write replaced.
 type Journal struct {
 	under mr.Storage
 
+	// mu guards the fields below it.
 	mu      sync.Mutex
 	writes  []write // oldest first
 	bytes   int
@@ -59,7 +60,7 @@ func (j *Journal) Storing(qp wire.QPN, memory []byte) {
 		j.writes = append(j.writes, write{qp, j.made, dma.Address(memory), old})
 	}
 	for len(j.writes) > maxWrites || j.bytes > maxBytes {
-		j.bytes = j.bytes - len(j.writes[0].old)
+		j.bytes -= len(j.writes[0].old)
 		j.writes[0] = write{}
 		j.writes = j.writes[1:]
 	}
@@ -94,7 +95,7 @@ func (j *Journal) forget(memory []byte, before uint64) {
 	j.changes++
 }
 
-// Open implements mem.Storage.
+// Open implements mr.Storage.
 func (j *Journal) Open(memory []byte) (mr.Store, error) {
 	under, err := j.under.Open(memory)
 	if err != nil {

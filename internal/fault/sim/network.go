@@ -48,7 +48,8 @@ func NewNetwork(clock Clock, random *rand.Rand) *Network {
 
 // Partition drops all packets between two addresses, until Heal.
 func (n *Network) Partition(a, b netip.Addr) {
-	n.cut[[2]netip.Addr{a, b}], n.cut[[2]netip.Addr{b, a}] = true, true
+	n.cut[[2]netip.Addr{a, b}] = true
+	n.cut[[2]netip.Addr{b, a}] = true
 }
 
 // Heal ends every partition.

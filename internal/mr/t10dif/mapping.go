@@ -22,6 +22,7 @@ type Mapping struct {
 	memoryStride, wireStride int64
 	blocks                   int64
 
+	// mu guards the fields below it, since QPs on different shards may use one key at once.
 	mu      sync.Mutex
 	first   Error
 	scratch []byte        // a block that spans accesses
@@ -103,13 +104,16 @@ func (m *Mapping) eachPiece(p []byte, offset int64, visit func(*Mapping, piece) 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	size, stride := m.config.BlockSize, int(m.wireStride)
-	for block, at := offset/m.wireStride, int(offset%m.wireStride); len(p) > 0; block, at = block+1, 0 {
+	block, at := offset/m.wireStride, int(offset%m.wireStride)
+	for len(p) > 0 {
 		length := min(len(p), stride-at)
 		dataLength := min(length, max(size-at, 0))
 		if err := visit(m, piece{block, p[:dataLength], p[dataLength:length], at, max(at-size, 0), at+length == stride}); err != nil {
 			return err
 		}
 		p = p[length:]
+		block++
+		at = 0
 	}
 	return nil
 }

@@ -1,6 +1,6 @@
 package mad
 
-// KeepaliveKind is a probe's question or answer.
+// KeepaliveKind is a keepalive's question or answer.
 type KeepaliveKind uint8
 
 // The kinds. A receiver ignores any other.

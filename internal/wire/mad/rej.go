@@ -2,7 +2,7 @@ package mad
 
 import "fmt"
 
-// REJ refuses a connection, or abandons one that is not yet established.
+// REJ rejects a connection, or abandons one that is not yet established.
 type REJ struct {
 	IDs
 	Subject Subject

@@ -1,4 +1,5 @@
-package fault
+// Package pcap records the packets of a link in a file that Wireshark reads.
+package pcap
 
 import (
 	"encoding/binary"
@@ -10,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -40,18 +40,16 @@ const (
 
 var le = binary.LittleEndian
 
-// Capture returns the instrument behind --capture. It appends to the file, so that all the processes
-// of a program can share one.
-func Capture(path string, report func(error)) device.Instrument {
-	return func(parts *device.Parts) (func(*device.Shard), error) {
-		file, err := openCapture(path)
-		if err != nil {
-			return nil, fmt.Errorf("start the capture: %w", err)
-		}
-		parts.Link.ReportHopLimits()
-		parts.Link = &capture{Link: parts.Link, file: file, report: report, addr: parts.Link.Info().Addr}
-		return nil, nil
+// Capture returns a link that records what passes through inner, and closes inner when it is closed.
+// It appends to the file, so that all the processes of a program can share one. report is told if
+// the capture has to stop.
+func Capture(inner link.Link, path string, report func(error)) (link.Link, error) {
+	file, err := openCapture(path)
+	if err != nil {
+		return nil, fmt.Errorf("start the capture: %w", err)
 	}
+	inner.ReportHopLimits()
+	return &capture{Link: inner, file: file, report: report, addr: inner.Info().Addr}, nil
 }
 
 func openCapture(path string) (file *os.File, err error) {
