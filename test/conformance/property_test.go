@@ -18,11 +18,15 @@ import (
 
 var seeds = flag.Int("seeds", 300, "how many seeds each property test runs")
 
+// forEachSeed gives every third seed a lossless fabric, and the others a wire that may be bad.
 func forEachSeed(t *testing.T, body func(t *testing.T, f *rdmatest.Fabric)) {
 	for seed := 1; seed <= *seeds && !t.Failed(); seed++ {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			rdmatest.Run(t, rdmatest.Options{Seed: uint64(seed)}, func(f *rdmatest.Fabric) {
 				tracePackets(t, f)
+				if seed%3 == 0 {
+					makeLossless(f)
+				}
 				body(t, f)
 			})
 		})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/internal/fault/sim"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/rdmatest"
 	"github.com/softverbs/softverbs/test/local"
@@ -47,7 +48,18 @@ func newRealWorld(t *testing.T, config device.Config) *realWorld {
 
 func onEveryLink(t *testing.T, body func(t *testing.T, w world)) {
 	t.Run("sim", func(t *testing.T) { simulate(t, func(f *rdmatest.Fabric) { body(t, f) }) })
+	t.Run("sim-lossless", func(t *testing.T) {
+		simulate(t, func(f *rdmatest.Fabric) {
+			makeLossless(f)
+			body(t, f)
+		})
+	})
 	onRealLinks(t, func(t *testing.T, w *realWorld) { body(t, w) })
+}
+
+// makeLossless has a fabric carry packets as shared memory does, in rings of a random size.
+func makeLossless(f *rdmatest.Fabric) {
+	bridge.Network(f).Lossless = sim.Lossless{Segment: oneOf(f.Rand(), 4096, 8192, 60<<10), RingSize: oneOf(f.Rand(), 1, 20<<10, 1<<20)}
 }
 
 func (w *realWorld) open() *rdma.Device {

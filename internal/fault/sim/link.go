@@ -33,6 +33,9 @@ type Link struct {
 	claimed map[uint64]bool
 	// freeAt is when the last packet has left.
 	freeAt time.Duration
+	// unread is how many bytes wait in the lossless ring to each address. busy says that one was full.
+	unread map[netip.Addr]int
+	busy   bool
 }
 
 var errICRC = errors.New("the packet's ICRC is wrong: it was damaged")
@@ -40,7 +43,7 @@ var errICRC = errors.New("the packet's ICRC is wrong: it was damaged")
 // Attach adds a link, in place of any other at its address.
 func (n *Network) Attach(config Config) *Link {
 	const slots = 254
-	l := &Link{network: n, config: config, slot: uint8(1 + n.rand.IntN(slots)), claimed: map[uint64]bool{}}
+	l := &Link{network: n, config: config, slot: uint8(1 + n.rand.IntN(slots)), claimed: map[uint64]bool{}, unread: map[netip.Addr]int{}}
 	n.links[config.Addr] = l
 	return l
 }
@@ -53,20 +56,26 @@ func (l *Link) Info() link.Info {
 	return link.Info{Addr: c.Addr, Port: wire.UDPPort, Interface: "sim", MTU: c.MTU, Slot: l.slot, Window: c.Window, FD: -1}
 }
 
-// Segment implements link.Link.
-func (*Link) Segment(*link.Route) int { return 0 }
-
 // Send implements link.Link.
 func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
-	d := datagram{l.config.Addr, to.Addr, to.TrafficClass, to.HopLimit, make([]byte, wire.SealedSize(header, payload))}
+	if l.Segment(to) > 0 {
+		return l.sendLossless(to, header, payload)
+	}
+	d := datagram{from: l.config.Addr, to: to.Addr, trafficClass: to.TrafficClass, hopLimit: to.HopLimit}
+	d.data = make([]byte, wire.SealedSize(header, payload))
 	if err := d.flow().Seal(d.data, header, payload, 0); err != nil || !l.attached() {
 		return err
 	}
-	l.config.Counters.Inc(stats.PacketsSent)
-	l.config.Counters.Add(stats.BytesSent, len(d.data))
-	l.freeAt = max(l.freeAt, l.network.clock.Now()) + time.Duration(len(d.data)/bytesPerNanosecond)
-	l.network.send(d, l.freeAt)
+	l.network.send(d, l.occupy(len(d.data)))
 	return nil
+}
+
+// occupy counts a packet that is sent, and returns when it will have left.
+func (l *Link) occupy(bytes int) (leaves time.Duration) {
+	l.config.Counters.Inc(stats.PacketsSent)
+	l.config.Counters.Add(stats.BytesSent, bytes)
+	l.freeAt = max(l.freeAt, l.network.clock.Now()) + time.Duration(bytes/bytesPerNanosecond)
+	return l.freeAt
 }
 
 // Flush implements link.Link.
@@ -84,14 +93,19 @@ func (l *Link) Receive(r link.Receiver) int {
 	for _, d := range inbox {
 		counters.Inc(stats.PacketsReceived)
 		counters.Add(stats.BytesReceived, len(d.data))
-		// The IP ID is known here, so all 32 bits count.
 		packet := d.packet()
+		p := &link.Packet{Data: packet, Source: d.from, Dest: d.to, TrafficClass: d.trafficClass, HopLimit: d.hopLimit}
+		if d.ringWriter != nil {
+			deliverLossless(r, d, p)
+			continue
+		}
+		// The IP ID is known here, so all 32 bits count.
 		if len(packet) < wire.BTHSize || d.flow().ICRC(packet, 0) != binary.LittleEndian.Uint32(d.data[len(packet):]) {
 			counters.Inc(stats.DroppedICRC)
 			r.Dropped(d.from, errICRC)
 			continue
 		}
-		r.Deliver(&link.Packet{Data: packet, Source: d.from, Dest: d.to, TrafficClass: d.trafficClass, HopLimit: d.hopLimit})
+		r.Deliver(p)
 	}
 	return len(inbox)
 }

@@ -21,7 +21,8 @@ type Clock interface {
 
 // Network joins links, one at each address.
 type Network struct {
-	Faults netem.Rates
+	Faults   netem.Rates
+	Lossless Lossless
 	// Tap, if not nil, sees each packet as it is sent, and drops it by returning false.
 	Tap func(from, to netip.Addr, packet wire.Packet) bool
 
@@ -64,8 +65,12 @@ func (n *Network) Inject(from, to netip.Addr, packet wire.Packet) {
 	n.carry(d, to, n.clock.Now())
 }
 
+func (n *Network) isCut(from, to netip.Addr) bool { return n.cut[[2]netip.Addr{from, to}] }
+
+func (n *Network) tapPasses(d datagram) bool { return n.Tap == nil || n.Tap(d.from, d.to, d.packet()) }
+
 func (n *Network) send(d datagram, leaves time.Duration) {
-	if n.Tap != nil && !n.Tap(d.from, d.to, d.packet()) {
+	if !n.tapPasses(d) {
 		return
 	}
 	if !d.to.IsMulticast() {
@@ -77,7 +82,7 @@ func (n *Network) send(d datagram, leaves time.Duration) {
 }
 
 func (n *Network) carry(d datagram, receiver netip.Addr, leaves time.Duration) {
-	if n.cut[[2]netip.Addr{d.from, receiver}] {
+	if n.isCut(d.from, receiver) {
 		return
 	}
 	fate := n.Faults.Draw(n.rand)
@@ -99,9 +104,16 @@ type datagram struct {
 	from, to               netip.Addr
 	trafficClass, hopLimit uint8
 	data                   []byte
+	// ringWriter is the sender if the packet is in a lossless ring, where it has no ICRC.
+	ringWriter *Link
 }
 
-func (d *datagram) packet() wire.Packet { return d.data[:len(d.data)-wire.ICRCSize] }
+func (d *datagram) packet() wire.Packet {
+	if d.ringWriter != nil {
+		return d.data
+	}
+	return d.data[:len(d.data)-wire.ICRCSize]
+}
 
 func (d *datagram) flow() *wire.Flow {
 	flow := new(wire.Flow)
