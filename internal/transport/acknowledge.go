@@ -34,10 +34,13 @@ func (qp *QP) sendAck() {
 	}
 }
 
-func (qp *QP) responseHeader(opcode wire.Opcode, psn wire.PSN, syndrome wire.Syndrome, length int64) []byte {
-	bth := wire.BTHFields{Opcode: opcode, Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: psn}
+func (qp *QP) responseHeader(opcode wire.Opcode, psn wire.PSN, syndrome wire.Syndrome) []byte {
+	return qp.appendResponseHeaders(wire.BTHFields{Opcode: opcode, DestQP: qp.route.QPN, PSN: psn}, syndrome)
+}
+
+func (qp *QP) appendResponseHeaders(bth wire.BTHFields, syndrome wire.Syndrome) []byte {
 	header := bth.Append(qp.nic.header[:0])
-	if opcode.Traits()&wire.HasAETH != 0 {
+	if bth.Opcode.Traits()&wire.HasAETH != 0 {
 		header = wire.AppendAETH(header, syndrome, qp.resp.msn)
 	}
 	return header
@@ -47,16 +50,16 @@ func (qp *QP) sendAcknowledge(psn wire.PSN, syndrome wire.Syndrome) {
 	qp.resp.ackDue = false
 	qp.placeDelayedWrites()
 	if !qp.resp.delayedWriteLost {
-		qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome, 0))
+		qp.sendResponse(qp.responseHeader(wire.Acknowledge, psn, syndrome))
 	}
 }
 
 func (qp *QP) sendEmptyResponse(psn wire.PSN) {
-	qp.sendResponse(qp.responseHeader(wire.ReadResponseOnly, psn, wire.Ack, 0))
+	qp.sendResponse(qp.responseHeader(wire.ReadResponseOnly, psn, wire.Ack))
 }
 
 func (qp *QP) sendAtomicResult(psn wire.PSN, found uint64) {
-	qp.sendResponse(binary.BigEndian.AppendUint64(qp.responseHeader(wire.AtomicAcknowledge, psn, wire.Ack, 0), found))
+	qp.sendResponse(binary.BigEndian.AppendUint64(qp.responseHeader(wire.AtomicAcknowledge, psn, wire.Ack), found))
 }
 
 // sendResponse sends a response without a payload. If the link has no room, an ACK follows when it

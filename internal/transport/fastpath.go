@@ -48,7 +48,7 @@ func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	}
 	bth := wire.BTHFields{
 		Opcode: wire.WriteOnly, AckRequest: !lossless || qp.signals(request),
-		Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: r.next.onWire(),
+		Pad: uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: r.next.onWire(), SegmentMTU: qp.segmentMTU(lossless),
 	}
 	if request.Op == verbs.OpSend {
 		bth.Opcode = wire.SendOnly
@@ -88,7 +88,7 @@ func (qp *QP) executeOnFastPath(p *link.Packet, opcode wire.Opcode) (executed bo
 	}
 	data := p.Payload()
 	length := uint64(len(data))
-	if length == 0 || int64(length) > qp.mtu {
+	if length == 0 || int64(length) > qp.mtu || qp.senderMTU(p) != qp.mtu {
 		return false
 	}
 	var memory []byte

@@ -71,10 +71,29 @@ func scatter(pd *mr.PD, sges []SGE, offset uint64, data []byte, endsMessage bool
 	return nil
 }
 
+// segmentMTU is what this QP's packets say of its path MTU. On a wire, their lengths show it.
+func (qp *QP) segmentMTU(lossless bool) int {
+	if lossless {
+		return int(qp.mtu)
+	}
+	return 0
+}
+
+// senderMTU returns the path MTU that a packet names, or else this QP's.
+func (qp *QP) senderMTU(p *link.Packet) int64 {
+	if named := p.Data.BTH().SegmentMTU(); p.Segmented && named != 0 {
+		return int64(named)
+	}
+	return qp.mtu
+}
+
 // fitsMTU checks a payload's length against its place in its message (IBA C9-92).
 func (qp *QP) fitsMTU(p *link.Packet, length int64, starts, ends bool) bool {
-	switch {
+	switch senderMTU := qp.senderMTU(p); {
 	case length > qp.mtu && !p.Segmented:
+		return false
+	case senderMTU != qp.mtu && length > min(senderMTU, qp.mtu):
+		// On a wire this would have been a packet that is too long, or a first one that is too short.
 		return false
 	case ends:
 		return starts || length > 0

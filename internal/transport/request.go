@@ -40,6 +40,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
 		PSN:        r.next.onWire(),
+		SegmentMTU: qp.segmentMTU(t.lossless),
 	}
 	if qp.kind == verbs.UD {
 		qp.route = link.Route{Addr: entry.Dest.IP(), QPN: entry.DestQP & wire.MaxQPN, TrafficClass: entry.Dest.TrafficClass, HopLimit: entry.Dest.HopLimit}

@@ -87,7 +87,7 @@ func (qp *QP) sendReadResponses() {
 			return
 		}
 		length := min(read.left, t.segment)
-		failure, busy := qp.sendReadResponse(length)
+		failure, busy := qp.sendReadResponse(length, t.lossless)
 		if busy {
 			qp.blockResponder()
 			return
@@ -109,7 +109,7 @@ func (qp *QP) sendReadResponses() {
 	}
 }
 
-func (qp *QP) sendReadResponse(length int64) (failure *nak, busy bool) {
+func (qp *QP) sendReadResponse(length int64, lossless bool) (failure *nak, busy bool) {
 	n, read := qp.nic, &qp.resp.read
 	n.gather.Reset()
 	if length > 0 {
@@ -121,8 +121,11 @@ func (qp *QP) sendReadResponse(length int64) (failure *nak, busy bool) {
 			return memoryNak(err), false
 		}
 	}
-	opcode := readResponses[position(!read.started, length == read.left)]
-	err := n.Network.Send(&qp.route, qp.responseHeader(opcode, read.psn, wire.Ack, length), n.gather.Parts)
+	bth := wire.BTHFields{
+		Opcode: readResponses[position(!read.started, length == read.left)],
+		Pad:    uint8(wire.Padding(int(length))), DestQP: qp.route.QPN, PSN: read.psn, SegmentMTU: qp.segmentMTU(lossless),
+	}
+	err := n.Network.Send(&qp.route, qp.appendResponseHeaders(bth, wire.Ack), n.gather.Parts)
 	if errors.Is(err, link.ErrBusy) {
 		return nil, true
 	}

@@ -21,13 +21,16 @@ type BTHFields struct {
 	Pad        uint8
 	DestQP     QPN
 	PSN        PSN
+	// SegmentMTU is set only on a link that carries one packet for a run of MTU-sized ones.
+	SegmentMTU int
 }
 
 const (
-	solicitedBit  = 0x80
-	migratedBit   = 0x40
-	backwardECN   = 0x40
-	ackRequestBit = 0x80
+	solicitedBit   = 0x80
+	migratedBit    = 0x40
+	backwardECN    = 0x40
+	ackRequestBit  = 0x80
+	segmentMTUBits = 0x07
 )
 
 // Opcode says what the packet is.
@@ -54,12 +57,16 @@ func (h BTH) DestQP() QPN { return QPN(be.Uint32(h[4:]) & mask24) }
 // AckRequest says that the requester wants an acknowledgement.
 func (h BTH) AckRequest() bool { return h[8]&ackRequestBit != 0 }
 
+// SegmentMTU is the sender's path MTU, or 0 if it doesn't say. This is softverbs' own use of three
+// reserved bits, for packets that stand for a run of MTU-sized ones. On a wire the bits mean nothing.
+func (h BTH) SegmentMTU() int { return MTUBytes(h[8] & segmentMTUBits) }
+
 // PSN is the packet sequence number.
 func (h BTH) PSN() PSN { return NewPSN(be.Uint32(h[8:])) }
 
 // Append encodes the header onto b.
 func (f BTHFields) Append(b []byte) []byte {
-	flags, congestion, ack := migratedBit|f.Pad<<4, uint32(0), uint32(0)
+	flags, congestion, ack := migratedBit|f.Pad<<4, uint32(0), uint32(MTUCode(f.SegmentMTU))
 	if f.Solicited {
 		flags |= solicitedBit
 	}
@@ -68,7 +75,7 @@ func (f BTHFields) Append(b []byte) []byte {
 		congestion = backwardECN
 	}
 	if f.AckRequest {
-		ack = ackRequestBit
+		ack |= ackRequestBit
 	}
 	b = slices.Grow(b, BTHSize)[:len(b)+BTHSize]
 	h := (*[BTHSize]byte)(b[len(b)-BTHSize:])

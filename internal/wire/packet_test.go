@@ -21,7 +21,7 @@ func decode(t testing.TB, text string) Packet {
 func TestHeadersHaveTheSpecifiedLayout(t *testing.T) {
 	const address, key = 0x0102030405060708, 0xa1a2a3a4
 	for want, got := range map[string][]byte{
-		"0a f0 ffff 00 123456 80 abcdef":                              BTHFields{WriteOnly, true, true, 3, 0xff123456, 0xffabcdef}.Append(nil),
+		"0a f0 ffff 00 123456 80 abcdef":                              BTHFields{WriteOnly, true, true, 3, 0xff123456, 0xffabcdef, 0}.Append(nil),
 		"11 40 ffff 00 000012 00 000001":                              BTHFields{Opcode: Acknowledge, DestQP: 0x12, PSN: 1}.Append(nil),
 		"81 00 ffff 40 000118 00 000000":                              BTHFields{Opcode: CNP, DestQP: 0x118}.Append(nil),
 		"0102030405060708 a1a2a3a4 00000100":                          AppendRETH(nil, address, key, 256),

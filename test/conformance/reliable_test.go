@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -358,4 +359,35 @@ func TestAFenceHoldsOnlyItsOwnRequest(t *testing.T) {
 			expectEqual(t, "the next packet", (*trace)[i].opcode, want)
 		}
 	})
+}
+
+func TestMismatchedMTUsFailAlikeOnEveryLink(t *testing.T) {
+	for _, c := range []struct {
+		requester, responder, length int
+		op                           operation
+		want                         rdma.Status
+	}{
+		{4096, 1024, 16384, rdma.Write, rdma.RemoteInvalidRequest},
+		{4096, 1024, 2048, rdma.Write, rdma.RemoteInvalidRequest},
+		{4096, 1024, 1024, rdma.Write, rdma.Success},
+		{256, 1024, 1000, rdma.Write, rdma.RemoteInvalidRequest},
+		{256, 1024, 256, rdma.Write, rdma.Success},
+		{4096, 1024, 16384, rdma.Read, rdma.BadResponse},
+		{1024, 4096, 2048, rdma.Read, rdma.BadResponse},
+		{1024, 4096, 1024, rdma.Read, rdma.Success},
+	} {
+		t.Run(fmt.Sprint(c.length, " bytes from ", c.requester, " to ", c.responder), func(t *testing.T) {
+			onEveryLink(t, func(t *testing.T, w world) {
+				a, b := newSide(t, w, sideOptions{}), newSide(t, w, sideOptions{})
+				must.Do(a.qp.Connect(rdma.Path{Addr: b.Addr(), QP: b.qp.Number(), Tuning: rdma.Tuning{MTU: c.requester}}))
+				must.Do(b.qp.Connect(rdma.Path{Addr: a.Addr(), QP: a.qp.Number(), Tuning: rdma.Tuning{MTU: c.responder}}))
+				a.expect(rdma.Success, rdma.WriteInline(nil, b.remote)) // The fast path is open after a first request.
+				before := slices.Concat(a.memory, b.memory)
+				a.expect(c.want, c.op(a.region.Slice(0, c.length), b.remote))
+				if c.want != rdma.Success {
+					expectBytes(t, "both sides' memory", slices.Concat(a.memory, b.memory), before)
+				}
+			})
+		})
+	}
 }

@@ -1,6 +1,10 @@
 package mad
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/softverbs/softverbs/internal/wire"
+)
 
 // REJ rejects a connection, or abandons one that is not yet established.
 type REJ struct {
@@ -26,7 +30,7 @@ func (m *REJ) encode(b []byte) {
 		be.PutUint64(b[12:], m.GUID)
 	case m.Reason == ReasonInvalidMTU && m.MTU != 0:
 		b[9] = 1 << 1
-		b[12] = mtuCode(m.MTU) << 4
+		b[12] = wire.MTUCode(m.MTU) << 4
 	}
 	copy(b[84:], m.Private[:])
 }
@@ -39,7 +43,7 @@ func (m *REJ) decode(b []byte) {
 	case m.Reason == ReasonTimeout:
 		m.GUID = be.Uint64(b[12:])
 	case m.Reason == ReasonInvalidMTU && b[9]>>1 != 0:
-		m.MTU = mtuBytes(b[12] >> 4)
+		m.MTU = wire.MTUBytes(b[12] >> 4)
 	}
 	copy(m.Private[:], b[84:])
 }

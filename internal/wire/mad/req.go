@@ -1,10 +1,6 @@
 package mad
 
-import (
-	"math/bits"
-
-	"github.com/softverbs/softverbs/internal/wire"
-)
+import "github.com/softverbs/softverbs/internal/wire"
 
 // Transport is the kind of QP that a REQ asks for.
 type Transport uint8
@@ -58,7 +54,7 @@ func (m *REQ) encode(b []byte) {
 	put24(b[44:], m.PSN)
 	b[47] = m.LocalResponseTimeout<<3 | m.RetryCount&7
 	be.PutUint16(b[48:], m.PKey)
-	b[50] = mtuCode(m.MTU)<<4 | m.RNRRetryCount&7
+	b[50] = wire.MTUCode(m.MTU)<<4 | m.RNRRetryCount&7
 	b[51] = m.MaxRetries<<4 | bit(m.SRQ)<<3
 	if m.HopLimit > 1 {
 		be.PutUint16(b[52:], permissiveLID)
@@ -88,7 +84,7 @@ func (m *REQ) decode(b []byte) {
 	m.LocalResponseTimeout = b[47] >> 3
 	m.RetryCount = b[47] & 7
 	m.PKey = be.Uint16(b[48:])
-	m.MTU = mtuBytes(b[50] >> 4)
+	m.MTU = wire.MTUBytes(b[50] >> 4)
 	m.RNRRetryCount = b[50] & 7
 	m.MaxRetries = b[51] >> 4
 	m.SRQ = b[51]&8 != 0
@@ -99,13 +95,4 @@ func (m *REQ) decode(b []byte) {
 	m.HopLimit = b[93]
 	m.AckTimeout = b[95] >> 3
 	copy(m.Private[:], b[140:])
-}
-
-func mtuCode(mtu int) uint8 { return uint8(bits.Len(uint(mtu) >> 8)) }
-
-func mtuBytes(code uint8) int {
-	if code < 1 || code > 5 {
-		return 0
-	}
-	return 128 << code
 }
