@@ -9,7 +9,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
-	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -62,7 +62,7 @@ func (d *Device) newConn(id *cm.ID, o ConnOptions) (*Conn, error) {
 		c.qp = nil
 	case o.QP == nil:
 		err = c.makeQP(o)
-	case o.QP.pd.device != d || o.QP.qp.State() != transport.Init || o.QP.qp.Kind() != transport.RC:
+	case o.QP.pd.device != d || o.QP.qp.State() != verbs.Init || o.QP.qp.Kind() != verbs.RC:
 		c.qp = nil
 		err = errs.Invalid("ConnOptions.QP must be a new RC QP of this device")
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
@@ -56,7 +57,7 @@ func (qp *QP) Announce(port uint16) (io.Closer, error) {
 	d := qp.pd.device
 	a := &announcement{qp: qp}
 	if err := d.do(func() (err error) {
-		if qp.qp.Kind() != transport.UD || port == 0 {
+		if qp.qp.Kind() != verbs.UD || port == 0 {
 			return errs.Invalid("only a UD QP can be announced, and not on port 0")
 		}
 		if a.id, err = d.listen(mad.SpaceUDP, port, a); err == nil {

@@ -96,13 +96,13 @@ func (s *Shard) PathAttributes(id *cm.ID) transport.Attributes {
 
 // Ready takes a QP from Reset or Init to ReadyToSend with these attributes.
 func Ready(qp *transport.QP, a transport.Attributes) error {
-	for a.State = transport.Init; a.State <= transport.ReadyToSend; a.State++ {
-		if qp.State() == transport.Init && a.State == transport.Init {
+	for a.State = verbs.Init; a.State <= verbs.ReadyToSend; a.State++ {
+		if qp.State() == verbs.Init && a.State == verbs.Init {
 			continue
 		}
 		mask := qp.RequiredFor(a.State)
-		if a.State == transport.ReadyToReceive && qp.Kind() != transport.UD {
-			mask |= transport.SetAccess
+		if a.State == verbs.ReadyToReceive && qp.Kind() != verbs.UD {
+			mask |= verbs.SetAccess
 		}
 		if err := qp.Modify(a, mask); err != nil {
 			return err

@@ -52,7 +52,7 @@ func (s *sharded) newQP(send, receive *queue, others ...*PDAffinity) (qp *transp
 	defer s.Unlock()
 	err = s.Place(append(others, &s.spread), []*QueueAffinity{&send.home, &receive.home}, func(d *Shard) error {
 		qp, err = d.NIC.CreateQP(transport.QPConfig{
-			Kind: transport.RC, PD: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
+			Kind: verbs.RC, PD: s.domain, SendCQ: send.CQ, ReceiveCQ: receive.CQ, SignalAll: true, QPSizes: transport.QPSizes{SendDepth: 1},
 		})
 		return err
 	})
@@ -78,9 +78,9 @@ func (s *sharded) register(memory []byte) *mr.MKey {
 	}))
 }
 
-func (s *sharded) write(qp *transport.QP, q *queue, from, to []byte, key wire.Key) transport.Status {
+func (s *sharded) write(qp *transport.QP, q *queue, from, to []byte, key wire.Key) verbs.Status {
 	d := s.LockQueue(&q.home)
-	must.Do(qp.Post(&transport.WorkRequest{Op: transport.OpWrite, Address: dma.Address(to), Key: key},
+	must.Do(qp.Post(&transport.WorkRequest{Op: verbs.OpWrite, Address: dma.Address(to), Key: key},
 		[]transport.SGE{{Address: dma.Address(from), Length: uint32(len(from)), Key: key}}))
 	d.Unlock()
 	for s.BeginPoll(&q.home, q.CQ) == nil {
@@ -114,7 +114,7 @@ func TestShardsWriteToEachOtherWhileKeysComeAndGo(t *testing.T) {
 				for round := range rounds {
 					memory := append(bytes.Repeat([]byte{byte(round + 1)}, size), make([]byte, size)...)
 					from, to := memory[:size], memory[size:]
-					if status := s.write(qp, queues[i], from, to, s.register(memory).Value()); status != transport.Success || !bytes.Equal(from, to) {
+					if status := s.write(qp, queues[i], from, to, s.register(memory).Value()); status != verbs.Success || !bytes.Equal(from, to) {
 						t.Errorf("%s: write %d ended with %v, or left other data", link, round, status)
 						return
 					}
@@ -185,7 +185,7 @@ func TestAcksThatCameDuringAPauseBeatTheirTimers(t *testing.T) {
 			d := s.LockQueue(&q.home)
 			d.Step()
 			for i := 0; i < len(qps); i += 2 {
-				must.Do(qps[i].Post(&transport.WorkRequest{Op: transport.OpWrite, Key: key}, nil))
+				must.Do(qps[i].Post(&transport.WorkRequest{Op: verbs.OpWrite, Key: key}, nil))
 				d.transmit()
 				time.Sleep(pause / 2)
 			}
@@ -195,7 +195,7 @@ func TestAcksThatCameDuringAPauseBeatTheirTimers(t *testing.T) {
 					continue
 				}
 				done++
-				if q.Pop().Status != transport.Success {
+				if q.Pop().Status != verbs.Success {
 					t.Errorf("%s: after a pause of %v, a request failed", link, pause)
 				}
 				d.UnlockQuietly()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
@@ -20,8 +21,8 @@ import (
 func (e *cmID) isDatagram() bool { return e.c.id.qp_type == C.IBV_QPT_UD }
 
 // attributesFor returns what takes the ID's QP to a state.
-func (e *cmID) attributesFor(state transport.State) (transport.Attributes, transport.Mask, error) {
-	const t = transport.SetState
+func (e *cmID) attributesFor(state verbs.State) (transport.Attributes, verbs.Mask, error) {
+	const t = verbs.SetState
 	a := e.dev.First().PathAttributes(e.id)
 	a.State = state
 	a.Timeout = cmp.Or(e.ackTimeout, a.Timeout)
@@ -29,22 +30,22 @@ func (e *cmID) attributesFor(state transport.State) (transport.Attributes, trans
 	switch {
 	case e.c.id.verbs == nil:
 		return a, 0, errs.Invalid("the ID is on no device yet: resolve or bind it first")
-	case state == transport.Init && e.isDatagram():
+	case state == verbs.Init && e.isDatagram():
 		a.QKey = cmp.Or(a.QKey, cm.DefaultQKey)
-		return a, t | transport.SetPKeyIndex | transport.SetPort | transport.SetQKey, nil
-	case state == transport.Init:
+		return a, t | verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey, nil
+	case state == verbs.Init:
 		if !e.negotiated {
 			a.Access = 0
 		}
-		return a, t | transport.SetPKeyIndex | transport.SetPort | transport.SetAccess, nil
-	case state == transport.ReadyToReceive && e.isDatagram():
+		return a, t | verbs.SetPKeyIndex | verbs.SetPort | verbs.SetAccess, nil
+	case state == verbs.ReadyToReceive && e.isDatagram():
 		return a, t, nil
-	case state == transport.ReadyToReceive && e.negotiated:
-		return a, t | transport.SetDest | transport.SetMTU | transport.SetDestQP | transport.SetReceivePSN |
-			when(reliable, transport.SetResponderResources|transport.SetRNRTimer), nil
-	case state == transport.ReadyToSend && (e.negotiated || e.isDatagram()):
-		return a, t | transport.SetSendPSN |
-			when(reliable, transport.SetTimeout|transport.SetRetries|transport.SetRNRRetries|transport.SetInitiatorDepth), nil
+	case state == verbs.ReadyToReceive && e.negotiated:
+		return a, t | verbs.SetDest | verbs.SetMTU | verbs.SetDestQP | verbs.SetReceivePSN |
+			when(reliable, verbs.SetResponderResources|verbs.SetRNRTimer), nil
+	case state == verbs.ReadyToSend && (e.negotiated || e.isDatagram()):
+		return a, t | verbs.SetSendPSN |
+			when(reliable, verbs.SetTimeout|verbs.SetRetries|verbs.SetRNRRetries|verbs.SetInitiatorDepth), nil
 	}
 	return a, 0, errs.Invalid("the ID has no attributes for %v yet", state)
 }
@@ -55,7 +56,7 @@ func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, ma
 		if attr == nil || mask == nil {
 			return errNull
 		}
-		a, needed, err := e.attributesFor(transport.State(attr.qp_state))
+		a, needed, err := e.attributesFor(verbs.State(attr.qp_state))
 		if err == nil {
 			*attr = qpAttributes(a)
 			*mask = C.int(needed)
@@ -66,7 +67,7 @@ func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, ma
 
 // ready takes the QP from INIT to RTS.
 func (e *cmID) ready(q *queuePair, responderResources, initiatorDepth uint8) error {
-	for state := transport.Init; state <= transport.ReadyToSend; state++ {
+	for state := verbs.Init; state <= verbs.ReadyToSend; state++ {
 		a, mask, err := e.attributesFor(state)
 		if err != nil {
 			return err
@@ -82,7 +83,7 @@ func (e *cmID) ready(q *queuePair, responderResources, initiatorDepth uint8) err
 }
 
 func (q *queuePair) fail() {
-	_ = q.modify(&C.struct_ibv_qp_attr{qp_state: C.int(transport.Error)}, transport.SetState) // a QP in RESET stays there
+	_ = q.modify(&C.struct_ibv_qp_attr{qp_state: C.int(verbs.Error)}, verbs.SetState) // a QP in RESET stays there
 }
 
 // readParams fills in what the program leaves out from the defaults.

@@ -10,6 +10,7 @@ import (
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device/hostaddr"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
@@ -185,7 +186,7 @@ func (v *cmEvent) act() (*cmID, error) {
 			v.kind = C.RDMA_CM_EVENT_CONNECT_ERROR
 			v.status = -errno(err)
 		}
-	case v.kind == C.RDMA_CM_EVENT_REJECTED && q.qp.Kind() != transport.UD:
+	case v.kind == C.RDMA_CM_EVENT_REJECTED && q.qp.Kind() != verbs.UD:
 		q.fail()
 	case v.membership != nil && !v.membership.sendOnly:
 		if err := q.attach(v.membership.group); err != nil {

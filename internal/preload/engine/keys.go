@@ -127,7 +127,7 @@ func sv_softverbs_post_register(qp *C.struct_ibv_qp, wr *C.struct_softverbs_regi
 		}
 		next := retag(wr.key.key, wr.key.key+1)
 		err := q.qp.Post(&transport.WorkRequest{
-			ID: uint64(wr.wr_id), Op: transport.OpRegister, Flags: transport.Flags(wr.send_flags),
+			ID: uint64(wr.wr_id), Op: verbs.OpRegister, Flags: verbs.Flags(wr.send_flags),
 			NewKey: wire.Key(next), Access: verbs.Access(wr.access), Ordering: ordering(wr.ordering),
 		}, nil)
 		if err == nil {

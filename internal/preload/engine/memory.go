@@ -130,7 +130,7 @@ func retag(key, tag C.uint32_t) C.uint32_t { return C.uint32_t(wire.Key(key).Wit
 //export sv_bind_mw
 func sv_bind_mw(qp *C.struct_ibv_qp, mw *C.struct_ibv_mw, bind *C.struct_ibv_mw_bind) C.int {
 	return with(qp, func(q *queuePair) error {
-		request := transport.WorkRequest{ID: uint64(bind.wr_id), Op: transport.OpBind, Flags: transport.Flags(bind.send_flags)}
+		request := transport.WorkRequest{ID: uint64(bind.wr_id), Op: verbs.OpBind, Flags: verbs.Flags(bind.send_flags)}
 		next := retag(mw.rkey, mw.rkey+1)
 		describeBind(&request, next, &bind.bind_info)
 		if request.Access&verbs.ZeroBased != 0 {

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -54,7 +55,7 @@ func scatterList(list *C.struct_ibv_sge, count C.int) ([]transport.SGE, error) {
 }
 
 func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final bool) error {
-	const knownFlags = transport.Fence | transport.Signaled | transport.Solicited | transport.Inline
+	const knownFlags = verbs.Fence | verbs.Signaled | verbs.Solicited | verbs.Inline
 	sges, err := scatterList(wr.sg_list, wr.num_sge)
 	if err != nil {
 		return err
@@ -62,16 +63,16 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 	if wr.opcode > lastOpcode {
 		return errs.Invalid("ibv_post_send has no opcode %d", wr.opcode)
 	}
-	r := transport.WorkRequest{ID: uint64(wr.wr_id), Op: transport.Op(wr.opcode), Flags: transport.Flags(wr.send_flags) & knownFlags}
+	r := transport.WorkRequest{ID: uint64(wr.wr_id), Op: verbs.Op(wr.opcode), Flags: verbs.Flags(wr.send_flags) & knownFlags}
 	switch r.Op {
-	case transport.OpWrite, transport.OpWriteImmediate, transport.OpRead:
+	case verbs.OpWrite, verbs.OpWriteImmediate, verbs.OpRead:
 		to := as[C.struct_sv_wr_rdma](&wr.wr)
 		r.Address = uint64(to.remote_addr)
 		r.Key = wire.Key(to.rkey)
 		r.Immediate = swap32(uint32(wr.imm_data))
-	case transport.OpSend, transport.OpSendImmediate:
+	case verbs.OpSend, verbs.OpSendImmediate:
 		r.Immediate = swap32(uint32(wr.imm_data))
-		if q.qp.Kind() == transport.UD {
+		if q.qp.Kind() == verbs.UD {
 			to := as[C.struct_sv_wr_ud](&wr.wr)
 			if to.ah == nil {
 				return errs.Invalid("a datagram needs an address handle")
@@ -80,28 +81,28 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 			r.DestQP = wire.QPN(to.remote_qpn)
 			r.QKey = uint32(to.remote_qkey)
 		}
-	case transport.OpCompareSwap, transport.OpFetchAdd:
+	case verbs.OpCompareSwap, verbs.OpFetchAdd:
 		to := as[C.struct_sv_wr_atomic](&wr.wr)
 		r.Address = uint64(to.remote_addr)
 		r.Key = wire.Key(to.rkey)
 		r.Operand = uint64(to.compare_add)
-		if r.Op == transport.OpCompareSwap {
+		if r.Op == verbs.OpCompareSwap {
 			r.Compare = r.Operand
 			r.Operand = uint64(to.swap)
 		}
-	case transport.OpFlush:
+	case verbs.OpFlush:
 		to := as[C.struct_sv_wr_flush](&wr.wr)
 		r.Address = uint64(to.remote_addr)
 		r.Key = wire.Key(to.rkey)
 		r.Length = uint64(to.length)
 		r.Placement = wire.Placement(to.placement)
 		r.Selectivity = wire.Selectivity(to.selectivity)
-	case transport.OpAtomicWrite:
+	case verbs.OpAtomicWrite:
 		to := as[C.struct_sv_wr_atomic_write](&wr.wr)
 		r.Address = uint64(to.remote_addr)
 		r.Key = wire.Key(to.rkey)
 		r.Operand = uint64(to.value)
-	case transport.OpBind:
+	case verbs.OpBind:
 		bind := &wr.bind_mw
 		if bind.mw == nil || bind.mw._type != C.IBV_MW_TYPE_2 {
 			return errs.Invalid("a work request binds a type 2 window: use ibv_bind_mw for type 1")

@@ -38,14 +38,14 @@ func (q *queuePair) release() error {
 }
 
 // sendOps gives the operation of each bit of send_ops_flags. Bit 10 is TSO.
-var sendOps = map[int]transport.Op{
-	0: transport.OpWrite, 1: transport.OpWriteImmediate, 2: transport.OpSend, 3: transport.OpSendImmediate,
-	4: transport.OpRead, 5: transport.OpCompareSwap, 6: transport.OpFetchAdd, 7: transport.OpInvalidate,
-	8: transport.OpBind, 9: transport.OpSendInvalidate, 11: transport.OpFlush, 12: transport.OpAtomicWrite,
+var sendOps = map[int]verbs.Op{
+	0: verbs.OpWrite, 1: verbs.OpWriteImmediate, 2: verbs.OpSend, 3: verbs.OpSendImmediate,
+	4: verbs.OpRead, 5: verbs.OpCompareSwap, 6: verbs.OpFetchAdd, 7: verbs.OpInvalidate,
+	8: verbs.OpBind, 9: verbs.OpSendInvalidate, 11: verbs.OpFlush, 12: verbs.OpAtomicWrite,
 }
 
 // requestedOps returns a bit for each opcode that the program may build.
-func (dev *openDevice) requestedOps(kind transport.QPKind, flags C.uint64_t) (opcodes C.uint64_t, err error) {
+func (dev *openDevice) requestedOps(kind verbs.QPKind, flags C.uint64_t) (opcodes C.uint64_t, err error) {
 	for flag := range 64 {
 		if flags&(1<<flag) == 0 {
 			continue
@@ -80,7 +80,7 @@ func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.Q
 		return config, err
 	}
 	config = transport.QPConfig{
-		Kind: transport.QPKind(attr.qp_type), PD: d.keys, SendCQ: send.cq, ReceiveCQ: receive.cq, SignalAll: attr.sq_sig_all != 0,
+		Kind: verbs.QPKind(attr.qp_type), PD: d.keys, SendCQ: send.cq, ReceiveCQ: receive.cq, SignalAll: attr.sq_sig_all != 0,
 		QPSizes: transport.QPSizes{
 			SendDepth: int(attr.cap.max_send_wr), ReceiveDepth: int(attr.cap.max_recv_wr),
 			SendSGEs: int(attr.cap.max_send_sge), ReceiveSGEs: int(attr.cap.max_recv_sge), Inline: int(attr.cap.max_inline_data),
@@ -161,20 +161,20 @@ func sv_ibv_modify_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int
 		if attr == nil {
 			return errNull
 		}
-		return q.modify(attr, transport.Mask(mask))
+		return q.modify(attr, verbs.Mask(mask))
 	})
 }
 
-func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask transport.Mask) (err error) {
+func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask verbs.Mask) (err error) {
 	a := transport.Attributes{
-		State: transport.State(min(C.uint(attr.qp_state), math.MaxUint8)), NotifyDrained: attr.en_sqd_async_notify != 0,
+		State: verbs.State(min(C.uint(attr.qp_state), math.MaxUint8)), NotifyDrained: attr.en_sqd_async_notify != 0,
 		Access: verbs.Access(attr.qp_access_flags), QKey: uint32(attr.qkey), DestQP: wire.QPN(attr.dest_qp_num),
 		MTU: 128 << min(C.uint(attr.path_mtu), 16), ReceivePSN: wire.NewPSN(uint32(attr.rq_psn)), SendPSN: wire.NewPSN(uint32(attr.sq_psn)),
 		Timeout: uint8(attr.timeout), RNRTimer: uint8(attr.min_rnr_timer), Retries: uint8(attr.retry_cnt), RNRRetries: uint8(attr.rnr_retry),
 		InitiatorDepth: uint8(attr.max_rd_atomic), ResponderResources: uint8(attr.max_dest_rd_atomic),
 		Port: uint8(attr.port_num), PKeyIndex: uint16(attr.pkey_index),
 	}
-	if mask&transport.SetDest != 0 {
+	if mask&verbs.SetDest != 0 {
 		if a.Dest, err = destination(&attr.ah_attr); err != nil {
 			return err
 		}
@@ -182,10 +182,10 @@ func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask transport.Mask) (err
 	if err := q.qp.Modify(a, mask); err != nil {
 		return err
 	}
-	if mask&transport.SetDest != 0 {
+	if mask&verbs.SetDest != 0 {
 		q.address = attr.ah_attr
 	}
-	if q.qp.State() == transport.Reset {
+	if q.qp.State() == verbs.Reset {
 		q.qp.DropCompletions()
 	}
 	q.c.ex.qp_base.state = C.int(q.qp.State())

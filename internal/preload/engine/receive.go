@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // nextReceive takes the oldest receive from the ring that ibv_post_recv fills without calling Go.
@@ -28,10 +29,10 @@ func (q *queuePair) nextReceive() (id uint64, sges []transport.SGE, ok bool) {
 func (q *queuePair) updateReceiveMode() {
 	ring := &q.c.receives
 	switch state := q.qp.State(); {
-	case state == transport.Reset || q.qp.NextReceive == nil:
+	case state == verbs.Reset || q.qp.NextReceive == nil:
 		word(&ring.mode).Store(C.SV_RECEIVES_REFUSED)
 		word(&ring.head).Store(word(&ring.tail).Load())
-	case state == transport.Error:
+	case state == verbs.Error:
 		word(&ring.mode).Store(C.SV_RECEIVES_FLUSHED)
 	default:
 		word(&ring.mode).Store(C.SV_RECEIVES_QUEUED)
@@ -45,7 +46,7 @@ func (q *queuePair) failed() {
 }
 
 func (q *queuePair) flushReceives() {
-	if q.qp.State() != transport.Error {
+	if q.qp.State() != verbs.Error {
 		return
 	}
 	if id, sges, ok := q.nextReceive(); ok {

@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
-	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
@@ -68,7 +67,7 @@ func (s *Socket) WriteAt(p []byte, offset uint64) (n int, err error) {
 		case length == 0:
 			return n, syscall.EAGAIN
 		}
-		if err := st.write(transport.OpWrite, p[n:n+length], to); err != nil {
+		if err := st.write(verbs.OpWrite, p[n:n+length], to); err != nil {
 			return n, err
 		}
 		n += length
