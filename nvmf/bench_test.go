@@ -26,7 +26,8 @@ func BenchmarkCachedReads(b *testing.B) {
 				b.ReportAllocs()
 				b.ResetTimer()
 				must.Do(n.Run(b.Context(), ios, func(io *IO) bool {
-					io.LBA, left = rand.Uint64N(uint64(imageSize/size))*uint64(io.Blocks), left-1
+					io.LBA = rand.Uint64N(uint64(imageSize/size)) * uint64(io.Blocks)
+					left = left - 1
 					return left >= depth
 				}))
 				b.StopTimer()

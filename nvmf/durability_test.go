@@ -95,7 +95,8 @@ func TestTheHostCarriesOnAfterAPowerCut(t *testing.T) {
 		restart()
 		clear(data[1024:])
 		back := make([]byte, len(data))
-		if must.Get(n.ReadAt(back, 0)); !bytes.Equal(back, data) {
+		must.Get(n.ReadAt(back, 0))
+		if !bytes.Equal(back, data) {
 			t.Error("the flushed and the FUA block should have survived, and the third not")
 		}
 	})
@@ -121,7 +122,8 @@ func TestCommandsInFlightAreSentAgain(t *testing.T) {
 		for i := range ios {
 			aim(&ios[i])
 		}
-		if must.Do(n.Run(r.context(), ios, aim)); !bytes.Equal(must.Get(os.ReadFile(r.image("disk").Path)), data) {
+		must.Do(n.Run(r.context(), ios, aim))
+		if !bytes.Equal(must.Get(os.ReadFile(r.image("disk").Path)), data) {
 			t.Error("the file isn't what was written")
 		}
 	})

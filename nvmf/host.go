@@ -72,7 +72,8 @@ func Connect(ctx context.Context, device *rdma.Device, address string, options H
 		return nil, err
 	}
 	h := &Host{endpoint: e, turn: make(chan struct{}, 1)}
-	if h.session, err = h.connect(ctx, h.learn); err != nil {
+	h.session, err = h.connect(ctx, h.learn)
+	if err != nil {
 		return nil, e.withChoices(ctx, err)
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
@@ -87,7 +88,8 @@ func (h *Host) connect(ctx context.Context, accept func(context.Context, *sessio
 	if err != nil {
 		return nil, err
 	}
-	if err = s.connectQueues(ctx); err == nil {
+	err = s.connectQueues(ctx)
+	if err == nil {
 		err = accept(ctx, s)
 	}
 	if err != nil {
@@ -161,7 +163,8 @@ func (h *Host) Namespaces() []*Namespace { return slices.Clone(h.namespaces) }
 func (h *Host) Namespace(id uint32) (*Namespace, error) {
 	var ids []uint32
 	for _, n := range h.namespaces {
-		if ids = append(ids, n.info.ID); n.info.ID == id || id == 0 {
+		ids = append(ids, n.info.ID)
+		if n.info.ID == id || id == 0 {
 			return n, nil
 		}
 	}

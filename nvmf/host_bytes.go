@@ -41,8 +41,10 @@ func (n *Namespace) WriteAt(p []byte, offset int64) (int, error) {
 func (n *Namespace) transfer(op Op, p []byte, offset int64) (count int, err error) {
 	size := n.info.BlockSize
 	for count < len(p) {
-		at, rest := offset+int64(count), p[count:]
-		lba, skip := uint64(at/int64(size)), int(at%int64(size))
+		at := offset + int64(count)
+		rest := p[count:]
+		lba := uint64(at / int64(size))
+		skip := int(at % int64(size))
 		if skip == 0 && len(rest) >= size {
 			rest = rest[:min(len(rest)/size, maxStep/n.info.ExtendedBlockSize())*size]
 			err = n.transferBlocks(op, rest, lba)
@@ -77,8 +79,10 @@ func (n *Namespace) transferPart(op Op, p []byte, lba uint64, skip int) error {
 
 func (n *Namespace) transferBlocks(op Op, p []byte, lba uint64) error {
 	flags := [...]Flags{0, PRACT | CheckGuard | CheckRefTag, PRACT | CheckGuard, PRACT | CheckGuard}[n.info.Protection]
-	size, stride := n.info.BlockSize, n.info.TransferSize(flags)
-	blocks, wire := len(p)/size, p
+	size := n.info.BlockSize
+	stride := n.info.TransferSize(flags)
+	blocks := len(p) / size
+	wire := p
 	if stride != size {
 		wire = make([]byte, blocks*stride)
 	}
@@ -87,7 +91,8 @@ func (n *Namespace) transferBlocks(op Op, p []byte, lba uint64) error {
 	}
 	var ios []IO
 	for first, step := 0, n.host.info.MaxTransfer/stride; first < blocks; first += step {
-		count, at := min(step, blocks-first), lba+uint64(first)
+		count := min(step, blocks-first)
+		at := lba + uint64(first)
 		ios = append(ios, IO{Op: op, Flags: flags, LBA: at, Blocks: uint32(count), Data: wire[first*stride:][:count*stride], RefTag: uint32(at)})
 	}
 	if err := n.Run(context.Background(), ios, nil); err != nil {

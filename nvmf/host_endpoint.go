@@ -27,8 +27,10 @@ func newEndpoint(device *rdma.Device, address string, o HostOptions) (endpoint, 
 	if err != nil {
 		return endpoint{}, err
 	}
-	o.Queues, o.QueueDepth = cmp.Or(o.Queues, 4), cmp.Or(o.QueueDepth, 64)
-	o.Timeout, o.Reconnect = cmp.Or(o.Timeout, 30*time.Second), cmp.Or(o.Reconnect, time.Minute)
+	o.Queues = cmp.Or(o.Queues, 4)
+	o.QueueDepth = cmp.Or(o.QueueDepth, 64)
+	o.Timeout = cmp.Or(o.Timeout, 30*time.Second)
+	o.Reconnect = cmp.Or(o.Reconnect, time.Minute)
 	if o.HostNQN == "" {
 		o.HostNQN = defaultHostNQN()
 	}

@@ -169,7 +169,8 @@ func (r *run) finish(q *hostQueue, done *slot) {
 }
 
 func (r *run) fail(io *IO, err error) {
-	if r.err = fmt.Errorf("%v of %d blocks at block %d: %w", io.Op, io.Blocks, io.LBA, err); io.Op == Flush {
+	r.err = fmt.Errorf("%v of %d blocks at block %d: %w", io.Op, io.Blocks, io.LBA, err)
+	if io.Op == Flush {
 		r.err = fmt.Errorf("flush: %w", err)
 	}
 }

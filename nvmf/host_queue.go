@@ -68,22 +68,27 @@ func dialQueue(ctx context.Context, device *rdma.Device, address string, id, con
 
 func (q *hostQueue) open(device *rdma.Device) (err error) {
 	depth := len(q.slots)
-	if q.pd, err = device.NewPD(); err != nil {
+	q.pd, err = device.NewPD()
+	if err != nil {
 		return err
 	}
-	if q.cq, err = device.NewCQ(2 * depth); err != nil {
+	q.cq, err = device.NewCQ(2 * depth)
+	if err != nil {
 		return err
 	}
 	sizes := rdma.QueueSizes{SendDepth: depth, ReceiveDepth: depth, SGEs: min(2, device.Capabilities().MaxSGEs)}
-	if q.qp, err = q.pd.NewQP(rdma.QPOptions{SendCQ: q.cq, ReceiveCQ: q.cq, QueueSizes: sizes}); err != nil {
+	q.qp, err = q.pd.NewQP(rdma.QPOptions{SendCQ: q.cq, ReceiveCQ: q.cq, QueueSizes: sizes})
+	if err != nil {
 		return err
 	}
 	memory := make([]byte, depth*(nvme.CommandSize+nvme.CompletionSize))
-	if q.region, err = q.pd.Register(memory, rdma.LocalWrite); err != nil {
+	q.region, err = q.pd.Register(memory, rdma.LocalWrite)
+	if err != nil {
 		return err
 	}
 	for id := depth - 1; id >= 0; id-- {
-		q.slots[id].capsule, q.spare = memory[id*nvme.CommandSize:][:nvme.CommandSize], append(q.spare, uint16(id))
+		q.slots[id].capsule = memory[id*nvme.CommandSize:][:nvme.CommandSize]
+		q.spare = append(q.spare, uint16(id))
 	}
 	q.receives = receivePool{qp: q.qp, region: q.region, memory: memory[depth*nvme.CommandSize:], size: nvme.CompletionSize}
 	return q.receives.postAll()
@@ -103,7 +108,8 @@ func (q *hostQueue) free() {
 	if q.cq != nil {
 		_ = q.cq.Close()
 	}
-	if q.rest(); q.region != nil {
+	q.rest()
+	if q.region != nil {
 		_ = q.region.Close()
 	}
 	if q.pd != nil {
@@ -141,10 +147,12 @@ func (q *hostQueue) outstanding() int { return len(q.slots) - len(q.spare) }
 func (q *hostQueue) submit(command nvme.Command, data []byte, tag int) error {
 	last := len(q.spare) - 1
 	s := &q.slots[q.spare[last]]
-	command.ID, command.Data = q.spare[last], nvme.KeyedSGL(0, 0, 0, false)
+	command.ID = q.spare[last]
+	command.Data = nvme.KeyedSGL(0, 0, 0, false)
 	send := rdma.Send(q.region.Buffer(s.capsule)).Signaled(firstRequestID + uint64(command.ID))
 	if len(data) > 0 {
-		access, inCapsule := rdma.LocalWrite|rdma.RemoteWrite, command.ToController() && len(data) <= q.inCapsule
+		access := rdma.LocalWrite | rdma.RemoteWrite
+		inCapsule := command.ToController() && len(data) <= q.inCapsule
 		if command.ToController() {
 			access = rdma.RemoteRead
 		}
@@ -152,13 +160,18 @@ func (q *hostQueue) submit(command nvme.Command, data []byte, tag int) error {
 			return err
 		}
 		s.data[0] = s.region.All()
-		if command.Data = nvme.KeyedSGL(s.data[0].Address, uint32(len(data)), s.data[0].Key, false); inCapsule {
-			command.Data, send = nvme.InCapsuleSGL(0, uint32(len(data))), send.And(s.data[:]...)
+		command.Data = nvme.KeyedSGL(s.data[0].Address, uint32(len(data)), s.data[0].Key, false)
+		if inCapsule {
+			command.Data = nvme.InCapsuleSGL(0, uint32(len(data)))
+			send = send.And(s.data[:]...)
 		}
 	}
 	copy(s.capsule, nvme.Bytes(&command))
-	s.sending, s.unanswered, s.tag = true, true, tag
-	q.spare, q.outbox = q.spare[:last], append(q.outbox, send)
+	s.sending = true
+	s.unanswered = true
+	s.tag = tag
+	q.spare = q.spare[:last]
+	q.outbox = append(q.outbox, send)
 	return nil
 }
 
@@ -167,7 +180,8 @@ func (q *hostQueue) submit(command nvme.Command, data []byte, tag int) error {
 func (q *hostQueue) wait(ctx context.Context) (err error) {
 	q.pulse.Store(q.pulse.Load() | 1 + 2)
 	if len(q.outbox) > 0 {
-		err, q.outbox = q.qp.Post(q.outbox...), q.outbox[:0]
+		err = q.qp.Post(q.outbox...)
+		q.outbox = q.outbox[:0]
 	}
 	for count := 0; err == nil && len(q.finished) == 0; {
 		count, err = q.cq.WaitBatch(ctx, q.done[:])
@@ -190,7 +204,8 @@ func (q *hostQueue) take(c *rdma.Completion) error {
 		q.slots[id].sending = false
 	} else {
 		response, whole := nvme.Decode[nvme.Completion](q.receives.at(c.ID)[:min(c.Length, nvme.CompletionSize)])
-		if id = response.ID; !whole || c.Op != rdma.OpReceive || int(id) >= len(q.slots) || !q.slots[id].unanswered {
+		id = response.ID
+		if !whole || c.Op != rdma.OpReceive || int(id) >= len(q.slots) || !q.slots[id].unanswered {
 			return fmt.Errorf("the target sent %d bytes that answer no command", c.Length)
 		}
 		q.slots[id].unanswered, q.slots[id].response = false, response
@@ -211,14 +226,16 @@ func (q *hostQueue) next() *slot {
 		return nil
 	}
 	id := q.finished[last]
-	q.finished, q.spare = q.finished[:last], append(q.spare, id)
+	q.finished = q.finished[:last]
+	q.spare = append(q.spare, id)
 	return &q.slots[id]
 }
 
 // call runs one command on an idle queue. An error that is no Status ends the queue.
 func (q *hostQueue) call(ctx context.Context, command nvme.Command, data []byte) (result uint64, err error) {
 	defer q.rest()
-	if err = q.conn.Err(); err == nil {
+	err = q.conn.Err()
+	if err == nil {
 		err = q.submit(command, data, 0)
 	}
 	if err == nil {

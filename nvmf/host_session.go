@@ -59,7 +59,8 @@ func (s *session) enable(ctx context.Context) error {
 		return err
 	}
 	capability, err := s.admin.call(ctx, nvme.GetProperty(nvme.PropertyCAP), nil)
-	if s.capability = nvme.CAP(capability); err == nil {
+	s.capability = nvme.CAP(capability)
+	if err == nil {
 		err = s.configure(ctx, 0, nvme.CSTSReady, nvme.CSTSReady)
 	}
 	if err == nil {
@@ -75,7 +76,8 @@ func (s *session) enable(ctx context.Context) error {
 func (s *session) configure(ctx context.Context, bits, mask, want uint64) error {
 	_, err := s.admin.call(ctx, nvme.SetProperty(nvme.PropertyCC, nvme.CCEnable|nvme.CCStandardSizes|bits), nil)
 	for status := uint64(0); err == nil; time.Sleep(statusPoll) {
-		switch status, err = s.admin.call(ctx, nvme.GetProperty(nvme.PropertyCSTS), nil); {
+		status, err = s.admin.call(ctx, nvme.GetProperty(nvme.PropertyCSTS), nil)
+		switch {
 		case status&nvme.CSTSFatal != 0:
 			return errors.New("the controller reports a fatal error")
 		case err == nil && status&mask == want:
@@ -144,7 +146,8 @@ func (s *session) keepAlive() error {
 	timeout := s.options.Timeout
 	ticker := time.NewTicker(timeout / looks)
 	defer ticker.Stop()
-	pulses, still := make([]uint64, len(s.queues)), make([]int, len(s.queues))
+	pulses := make([]uint64, len(s.queues))
+	still := make([]int, len(s.queues))
 	for {
 		select {
 		case <-s.ctx.Done():
@@ -153,12 +156,14 @@ func (s *session) keepAlive() error {
 		}
 		ctx, cancel := context.WithTimeout(s.ctx, timeout)
 		_, err := s.admin.call(ctx, nvme.NewCommand(nvme.OpKeepAlive, 0), nil)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return fmt.Errorf("keep-alive: %w", err)
 		}
 		for i, q := range s.queues {
 			if pulse := q.pulse.Load(); pulse != pulses[i] || pulse%2 == 0 {
-				pulses[i], still[i] = pulse, 0
+				pulses[i] = pulse
+				still[i] = 0
 			} else if still[i]++; still[i] == looks {
 				return fmt.Errorf("the target completed no command for %v", timeout)
 			}

@@ -41,12 +41,14 @@ func TestRandomReadsAndWritesMatchTheRawImage(t *testing.T) {
 			})
 		}
 		all.Wait()
-		if must.Do(first.Sync()); !bytes.Equal(must.Get(os.ReadFile(r.image("disk").Path)), model) {
+		must.Do(first.Sync())
+		if !bytes.Equal(must.Get(os.ReadFile(r.image("disk").Path)), model) {
 			t.Error("the file isn't what was written")
 		}
 		done, counters := r.target.Stats()[0].Namespaces[0], r.device.Counters()
 		if r.mode == software {
-			done.Reads, done.Writes = 0, 0
+			done.Reads = 0
+			done.Writes = 0
 		}
 		if counters["offloaded_reads"] != done.Reads || counters["offloaded_writes"] != done.Writes {
 			t.Errorf("the drive did %+v, and the device %v", done, counters)
@@ -65,7 +67,8 @@ func TestANamespaceEndsAsAFileDoes(t *testing.T) {
 		t.Errorf("a read past the end gave %d, %v", count, err)
 	}
 	_, err := n.WriteAt(make([]byte, 25), 1000)
-	if must.FailWith(t, "a write past the end", err, syscall.ENOSPC); !bytes.Equal(must.Get(os.ReadFile(image.Path)), data) {
+	must.FailWith(t, "a write past the end", err, syscall.ENOSPC)
+	if !bytes.Equal(must.Get(os.ReadFile(image.Path)), data) {
 		t.Error("part of it was written")
 	}
 	must.Do(host.Close())
@@ -82,7 +85,8 @@ func TestEachFormatRoundTrips(t *testing.T) {
 		var images []Image
 		for i, format := range formats {
 			image := r.image(fmt.Sprint(i))
-			image.Format, image.Size = format, 128*int64(format.BlockSize)
+			image.Format = format
+			image.Size = 128 * int64(format.BlockSize)
 			images = append(images, image)
 		}
 		host, _ := r.serve(images...).connect(HostOptions{})
@@ -90,13 +94,16 @@ func TestEachFormatRoundTrips(t *testing.T) {
 			format := formats[i]
 			data, back := noise(byte(i), 100*format.BlockSize+5), make([]byte, 100*format.BlockSize+5)
 			must.Get(n.WriteAt(data, 3))
-			if must.Get(n.ReadAt(back, 3)); n.Info().Format != format || !bytes.Equal(back, data) {
+			must.Get(n.ReadAt(back, 3))
+			if n.Info().Format != format || !bytes.Equal(back, data) {
 				t.Errorf("%+v: other data came back, from %+v", format, n.Info())
 			}
 			// Without PRACT or checks, the metadata is the host's own.
-			data, back = noise(99, 3*(format.BlockSize+format.MetadataSize)), make([]byte, 3*(format.BlockSize+format.MetadataSize))
+			data = noise(99, 3*(format.BlockSize+format.MetadataSize))
+			back = make([]byte, 3*(format.BlockSize+format.MetadataSize))
 			must.Do(n.Run(r.context(), []IO{{Op: Write, LBA: 120, Blocks: 3, Data: data}}, nil))
-			if must.Do(n.Run(r.context(), []IO{{LBA: 120, Blocks: 3, Data: back}}, nil)); !bytes.Equal(back, data) {
+			must.Do(n.Run(r.context(), []IO{{LBA: 120, Blocks: 3, Data: back}}, nil))
+			if !bytes.Equal(back, data) {
 				t.Errorf("%+v: other metadata came back", format)
 			}
 			if format.Protection == 0 {
@@ -120,11 +127,14 @@ func TestTagsAreCheckedAsAsked(t *testing.T) {
 		run := func(io IO) error { return n.Run(r.context(), []IO{io}, nil) }
 		must.Do(run(IO{Op: Write, Flags: PRACT, Blocks: 2, Data: noise(1, 1024), RefTag: 50, AppTag: 0xAB}))
 		read := IO{Flags: CheckGuard | CheckAppTag | CheckRefTag, Blocks: 2, Data: make([]byte, 1040), RefTag: 50, AppTag: 0xAB, AppMask: 0xFFFF}
-		if must.Do(run(read)); !bytes.HasSuffix(read.Data, []byte{0, 0xAB, 0, 0, 0, 51}) {
+		must.Do(run(read))
+		if !bytes.HasSuffix(read.Data, []byte{0, 0xAB, 0, 0, 0, 51}) {
 			t.Errorf("the last tag is % x", read.Data[1032:])
 		}
 		wrongApp, wrongRef, write := read, read, read
-		wrongApp.AppTag, wrongRef.RefTag, write.Op = 0xAC, 51, Write
+		wrongApp.AppTag = 0xAC
+		wrongRef.RefTag = 51
+		write.Op = Write
 		must.FailWith(t, "another application tag", run(wrongApp), AppTagError)
 		must.FailWith(t, "another reference tag", run(wrongRef), RefTagError)
 		must.Do(run(write))
@@ -140,7 +150,8 @@ func TestZeroingIsAdvertisedOnlyWhereItIsServed(t *testing.T) {
 		must.Get(n.WriteAt(data, 0))
 		err := n.Run(r.context(), []IO{{Op: WriteZeroes, LBA: 1, Blocks: 2}, {Op: Deallocate, LBA: 5, Blocks: 1}}, nil)
 		if c := host.Controller(); r.mode == offloadOnly {
-			if must.FailWith(t, "zeroing", err, syscall.EOPNOTSUPP); c.WriteZeroes || c.Deallocate {
+			must.FailWith(t, "zeroing", err, syscall.EOPNOTSUPP)
+			if c.WriteZeroes || c.Deallocate {
 				t.Errorf("advertised %+v", c)
 			}
 			return
@@ -148,7 +159,8 @@ func TestZeroingIsAdvertisedOnlyWhereItIsServed(t *testing.T) {
 		clear(data[512:1536])
 		clear(data[2560:3072])
 		back := make([]byte, 4096)
-		if must.Get(n.ReadAt(back, 0)); err != nil || !bytes.Equal(back, data) {
+		must.Get(n.ReadAt(back, 0))
+		if err != nil || !bytes.Equal(back, data) {
 			t.Errorf("other data came back, after %v", err)
 		}
 	})
@@ -161,7 +173,8 @@ func TestAReadOnlyNamespaceRefusesWrites(t *testing.T) {
 		image.ReadOnly = true
 		_, n := r.serve(image).connect(HostOptions{})
 		_, err := n.WriteAt(make([]byte, 512), 0)
-		if must.FailWith(t, "a write", err, WriteProtected); !n.Info().ReadOnly {
+		must.FailWith(t, "a write", err, WriteProtected)
+		if !n.Info().ReadOnly {
 			t.Error("the host wasn't told")
 		}
 	})

@@ -76,7 +76,8 @@ func TestABadIOCommandGetsTheSameStatusInEachMode(t *testing.T) {
 		q.want("above MDTS", nvme.IO{Blocks: maxTransfer/512 + 1}.Command(nvme.OpRead, 1), maxTransfer+512, nvme.InvalidField)
 		read.Data.Type = 0x30
 		q.wantAsIs("an unknown SGL", read, nvme.InvalidSGLType)
-		read.Opcode, read.Data = nvme.OpWrite, nvme.InCapsuleSGL(8, 512)
+		read.Opcode = nvme.OpWrite
+		read.Data = nvme.InCapsuleSGL(8, 512)
 		q.wantAsIs("data past the capsule", read, nvme.InvalidSGLOffset)
 		if unknown := q.keyed(nvme.NewCommand(0x7C, 1), 0); r.mode != offloadOnly {
 			q.wantAsIs("an unknown opcode", unknown, nvme.InvalidOpcode)
@@ -146,7 +147,8 @@ func TestAsynchronousEventsWaitAndCanBeAborted(t *testing.T) {
 	if got := must.Get(q.receive()); got.ID != 1 || got.Result != nvme.EventNamespacesChanged {
 		t.Errorf("the event is %+v", got)
 	}
-	if q.want("the list", nvme.GetLog{Page: nvme.LogChangedNamespaces, Length: 8}.Command(0), 8, nvme.Success); added.ID != 2 || q.data[0] != 2 || q.data[4] != 0 {
+	q.want("the list", nvme.GetLog{Page: nvme.LogChangedNamespaces, Length: 8}.Command(0), 8, nvme.Success)
+	if added.ID != 2 || q.data[0] != 2 || q.data[4] != 0 {
 		t.Errorf("added %+v, and the list starts % x", added, q.data[:8])
 	}
 	r.ioQueue(controller).want("a read of it", nvme.IO{Blocks: 1}.Command(nvme.OpRead, 2), 512, nvme.Success)
@@ -173,7 +175,8 @@ func TestResetDropsTheIOQueuesAndShutdownFlushes(t *testing.T) {
 	r.ioQueue(controller).want("a read", nvme.IO{Blocks: 1}.Command(nvme.OpRead, 1), 512, nvme.Success)
 
 	q.want("the shutdown", nvme.SetProperty(nvme.PropertyCC, nvme.CCEnable|nvme.CCStandardSizes|nvme.CCShutdownNormal), 0, nvme.Success)
-	if <-held.entered; status()&nvme.CSTSShutdown == nvme.CSTSShutdownComplete {
+	<-held.entered
+	if status()&nvme.CSTSShutdown == nvme.CSTSShutdownComplete {
 		t.Error("it completed before the sync")
 	}
 	close(held.results)

@@ -110,13 +110,16 @@ func (t *Target) open() (err error) {
 		}
 	}
 	// The port comes before the images, so that a target that can't have it creates no file.
-	if t.listener, err = t.device.Listen(t.options.Port); err != nil {
+	t.listener, err = t.device.Listen(t.options.Port)
+	if err != nil {
 		return err
 	}
-	if t.pd, err = t.device.NewPD(); err != nil {
+	t.pd, err = t.device.NewPD()
+	if err != nil {
 		return err
 	}
-	if t.memory, err = t.pd.RegisterAll(rdma.LocalWrite); err != nil {
+	t.memory, err = t.pd.RegisterAll(rdma.LocalWrite)
+	if err != nil {
 		return err
 	}
 	for _, config := range t.options.Subsystems {

@@ -115,13 +115,17 @@ func (q *queue) open() (err error) {
 	t, receives := q.target, q.entries
 	options := rdma.QPOptions{QueueSizes: rdma.QueueSizes{SendDepth: 2 * q.entries, ReceiveDepth: q.entries}}
 	if q.offload != nil {
-		options.SRQ, receives = q.offload.srq, sharedReceives
+		options.SRQ = q.offload.srq
+		receives = sharedReceives
 	}
-	if q.cq, err = t.device.NewCQ(options.SendDepth + receives); err != nil {
+	q.cq, err = t.device.NewCQ(options.SendDepth + receives)
+	if err != nil {
 		return err
 	}
-	options.SendCQ, options.ReceiveCQ = q.cq, q.cq
-	if q.qp, err = t.pd.NewQP(options); err != nil {
+	options.SendCQ = q.cq
+	options.ReceiveCQ = q.cq
+	q.qp, err = t.pd.NewQP(options)
+	if err != nil {
 		return err
 	}
 	q.invalidates = t.device.Capabilities().FastRegistration

@@ -16,16 +16,19 @@ const (
 
 // connect ties the queue to a controller, which for an admin queue is a new one.
 func (q *queue) connect(r *request) (result uint64, status nvme.Status) {
-	t, asked := q.target, r.Connect()
+	t := q.target
+	asked := r.Connect()
 	data, _ := nvme.Decode[nvme.ConnectData](r.data)
-	name, host := data.Subsystem.String(), data.Host.String()
+	name := data.Subsystem.String()
+	host := data.Host.String()
 	s := t.subsystem(name)
 	if name == nvme.DiscoveryNQN {
 		s = t.discovery
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch status = nvme.ConnectInvalidParameter; {
+	status = nvme.ConnectInvalidParameter
+	switch {
 	case q.controller != nil:
 		status = nvme.CommandSequence
 	case len(r.data) != nvme.ConnectDataSize:
@@ -79,7 +82,8 @@ func (q *queue) connectAdmin(s *subsystem, asked nvme.Connect, data *nvme.Connec
 		timeout = discoveryKeepAlive
 	}
 	c.setKeepAlive(timeout)
-	t.controllers[c.id], q.controller = c, c
+	t.controllers[c.id] = c
+	q.controller = c
 	if !s.isDiscovery() {
 		t.log.Info("host connected", "from", q.peer, "host", c.host, "subsystem", s.nqn, "controller", c.id)
 	}
@@ -109,7 +113,8 @@ func (q *queue) connectIO(s *subsystem, asked nvme.Connect, data *nvme.ConnectDa
 		q.offloaded = true
 		q.mu.Unlock()
 	}
-	c.queues[q.id], q.controller = q, c
+	c.queues[q.id] = q
+	q.controller = c
 	return 0, nvme.Success
 }
 

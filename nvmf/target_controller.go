@@ -52,7 +52,8 @@ func (c *controller) setKeepAlive(timeout time.Duration) {
 	if c.keepAliveTimer != nil {
 		c.keepAliveTimer.Stop()
 	}
-	if c.keepAlive = (timeout + keepAliveUnit - 1).Truncate(keepAliveUnit); timeout > 0 {
+	c.keepAlive = (timeout + keepAliveUnit - 1).Truncate(keepAliveUnit)
+	if timeout > 0 {
 		c.keepAliveTimer = time.AfterFunc(c.keepAlive, func() { c.admin.end(errKeepAlive) })
 	}
 }
@@ -139,7 +140,8 @@ func (c *controller) configure(value uint32) {
 	c.configuration = value
 	switch {
 	case value&^previous&nvme.CCEnable != 0:
-		c.status, c.enabledAt = nvme.CSTSReady, time.Now()
+		c.status = nvme.CSTSReady
+		c.enabledAt = time.Now()
 		sizesFit := value&nvme.CCEntrySizes == nvme.CCStandardSizes || c.subsystem.isDiscovery()
 		if !sizesFit || value&(nvme.CCCommandSet|nvme.CCPageSize|nvme.CCArbitration) != 0 {
 			c.status = nvme.CSTSFatal
@@ -157,8 +159,12 @@ func (c *controller) reset() {
 	for _, r := range c.eventRequests {
 		c.admin.release(r) // a reset aborts them without a completion
 	}
-	c.status, c.queueCount = 0, maxIOQueues
-	c.eventRequests, c.eventMask, c.changed, c.reported = nil, 0, nil, false
+	c.status = 0
+	c.queueCount = maxIOQueues
+	c.eventRequests = nil
+	c.eventMask = 0
+	c.changed = nil
+	c.reported = false
 }
 
 // shutDown takes the write cache to storage, and then says so in the status.
@@ -201,7 +207,8 @@ func (c *controller) namespaceChanged(id uint32) {
 func (c *controller) reportEvent() {
 	if len(c.changed) > 0 && !c.reported && c.eventMask&nvme.NotifyNamespaces != 0 && len(c.eventRequests) > 0 {
 		c.admin.answer(c.eventRequests[0], nvme.Success, nvme.EventNamespacesChanged)
-		c.eventRequests, c.reported = c.eventRequests[1:], true
+		c.eventRequests = c.eventRequests[1:]
+		c.reported = true
 	}
 }
 

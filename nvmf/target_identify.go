@@ -38,7 +38,8 @@ func (c *controller) identify(r *request) nvme.Status {
 	}
 	var id nvme.IdentifyNamespace
 	if namespace != nil {
-		if id = namespace.Identify(); s.offloadOnly {
+		id = namespace.Identify()
+		if s.offloadOnly {
 			id.Deallocation = 0
 		}
 	}
@@ -60,11 +61,19 @@ func (c *controller) identity() *nvme.IdentifyController {
 	if s.isDiscovery() {
 		return id
 	}
-	id.ControllerType, id.Multipath, id.MaxNSID = nvme.ControllerIO, nvme.MultipathControllers, maxNamespaces
-	id.AbortLimit0, id.ErrorEntries0, id.FirmwareUpdates = 3, maxErrors-1, nvme.FirmwareOneReadOnlySlot
+	id.ControllerType = nvme.ControllerIO
+	id.Multipath = nvme.MultipathControllers
+	id.MaxNSID = maxNamespaces
+	id.AbortLimit0 = 3
+	id.ErrorEntries0 = maxErrors - 1
+	id.FirmwareUpdates = nvme.FirmwareOneReadOnlySlot
 	id.LogAttributes |= nvme.LogSMARTPerNamespace | nvme.LogHasEffects
-	id.CommandSizes, id.CompletionSizes, id.WriteCache = nvme.StandardCommandSizes, nvme.StandardCompletionSizes, nvme.HasWriteCache
-	id.CommandCapsule16, id.ReplyCapsule16, id.MaxDescriptors = capsuleSize/16, nvme.CompletionSize/16, 1
+	id.CommandSizes = nvme.StandardCommandSizes
+	id.CompletionSizes = nvme.StandardCompletionSizes
+	id.WriteCache = nvme.HasWriteCache
+	id.CommandCapsule16 = capsuleSize / 16
+	id.ReplyCapsule16 = nvme.CompletionSize / 16
+	id.MaxDescriptors = 1
 	if !s.offloadOnly {
 		id.IOCommands = nvme.HasDatasetManagement | nvme.HasWriteZeroes
 	}

@@ -19,7 +19,8 @@ func (c *controller) logPage(r *request) nvme.Status {
 	case asked.Offset%4 != 0 || asked.Offset > uint64(len(page)):
 		return nvme.InvalidField
 	case asked.Page == nvme.LogChangedNamespaces && !asked.RetainEvent:
-		c.changed, c.reported = nil, false
+		c.changed = nil
+		c.reported = false
 	}
 	copy(r.data, page[asked.Offset:])
 	return nvme.Success
@@ -69,7 +70,8 @@ func (c *controller) discoveryLog() []byte {
 	}
 	nvme.PutText(entry.Address[:], t.Addr().Addr().WithZone("").String())
 	nvme.PutText(entry.Service[:], strconv.Itoa(int(t.Addr().Port())))
-	header, page := nvme.DiscoveryHeader{Generation: 1}, make([]byte, nvme.DiscoveryRecordSize)
+	header := nvme.DiscoveryHeader{Generation: 1}
+	page := make([]byte, nvme.DiscoveryRecordSize)
 	for _, s := range t.subsystems {
 		if s.allows(c.host) {
 			entry.Subsystem = nvme.MakeNQN(s.nqn)
@@ -85,7 +87,8 @@ func (c *controller) healthLog(nsid uint32) ([]byte, nvme.Status) {
 	d := c.subsystem.drive.inner
 	ids := d.IDs()
 	if nsid != 0 && nsid != nvme.AllNamespaces {
-		if ids = []uint32{nsid}; d.Namespace(nsid) == nil {
+		ids = []uint32{nsid}
+		if d.Namespace(nsid) == nil {
 			return nil, nvme.InvalidNamespace
 		}
 	}
@@ -93,12 +96,14 @@ func (c *controller) healthLog(nsid uint32) ([]byte, nvme.Status) {
 	var read, written uint64
 	for _, id := range ids {
 		usage := d.Namespace(id).Usage()
-		read, written = read+usage.BytesRead, written+usage.BytesWritten
+		read = read + usage.BytesRead
+		written = written + usage.BytesWritten
 		log.Reads.Low += usage.Reads
 		log.Writes.Low += usage.Writes
 		log.MediaErrors.Low += usage.MediaErrors
 	}
-	log.UnitsRead.Low, log.UnitsWritten.Low = (read+nvme.DataUnit-1)/nvme.DataUnit, (written+nvme.DataUnit-1)/nvme.DataUnit
+	log.UnitsRead.Low = (read + nvme.DataUnit - 1) / nvme.DataUnit
+	log.UnitsWritten.Low = (written + nvme.DataUnit - 1) / nvme.DataUnit
 	return nvme.Bytes(&log), nvme.Success
 }
 

@@ -41,7 +41,8 @@ func (o *offload) open(t *Target) (err error) {
 	if err != nil {
 		return fmt.Errorf("map the staging buffer: %w", err)
 	}
-	if o.region, err = t.pd.Register(o.memory, rdma.LocalWrite); err != nil {
+	o.region, err = t.pd.Register(o.memory, rdma.LocalWrite)
+	if err != nil {
 		return err
 	}
 	o.srq, err = t.pd.NewOffloadSRQ(rdma.OffloadOptions{
@@ -61,7 +62,8 @@ func (o *offload) open(t *Target) (err error) {
 // attach gives the device a fresh queue pair of the drive's, and all the namespaces.
 func (o *offload) attach() (err error) {
 	m := qpair.Carve(o.memory[stagingSize+receivesSize:], driveEntries)
-	if o.stopDrive, err = o.drive.Serve(DriveQueues(m)); err != nil {
+	o.stopDrive, err = o.drive.Serve(DriveQueues(m))
+	if err != nil {
 		return err
 	}
 	o.controller, err = o.srq.AttachController(rdma.NVMeQueues{
@@ -139,7 +141,8 @@ func (t *Target) driveFailed(s *subsystem, event rdma.Event) {
 	cause := event.Controller.Err()
 	t.log.Error("drive failed", "subsystem", s.nqn, "event", event.Type, "cause", cause)
 	t.mu.Lock()
-	s.down, s.offload.controller = true, nil
+	s.down = true
+	s.offload.controller = nil
 	for _, c := range t.controllers {
 		if c.subsystem == s {
 			c.admin.end(cause)

@@ -101,13 +101,15 @@ func (q *queue) takeWaiting() (err error) {
 		}
 		c := q.waiting[taken]
 		status := r.parse(q.receives.at(c.ID)[:min(c.Length, capsuleSize)], c.Op)
-		if err = q.receives.post(c.ID); status == nvme.Success {
+		err = q.receives.post(c.ID)
+		if status == nvme.Success {
 			q.start(r)
 		} else {
 			q.answer(r, status, 0)
 		}
 	}
-	if q.waiting = q.waiting[:copy(q.waiting, q.waiting[taken:])]; len(q.waiting) > q.entries {
+	q.waiting = q.waiting[:copy(q.waiting, q.waiting[taken:])]
+	if len(q.waiting) > q.entries {
 		return errOverrun
 	}
 	return err
@@ -118,7 +120,8 @@ func (q *queue) newRequest() (r *request) {
 	defer q.mu.Unlock()
 	switch last := len(q.spare) - 1; {
 	case last >= 0:
-		r, q.spare = q.spare[last], q.spare[:last]
+		r = q.spare[last]
+		q.spare = q.spare[:last]
 	case len(q.requests) < q.entries:
 		r = &request{id: firstRequestID + uint64(len(q.requests))}
 		q.requests = append(q.requests, r)
@@ -161,10 +164,12 @@ func (r *request) parse(capsule []byte, op rdma.Op) nvme.Status {
 	if length == 0 {
 		return nvme.Success
 	}
-	if r.buffer, _ = buffers[sizeClass(length)].Get().(*[]byte); r.buffer == nil {
+	r.buffer, _ = buffers[sizeClass(length)].Get().(*[]byte)
+	if r.buffer == nil {
 		r.buffer = new(make([]byte, 4096<<sizeClass(length)))
 	}
-	if r.data = (*r.buffer)[:length]; !r.Data.Keyed() {
+	r.data = (*r.buffer)[:length]
+	if !r.Data.Keyed() {
 		copy(r.data, capsule[nvme.CommandSize+r.Data.Address:])
 	}
 	return nvme.Success
@@ -175,7 +180,8 @@ func (r *request) remote() rdma.Remote {
 }
 
 func (q *queue) start(r *request) {
-	if r.fetching = r.ToController() && r.Data.Keyed() && len(r.data) > 0; !r.fetching {
+	r.fetching = r.ToController() && r.Data.Keyed() && len(r.data) > 0
+	if !r.fetching {
 		q.execute(r)
 		return
 	}
@@ -188,7 +194,8 @@ func (q *queue) completed(r *request) {
 	q.mu.Lock() // orders this after whoever answered
 	fetched := r.fetching
 	q.mu.Unlock()
-	if r.fetching = false; fetched {
+	r.fetching = false
+	if fetched {
 		q.execute(r)
 	} else {
 		q.release(r)
@@ -212,7 +219,8 @@ func (q *queue) answer(r *request, status nvme.Status, result uint64) {
 func (q *queue) flush() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	memory, head := q.target.memory, uint16(q.head)
+	memory := q.target.memory
+	head := uint16(q.head)
 	if q.offloaded && len(q.answered) > 0 {
 		head = q.qp.OffloadHead()
 	}
@@ -232,5 +240,6 @@ func (q *queue) flush() {
 			q.end(err)
 		}
 	}
-	q.outbox, q.answered = q.outbox[:0], q.answered[:0]
+	q.outbox = q.outbox[:0]
+	q.answered = q.answered[:0]
 }

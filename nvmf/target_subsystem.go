@@ -59,9 +59,11 @@ func (t *Target) openSubsystem(config Subsystem) error {
 	if t.subsystem(nqn) != nil {
 		return errs.New(syscall.EEXIST, "two subsystems are named %s", nqn)
 	}
-	s.nqn, s.serial = nqn, first.Serial
+	s.nqn = nqn
+	s.serial = first.Serial
 	if can := t.device.OffloadCapabilities(); can.Ops != 0 && !t.options.NoOffload {
-		s.offload, s.offloadOnly = &offload{drive: s.drive, timeout: t.options.DriveTimeout}, !can.NonOffload
+		s.offload = &offload{drive: s.drive, timeout: t.options.DriveTimeout}
+		s.offloadOnly = !can.NonOffload
 		if err := s.offload.open(t); err != nil {
 			return fmt.Errorf("set up offload for %s: %w", nqn, err)
 		}

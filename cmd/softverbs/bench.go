@@ -47,7 +47,9 @@ func newBenchOf(op bench.Op, short string, size config.Size) *cobra.Command {
 		Use: op.String() + " [ADDR]", Short: short, Args: cobra.MaximumNArgs(1),
 		Example: "  softverbs bench " + op.String() + " --duration 5s\n  softverbs bench " + op.String() + " --latency --json",
 	}
-	spec, flags, dir := bench.Spec{Op: op}, cmd.Flags(), ""
+	spec := bench.Spec{Op: op}
+	flags := cmd.Flags()
+	dir := ""
 	if op != bench.Atomic {
 		flags.Var(&size, "size", "`SIZE` of each operation; with --latency the default is 8 B")
 	}
@@ -59,9 +61,11 @@ func newBenchOf(op bench.Op, short string, size config.Size) *cobra.Command {
 	if op == bench.Flush {
 		flags.StringVar(&dir, "dir", "", dirUsage)
 	}
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device := deviceFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
-		if spec.Size = int(size); spec.Latency && !flags.Changed("size") {
+		spec.Size = int(size)
+		if spec.Latency && !flags.Changed("size") {
 			spec.Size = 8
 		}
 		if spec.QPs == 0 || spec.Batch == 0 {
@@ -99,11 +103,13 @@ func newBenchAppend() *cobra.Command {
 		Use: "append", Short: "Measure durable log appends, beside a local write and fdatasync done twice", Args: cobra.NoArgs,
 		Example: "  softverbs bench append --size 4k --dir /mnt/ssd",
 	}
-	spec, size := bench.Spec{Op: bench.Append, Latency: true}, config.Size(4<<10)
+	spec := bench.Spec{Op: bench.Append, Latency: true}
+	size := config.Size(4 << 10)
 	cmd.Flags().Var(&size, "size", "`SIZE` of each record")
 	cmd.Flags().DurationVar(&spec.Duration, "duration", 2*time.Second, "how long to append, up to 512 MiB")
 	parent := cmd.Flags().String("dir", "", dirUsage)
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device := deviceFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
 		spec.Size = int(size)
 		if err := spec.Complete(); err != nil {
@@ -140,7 +146,8 @@ func newBenchServe() *cobra.Command {
 	}
 	listen := cmd.Flags().String("listen", "127.0.0.1:7472", "`HOST:PORT` to serve at")
 	dir := cmd.Flags().String("dir", "", dirUsage)
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device := deviceFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
 		return serveScratch(ctx, cmd, device, *listen, *dir, *asJSON, "benchmarks", bench.Serve)
 	})

@@ -28,7 +28,8 @@ and compare the log on disk with FILE. It needs no set-up and leaves nothing beh
 		Example: "  softverbs demo\n  softverbs demo big.tar --dir /mnt/ssd",
 	}
 	dir := cmd.Flags().String("dir", "", dirUsage)
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device := deviceFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) (err error) {
 		run := demo.Demo{
 			Dir: *dir, Progress: cmd.ErrOrStderr(),
@@ -41,7 +42,8 @@ and compare the log on disk with FILE. It needs no set-up and leaves nothing beh
 			return err
 		}
 		signal.Ignore(syscall.SIGPIPE) // a closed pipe must not skip the cleaning up
-		if run.Device, err = openDemoDevice(device); err != nil {
+		run.Device, err = openDemoDevice(device)
+		if err != nil {
 			return err
 		}
 		defer run.Device.Close()

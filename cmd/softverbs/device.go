@@ -53,7 +53,8 @@ func (v *settingValue) Set(text string) error {
 	if v.List && v.given {
 		text = *v.Value + "," + text
 	}
-	*v.Value, v.given = text, true
+	*v.Value = text
+	v.given = true
 	return nil
 }
 

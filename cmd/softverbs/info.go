@@ -34,7 +34,8 @@ func newInfo() *cobra.Command {
 		Use: "info", Short: "Show the device, addresses and capabilities", Args: cobra.NoArgs,
 		Example: "  softverbs info\n  softverbs info --profile cx7 --json",
 	}
-	device, asJSON := settingFlags(cmd, func(s settings.Setting) bool { return !s.Traffic }), jsonFlag(cmd)
+	device := settingFlags(cmd, func(s settings.Setting) bool { return !s.Traffic })
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		engine, err := device.OpenShard()
 		if err != nil {
@@ -42,7 +43,8 @@ func newInfo() *cobra.Command {
 		}
 		defer engine.Close()
 		engine.Lock()
-		link, mtu := engine.Info(), engine.NIC.MTU()
+		link := engine.Info()
+		mtu := engine.NIC.MTU()
 		engine.Unlock()
 		info := deviceInfo{
 			Profile: engine.Caps.Profile, Addr: link.Addr, GID: netip.AddrFrom16(link.Addr.As16()).String(), UDPPort: link.Port,

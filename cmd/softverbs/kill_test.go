@@ -78,7 +78,8 @@ func (r *killRig) append(meanwhile func(writer *os.Process)) (took time.Duration
 	r.nextSeed++
 	var output, complaint bytes.Buffer
 	writer, data := r.command("log", "append", killAddress, "-", "--json", "--wait", "1m"), recordOf(r.nextSeed)
-	writer.Stdout, writer.Stderr = &output, &complaint
+	writer.Stdout = &output
+	writer.Stderr = &complaint
 	input, pipe, err := os.Pipe()
 	if err != nil {
 		r.t.Fatal(err)
@@ -170,7 +171,8 @@ func TestKillsLoseNoAcknowledgedRecordAndShowNoPartialOne(t *testing.T) {
 		r.nextSeed += 3
 		delay, ofServer := time.Duration(random.Int64N(int64(usual))), i%2 == 0
 		_, err = r.append(func(writer *os.Process) {
-			if time.Sleep(delay); ofServer {
+			time.Sleep(delay)
+			if ofServer {
 				r.killServer()
 				time.Sleep(20 * time.Millisecond) // an answer may be on its way
 			}
@@ -179,7 +181,8 @@ func TestKillsLoseNoAcknowledgedRecordAndShowNoPartialOne(t *testing.T) {
 		if err != nil {
 			cutShort++
 		}
-		if checked = r.check(checked); ofServer {
+		checked = r.check(checked)
+		if ofServer {
 			r.startServer()
 		}
 	}

@@ -43,7 +43,8 @@ func newLogServe() *cobra.Command {
 	size := config.Size(1 << 30)
 	cmd.Flags().Var(&size, "size", "`SIZE` of a new log, all allocated at once")
 	listen := cmd.Flags().String("listen", "127.0.0.1:7471", "`HOST:PORT` to serve at")
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device := deviceFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		// Listening comes first, so that a port in use leaves no new file.
 		listener, err := openServer(ctx, device, *listen)
@@ -77,7 +78,8 @@ func newLogAppend() *cobra.Command {
 		Example: "  softverbs log append 127.0.0.1:7471 photo.jpg\n  tar c src | softverbs log append 127.0.0.1:7471 -",
 	}
 	wait := cmd.Flags().Duration("wait", 10*time.Second, "how long to wait for another writer to finish")
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device := deviceFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	// Signals keep their default. Ctrl-C also ends the program that fills a pipe, and a handler could
 	// run too late to keep that early end of input from being committed.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -102,9 +104,11 @@ func newLogAppend() *cobra.Command {
 		if err := w.Fits(uint64(size)); err != nil {
 			return err
 		}
-		bar, start := progress.New(cmd.ErrOrStderr(), "append", size), time.Now()
+		bar := progress.New(cmd.ErrOrStderr(), "append", size)
+		start := time.Now()
 		record, err := w.Append(ctx, io.TeeReader(input, bar))
-		if bar.Clear(); err != nil {
+		bar.Clear()
+		if err != nil {
 			return err
 		}
 		return report(cmd, *asJSON, record, fmt.Sprintf("record %d is durable: %d bytes in %v", record.Number, record.Size, time.Since(start).Round(10*time.Microsecond)))
@@ -114,8 +118,10 @@ func newLogAppend() *cobra.Command {
 
 // openInput also returns how much is left to read, or 0 if that isn't known.
 func openInput(name string) (input *os.File, size int64, err error) {
-	if input = os.Stdin; name != "-" {
-		if input, err = os.Open(name); err != nil {
+	input = os.Stdin
+	if name != "-" {
+		input, err = os.Open(name)
+		if err != nil {
 			return nil, 0, err
 		}
 	}
@@ -136,7 +142,8 @@ func newLogRead() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var number uint64
 		if len(args) == 2 {
-			if number, err = strconv.ParseUint(args[1], 10, 64); err != nil || number == 0 {
+			number, err = strconv.ParseUint(args[1], 10, 64)
+			if err != nil || number == 0 {
 				return fmt.Errorf("%q is not a record's number: the first is 1", args[1])
 			}
 		}
@@ -173,10 +180,12 @@ func isAddress(name string) bool {
 
 // printRecords prints one record, or for number 0 all.
 func printRecords(cmd *cobra.Command, log *durablelog.Reader, number uint64, asJSON bool) (err error) {
-	records, total := log.Records(), uint64(0)
+	records := log.Records()
+	total := uint64(0)
 	if number != 0 {
 		record, err := log.Find(number)
-		records, total = func(yield func(durablelog.Record, error) bool) { yield(record, err) }, record.Size
+		records = func(yield func(durablelog.Record, error) bool) { yield(record, err) }
+		total = record.Size
 	}
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 	defer func() { err = cmp.Or(err, out.Flush()) }()
@@ -190,7 +199,8 @@ func printRecords(cmd *cobra.Command, log *durablelog.Reader, number uint64, asJ
 		if err == nil && !asJSON {
 			err = log.Copy(data, record)
 		} else if err == nil {
-			if err = log.Stream(io.Discard, record); err == nil {
+			err = log.Stream(io.Discard, record)
+			if err == nil {
 				err = json.NewEncoder(out).Encode(record)
 			}
 		}

@@ -27,7 +27,8 @@ func describeNamespace(n nvmf.NamespaceInfo) string {
 	if n.MetadataSize > 0 {
 		text += fmt.Sprintf("+%d", n.MetadataSize)
 	}
-	if text += " bytes"; n.Protection != 0 {
+	text += " bytes"
+	if n.Protection != 0 {
 		text += fmt.Sprintf(", protection type %d", n.Protection)
 	}
 	if n.ReadOnly {

@@ -92,7 +92,8 @@ func nvmfDiscoverCommand() *cobra.Command {
 		Use: "discover ADDR", Short: "List a target's subsystems", Args: cobra.ExactArgs(1),
 		Example: "  softverbs nvmf discover 127.0.0.1:4420",
 	}
-	client, asJSON := newNVMfClient(cmd), jsonFlag(cmd)
+	client := newNVMfClient(cmd)
+	asJSON := jsonFlag(cmd)
 	type entry struct {
 		NQN     string `json:"nqn"`
 		Address string `json:"address"`
@@ -105,7 +106,8 @@ func nvmfDiscoverCommand() *cobra.Command {
 			}
 			entries, lines := []entry{}, []string{}
 			for _, e := range found {
-				entries, lines = append(entries, entry(e)), append(lines, e.Address+"  "+e.NQN)
+				entries = append(entries, entry(e))
+				lines = append(lines, e.Address+"  "+e.NQN)
 			}
 			return report(cmd, *asJSON, entries, cmp.Or(strings.Join(lines, "\n"), "the target offers this host no subsystem"))
 		})
@@ -150,7 +152,8 @@ func nvmfWriteCommand() *cobra.Command {
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) (err error) {
 		file := os.Stdin
 		if args[1] != "-" {
-			if file, err = os.Open(args[1]); err != nil {
+			file, err = os.Open(args[1])
+			if err != nil {
 				return err
 			}
 			defer file.Close()
@@ -172,7 +175,8 @@ func nvmfPerfCommand() *cobra.Command {
 		Example: `  softverbs nvmf perf 127.0.0.1
   softverbs nvmf perf 127.0.0.1 --size 4k --random --depth 32 --json`,
 	}
-	client, flags := newNVMfClient(cmd).namespaceFlags(cmd), cmd.Flags()
+	client := newNVMfClient(cmd).namespaceFlags(cmd)
+	flags := cmd.Flags()
 	var load nvmftool.Load
 	size := config.Size(128 << 10)
 	flags.Var(&size, "size", "`BYTES` in each command")
@@ -185,7 +189,8 @@ func nvmfPerfCommand() *cobra.Command {
 		if load.Depth < 1 {
 			return fmt.Errorf("--depth can't be %d: type a count from 1, such as 32", load.Depth)
 		}
-		load.Size, client.options.QueueDepth = int64(size), load.Depth
+		load.Size = int64(size)
+		client.options.QueueDepth = load.Depth
 		return client.withNamespace(ctx, args[0], func(host *nvmf.Host, namespace *nvmf.Namespace) error {
 			r, err := nvmftool.Measure(ctx, host, namespace, load)
 			if err != nil {

@@ -39,7 +39,8 @@ func nvmfIdentifyCommand() *cobra.Command {
 		Example: `  softverbs nvmf identify 127.0.0.1
   softverbs nvmf identify 192.0.2.2:4420 --nqn nqn.2026-01.com.example:disk --json`,
 	}
-	client, asJSON := newNVMfClient(cmd).subsystemFlag(cmd), jsonFlag(cmd)
+	client := newNVMfClient(cmd).subsystemFlag(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		return client.withHost(ctx, args[0], func(host *nvmf.Host) error {
 			return report(cmd, *asJSON, reportIdentity(host), describeIdentity(host))
@@ -59,7 +60,8 @@ func reportIdentity(host *nvmf.Host) identifyReport {
 }
 
 func describeIdentity(host *nvmf.Host) string {
-	c, served := host.Controller(), "read, write, flush"
+	c := host.Controller()
+	served := "read, write, flush"
 	if c.WriteZeroes {
 		served += ", write zeroes"
 	}

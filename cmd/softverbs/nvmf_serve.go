@@ -108,7 +108,8 @@ func nvmfServe(ctx context.Context, cmd *cobra.Command, config nvmftool.Config, 
 	}
 	var metrics net.Listener
 	if config.Metrics != "" {
-		if metrics, err = nvmftool.ListenForMetrics(config.Metrics); err != nil {
+		metrics, err = nvmftool.ListenForMetrics(config.Metrics)
+		if err != nil {
 			return err
 		}
 		defer metrics.Close()
@@ -117,7 +118,8 @@ func nvmfServe(ctx context.Context, cmd *cobra.Command, config nvmftool.Config, 
 	if err != nil {
 		return err
 	}
-	options.Port, options.Logger = listen.Port(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	options.Port = listen.Port()
+	options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	target, err := nvmf.NewTarget(device, options)
 	if err != nil {
 		return errors.Join(err, device.Close())
@@ -140,7 +142,8 @@ func nvmfServe(ctx context.Context, cmd *cobra.Command, config nvmftool.Config, 
 }
 
 func printServing(out io.Writer, target *nvmf.Target) {
-	all, at := target.Stats(), target.Addr()
+	all := target.Stats()
+	at := target.Addr()
 	for _, s := range all {
 		mode := "in software"
 		if s.Offloaded {

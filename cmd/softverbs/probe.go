@@ -22,7 +22,8 @@ func newProbe() *cobra.Command {
 	}
 	listen := cmd.Flags().String("listen", "", "be the responder, at `HOST:PORT`")
 	dir := cmd.Flags().String("dir", "", dirUsage)
-	device, asJSON := deviceFlags(cmd), jsonFlag(cmd)
+	device := deviceFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		if (*listen == "") == (len(args) == 0) {
 			return errors.New("type either 'softverbs probe HOST:PORT' or 'softverbs probe --listen HOST:PORT'")

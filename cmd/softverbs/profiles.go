@@ -37,7 +37,8 @@ func newProfiles() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			profiles, infos = append(profiles, profile), append(infos, profileInfo{profile.Profile, capabilityValues(&profile)})
+			profiles = append(profiles, profile)
+			infos = append(infos, profileInfo{profile.Profile, capabilityValues(&profile)})
 		}
 		return report(cmd, *asJSON, infos, table(append([][]string{append([]string{""}, names...)}, comparison(profiles)...)))
 	}

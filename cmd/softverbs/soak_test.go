@@ -71,7 +71,8 @@ func (p *process) kill() {
 
 func (s *soak) start(input []byte, args ...string) (*process, *bytes.Buffer) {
 	p, output := s.process(args...), new(bytes.Buffer)
-	p.Stdin, p.Stdout = bytes.NewReader(input), output
+	p.Stdin = bytes.NewReader(input)
+	p.Stdout = output
 	s.must(p.Start())
 	return p, output
 }
@@ -109,12 +110,14 @@ func (s *soak) killLog() {
 	s.must(err)
 	ofServer := s.random.IntN(2) == 0
 	_, _ = s.append(func(writer *os.Process) {
-		if s.pause(30 * time.Millisecond); ofServer {
+		s.pause(30 * time.Millisecond)
+		if ofServer {
 			s.killServer()
 		}
 		_ = writer.Kill()
 	})
-	if bystander.kill(); ofServer {
+	bystander.kill()
+	if ofServer {
 		s.startServer()
 	}
 }
@@ -216,7 +219,8 @@ func TestSoak(t *testing.T) {
 	}}
 	torments := []func(){s.killLog, s.cutPower, s.killLog, s.truncateLog}
 	var mounted bool
-	if s.dir, mounted = smallDisk(t); mounted {
+	s.dir, mounted = smallDisk(t)
+	if mounted {
 		torments = append(torments, s.fillDisk)
 	}
 	s.startServer()

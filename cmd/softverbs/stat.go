@@ -24,7 +24,8 @@ func newStat() *cobra.Command {
   softverbs stat --json`,
 		Args: cobra.NoArgs,
 	}
-	watch, asJSON := cmd.Flags().Bool("watch", false, "report every second, until interrupted"), jsonFlag(cmd)
+	watch := cmd.Flags().Bool("watch", false, "report every second, until interrupted")
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
 		all, err := monitor.Ask(nil)
 		for interval := 200 * time.Millisecond; err == nil; interval = time.Second {
@@ -33,14 +34,16 @@ func newStat() *cobra.Command {
 				return nil
 			case <-time.After(interval):
 			}
-			if all, err = monitor.Ask(all); err != nil {
+			all, err = monitor.Ask(all)
+			if err != nil {
 				break
 			}
 			text := monitor.Format(all)
 			if *watch {
 				text = time.Now().Format(time.TimeOnly) + "\n" + text + "\n"
 			}
-			if err = report(cmd, *asJSON, statReport{all}, text); !*watch {
+			err = report(cmd, *asJSON, statReport{all}, text)
+			if !*watch {
 				break
 			}
 		}

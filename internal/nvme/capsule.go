@@ -3,7 +3,8 @@ package nvme
 // CheckData checks the flags and the data pointer of a command that came over RDMA, in a capsule
 // with inCapsule bytes of data. No command may move more than most bytes.
 func (c *Command) CheckData(inCapsule, most int) Status {
-	length, offset := uint64(c.Data.Length()), c.Data.Address
+	length := uint64(c.Data.Length())
+	offset := c.Data.Address
 	switch {
 	case c.Flags&(FlagsFused|FlagsPointer) != FlagSGL:
 		return InvalidField

@@ -18,7 +18,8 @@ type Range struct {
 // DeallocateRanges returns the Dataset Management command that deallocates 1 to MaxRanges ranges.
 func DeallocateRanges(nsid uint32, ranges int) Command {
 	c := NewCommand(OpDatasetManagement, nsid)
-	c.CDW10, c.CDW11 = uint32(uint8(ranges-1)), attributeDeallocate
+	c.CDW10 = uint32(uint8(ranges - 1))
+	c.CDW11 = attributeDeallocate
 	return c
 }
 

@@ -27,7 +27,8 @@ func GetFeature(f Feature) Command {
 // SetFeature returns the command that changes a feature.
 func SetFeature(f Feature, value uint32) Command {
 	c := NewCommand(OpSetFeatures, 0)
-	c.CDW10, c.CDW11 = uint32(f), value
+	c.CDW10 = uint32(f)
+	c.CDW11 = value
 	return c
 }
 

@@ -134,9 +134,14 @@ func (n *IdentifyNamespace) SetFormat(f Format) {
 	for size := f.BlockSize; size > 1; size >>= 1 {
 		n.Formats[0].BlockShift++
 	}
-	n.Formats0, n.FormatInUse, n.MetadataModes, n.ProtectionCaps, n.Protection = 0, 0, 0, 0, f.Protection
+	n.Formats0 = 0
+	n.FormatInUse = 0
+	n.MetadataModes = 0
+	n.ProtectionCaps = 0
+	n.Protection = f.Protection
 	if f.MetadataSize > 0 {
-		n.FormatInUse, n.MetadataModes = FormatExtended, 1
+		n.FormatInUse = FormatExtended
+		n.MetadataModes = 1
 	}
 	if f.Protection != 0 {
 		const tagLast = 1 << 4

@@ -31,9 +31,11 @@ type IO struct {
 // Command returns the command with these arguments.
 func (io IO) Command(opcode Opcode, nsid uint32) Command {
 	c := NewCommand(opcode, nsid)
-	c.CDW10, c.CDW11 = uint32(io.LBA), uint32(io.LBA>>32)
+	c.CDW10 = uint32(io.LBA)
+	c.CDW11 = uint32(io.LBA >> 32)
 	c.CDW12 = uint32(io.Control)<<16 | (io.Blocks-1)&0xFFFF
-	c.CDW14, c.CDW15 = io.RefTag, uint32(io.AppMask)<<16|uint32(io.AppTag)
+	c.CDW14 = io.RefTag
+	c.CDW15 = uint32(io.AppMask)<<16 | uint32(io.AppTag)
 	return c
 }
 

@@ -24,8 +24,10 @@ type GetLog struct {
 func (g GetLog) Command(nsid uint32) Command {
 	c := NewCommand(OpGetLogPage, nsid)
 	dwords := uint32(g.Length/4 - 1)
-	c.CDW10, c.CDW11 = dwords<<16|bit(g.RetainEvent)<<15|uint32(g.Page), dwords>>16
-	c.CDW12, c.CDW13 = uint32(g.Offset), uint32(g.Offset>>32)
+	c.CDW10 = dwords<<16 | bit(g.RetainEvent)<<15 | uint32(g.Page)
+	c.CDW11 = dwords >> 16
+	c.CDW12 = uint32(g.Offset)
+	c.CDW13 = uint32(g.Offset >> 32)
 	return c
 }
 

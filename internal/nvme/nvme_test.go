@@ -136,7 +136,8 @@ func TestNamespaceFormatReadsBack(t *testing.T) {
 
 func TestTextFieldsArePadded(t *testing.T) {
 	field := make([]byte, 6)
-	if PutText(field, "a b"); string(field) != "a b   " || Text(field) != "a b" || MakeNQN(DiscoveryNQN).String() != DiscoveryNQN {
+	PutText(field, "a b")
+	if string(field) != "a b   " || Text(field) != "a b" || MakeNQN(DiscoveryNQN).String() != DiscoveryNQN {
 		t.Errorf("%q", field)
 	}
 }

@@ -20,14 +20,17 @@ func (p Property) Wide() bool { return p == PropertyCAP }
 // GetProperty returns the command whose result is the register's value.
 func GetProperty(p Property) Command {
 	c := NewCommand(OpFabrics, uint32(FabricsPropertyGet))
-	c.CDW10, c.CDW11 = bit(p.Wide()), uint32(p)
+	c.CDW10 = bit(p.Wide())
+	c.CDW11 = uint32(p)
 	return c
 }
 
 // SetProperty returns the command that writes a register.
 func SetProperty(p Property, value uint64) Command {
 	c := GetProperty(p)
-	c.NSID, c.CDW12, c.CDW13 = uint32(FabricsPropertySet), uint32(value), uint32(value>>32)
+	c.NSID = uint32(FabricsPropertySet)
+	c.CDW12 = uint32(value)
+	c.CDW13 = uint32(value >> 32)
 	return c
 }
 

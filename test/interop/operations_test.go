@@ -72,7 +72,8 @@ func (p *pair) sendBothWays(size int) {
 		data := p.fillOurs(source, size)
 		request, opcode := rdma.Send(p.region.Slice(source, source+size/2)).And(p.region.Slice(source+size/2, source+size)), uint64(wrSend)
 		if value != 0 {
-			request, opcode = request.WithImmediate(uint32(value)), wrSendImm
+			request = request.WithImmediate(uint32(value))
+			opcode = wrSendImm
 		}
 		p.ask("receive", target, uint64(p.header+size+1))
 		p.do(request.To(p.to))
@@ -184,7 +185,8 @@ func TestUnreliableTransportsBothWays(t *testing.T) {
 			peer := uint32(p.askAt("unreliable", p.device.Addr(), typeUC+uint64(s.transport-rdma.UC), uint64(p.qp.Number()))[0])
 			if s.transport == rdma.UD {
 				must.Do(p.qp.Start(qkey))
-				p.to, p.header = rdma.Destination{Addr: p.guest, QP: peer, QKey: qkey}, rdma.GRHSize
+				p.to = rdma.Destination{Addr: p.guest, QP: peer, QKey: qkey}
+				p.header = rdma.GRHSize
 				for _, size := range []int{0, 1, 4096} {
 					p.sendBothWays(size)
 				}

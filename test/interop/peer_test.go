@@ -79,16 +79,19 @@ func newPair(t *testing.T, l *lab.Lab, s setup) *pair {
 	own, guest := lab.HostAddr, lab.GuestAddr
 	if s.ipv6 {
 		l.EnableIPv6()
-		own, guest = lab.HostAddr6, lab.GuestAddr6
+		own = lab.HostAddr6
+		guest = lab.GuestAddr6
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
 	p := &pair{t: t, ctx: ctx, guest: guest, memory: local.MapFile(t, memorySize)}
 	p.device = openDevice(t, own, s.noOffload)
-	p.pd, p.cq = must.Get(p.device.NewPD()), must.Get(p.device.NewCQ(256))
+	p.pd = must.Get(p.device.NewPD())
+	p.cq = must.Get(p.device.NewCQ(256))
 	useSRQ := uint64(0)
 	if s.srq {
-		p.srq, useSRQ = must.Get(p.pd.NewSRQ(128, 2)), 1
+		p.srq = must.Get(p.pd.NewSRQ(128, 2))
+		useSRQ = 1
 	}
 	p.qp = must.Get(p.pd.NewQP(rdma.QPOptions{
 		Transport: s.transport, SendCQ: p.cq, ReceiveCQ: p.cq, SRQ: p.srq, SignalAll: true, QueueSizes: rdma.QueueSizes{SGEs: 2},

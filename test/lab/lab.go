@@ -106,7 +106,8 @@ func (l *Lab) run(cmd *exec.Cmd) string {
 func (l *Lab) Start(cmd *exec.Cmd) (wait func() (string, error)) {
 	l.t.Helper()
 	var output bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Stdout = &output
+	cmd.Stderr = &output
 	if err := cmd.Start(); err != nil {
 		l.t.Fatal(err)
 	}

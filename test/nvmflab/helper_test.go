@@ -91,7 +91,8 @@ func start(t *testing.T, cmd *exec.Cmd) *target {
 		if _, url, found := strings.Cut(lines.Text(), "Metrics are at "); found {
 			s.metrics = url
 		}
-		if s.connectLine = strings.TrimSpace(lines.Text()); strings.HasPrefix(s.connectLine, "nvme connect") {
+		s.connectLine = strings.TrimSpace(lines.Text())
+		if strings.HasPrefix(s.connectLine, "nvme connect") {
 			return s
 		}
 	}

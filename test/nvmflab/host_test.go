@@ -43,7 +43,8 @@ func TestOurHostUsesLinuxsTarget(t *testing.T) {
 		t.Fatalf("found %+v with %+v", c, n)
 	}
 	data := make([]byte, size)
-	if must.Get(namespace.ReadAt(data, 0)); fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
+	must.Get(namespace.ReadAt(data, 0))
+	if fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
 		t.Fatal("what was read isn't Linux's file")
 	}
 
@@ -61,7 +62,8 @@ func TestOurHostUsesLinuxsTarget(t *testing.T) {
 		t.Fatal(err)
 	}
 	back := make([]byte, size)
-	if must.Get(namespace.ReadAt(back, 0)); !bytes.Equal(back, data) || fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
+	must.Get(namespace.ReadAt(back, 0))
+	if !bytes.Equal(back, data) || fmt.Sprintf("%x", sha256.Sum256(data)) != guestSum() {
 		t.Error("Linux's file isn't what was written")
 	}
 	past := nvmf.IO{LBA: namespace.Info().Blocks + 1, Blocks: 1, Data: back[:blockSize]}

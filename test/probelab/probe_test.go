@@ -49,7 +49,8 @@ func expect(t *testing.T, results []probe.Result, others map[string]probe.Verdic
 				want = verdict
 			}
 		}
-		if t.Log(r); r.Verdict != want {
+		t.Log(r)
+		if r.Verdict != want {
 			t.Errorf("%s: %s (%s), want %s", r.Operation, r.Verdict, r.Detail, want)
 		}
 	}

@@ -78,7 +78,8 @@ func TestEightBusyPollersAllMakeProgress(t *testing.T) {
 			for pair, test := range []string{"ib_send_lat -n 2000", "ib_read_lat -n 2000", "ib_write_bw -n 2000", "ib_send_bw -n 2000"} {
 				port := 19000 + pair
 				p := h.start(fmt.Sprint("--link ", link, " taskset -c 0,1 ", test, " -F -p ", port, peer))
-				if all = append(all, p); peer == "" {
+				all = append(all, p)
+				if peer == "" {
 					p.until("listened", func() bool { return strings.Contains(h.administer("cat /proc/net/tcp*"), fmt.Sprintf(":%04X ", port)) })
 				}
 			}
@@ -110,7 +111,8 @@ func TestAnIdleConnectionCostsUnderOnePercentOfACore(t *testing.T) {
 	before := used()
 	time.Sleep(span)
 	spent := used() - before
-	if t.Logf("%v in %v", spent, span); spent == 0 || spent > span/100 {
+	t.Logf("%v in %v", spent, span)
+	if spent == 0 || spent > span/100 {
 		t.Error("that is none, or more than 1%")
 	}
 }

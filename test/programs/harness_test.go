@@ -95,7 +95,8 @@ func (h *host) newNamespace() *host {
 	h.Helper()
 	unshare, enter := []string{"unshare", "--net"}, []string{"nsenter", "--net"}
 	if h.rootless {
-		if enter = append(enter, "--user", "--preserve-credentials"); h.pid == "" {
+		enter = append(enter, "--user", "--preserve-credentials")
+		if h.pid == "" {
 			unshare = append(unshare, "--map-root-user")
 		}
 	}
@@ -105,7 +106,10 @@ func (h *host) newNamespace() *host {
 	if err := holder.Start(); err != nil {
 		h.Fatal(err)
 	}
-	h.Cleanup(func() { _, _ = stdin.Close(), holder.Wait() })
+	h.Cleanup(func() {
+		_ = stdin.Close()
+		_ = holder.Wait()
+	})
 	if _, err := bufio.NewReader(stdout).ReadByte(); err != nil {
 		h.Fatal("can't make a network namespace:", err)
 	}
@@ -167,7 +171,9 @@ func (h *host) shell(line string) *process {
 	ctx, cancel := context.WithTimeout(h.Context(), patience)
 	p := &process{h, h.command(ctx, append(h.asUser(), "sh", "-c", line)...), line, output.Name(), output.Name() + ".counters"}
 	p.cmd.Env = append(p.cmd.Env, "SOFTVERBS_COUNTERS="+p.counters)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = output, output, &syscall.SysProcAttr{Setpgid: true}
+	p.cmd.Stdout = output
+	p.cmd.Stderr = output
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.cmd.Cancel = func() error { return syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }
 	if err := p.cmd.Start(); err != nil {
 		h.Fatal(err)
@@ -212,7 +218,8 @@ func (p *process) counted(name string) (sum uint64, processes int) {
 		if err := json.Unmarshal(text, &report); err != nil {
 			p.Fatal(file, err)
 		}
-		if sum += report.Counters[name]; report.Counters[name] > 0 {
+		sum += report.Counters[name]
+		if report.Counters[name] > 0 {
 			processes++
 		}
 	}

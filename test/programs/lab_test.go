@@ -37,11 +37,15 @@ func newLab(t *testing.T) (h *host, guest func(line string) *process) {
 			t.Fatal(err)
 		}
 		p := &process{host: h, cmd: exec.Command(script, "guest", "timeout", "60", "sh", "-c", line), line: line, output: output.Name()}
-		p.cmd.Stdout, p.cmd.Stderr = output, output
+		p.cmd.Stdout = output
+		p.cmd.Stderr = output
 		if err := p.cmd.Start(); err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { _, _ = p.cmd.Wait(), output.Close() })
+		t.Cleanup(func() {
+			_ = p.cmd.Wait()
+			_ = output.Close()
+		})
 		return p
 	}
 }

@@ -91,7 +91,8 @@ func TestLibrariesRun(t *testing.T) {
 func TestHPCCPassesOnSixRanksInThreeNamespaces(t *testing.T) {
 	hub := newScratch(t)
 	if !hub.rootless { // the launcher and its ranks must be one user
-		hub.enter, hub.rootless = asNobody, true
+		hub.enter = asNobody
+		hub.rootless = true
 	}
 	hub = hub.newNamespace()
 	hub.administer("ip link add switch type bridge && ip addr add 192.0.2.254/24 dev switch && ip link set switch up")

@@ -36,7 +36,8 @@ func (f *figure) sample() {
 		return
 	}
 	var value float64
-	if value, f.err = f.measure(); f.err == nil && value <= 0 {
+	value, f.err = f.measure()
+	if f.err == nil && value <= 0 {
 		f.err = errors.New("a program reported 0, as perftest does when it can't calibrate its clock")
 	}
 	if f.err != nil {
@@ -77,7 +78,8 @@ func main() {
 }
 
 func run() (err error) {
-	if scratch, err = os.MkdirTemp("/var/tmp", "softverbs-speed"); err != nil {
+	scratch, err = os.MkdirTemp("/var/tmp", "softverbs-speed")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(scratch)
@@ -93,7 +95,8 @@ func run() (err error) {
 	for _, r := range rows {
 		figures = append(figures, r.ours, r.theirs)
 		if r.link == "shm" && r.target != 0 && !strings.Contains(r.work, "guest") {
-			r.ours.swings, r.theirs.swings = true, true
+			r.ours.swings = true
+			r.theirs.swings = true
 		}
 	}
 	if *only == "" {
@@ -106,7 +109,8 @@ func run() (err error) {
 	}
 	measureAll(figures)
 	text := table(rows)
-	if fmt.Print(text); *only != "" {
+	fmt.Print(text)
+	if *only != "" {
 		return nil
 	}
 	return publish(text, charts)

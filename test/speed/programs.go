@@ -42,10 +42,12 @@ func atField(path ...string) func(string) (float64, error) {
 func iterations(size int, fast, roundTrips bool) int {
 	bytes, most := 1<<30, 100_000
 	if fast {
-		bytes, most = 4<<30, 1_000_000
+		bytes = 4 << 30
+		most = 1_000_000
 	}
 	if roundTrips {
-		bytes, most = bytes/8, most/4
+		bytes = bytes / 8
+		most = most / 4
 	}
 	return min(bytes/size, most)
 }
@@ -181,7 +183,8 @@ func guestWrite(link string) *figure {
 			if err != nil {
 				return "", err
 			}
-			wrapper, options = installed+" run --udp-port=4792 --link="+link+" --", "" // rxe holds 4791
+			wrapper = installed + " run --udp-port=4792 --link=" + link + " --"
+			options = "" // rxe holds 4791
 		}
 		port, _ := newPort()
 		return output(*labScript, "guest", "sh", "-c", script, "sh", wrapper, options, port)

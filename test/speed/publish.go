@@ -31,7 +31,8 @@ func (r row) verdict() (ratio, target string) {
 	value := r.ours.median() / r.theirs.median()
 	bound, met := "≥", value >= r.target
 	if r.ours.unit == microseconds {
-		bound, met = "≤", value <= r.target
+		bound = "≤"
+		met = value <= r.target
 	}
 	if r.target > 0 {
 		target = fmt.Sprint(bound, " ", r.target, map[bool]string{false: ", **missed**"}[met])
@@ -102,6 +103,7 @@ func (c chart) draw() error {
 		data.WriteString("e\n")
 	}
 	gnuplot := exec.Command("gnuplot")
-	gnuplot.Stdin, gnuplot.Stderr = strings.NewReader(script.String()+"\n"+data.String()), os.Stderr
+	gnuplot.Stdin = strings.NewReader(script.String() + "\n" + data.String())
+	gnuplot.Stderr = os.Stderr
 	return gnuplot.Run()
 }

@@ -39,7 +39,8 @@ func RunAppend(ctx context.Context, device *rdma.Device, server, dir string, spe
 	}
 	defer w.Close()
 
-	data, source := make([]byte, spec.Size), new(bytes.Reader)
+	data := make([]byte, spec.Size)
+	source := new(bytes.Reader)
 	_, _ = pattern(measuredSeed, 0).Read(data) // it never fails
 	remote := series{do: func(n uint64) error {
 		stamp(data, n)
@@ -59,7 +60,8 @@ func RunAppend(ctx context.Context, device *rdma.Device, server, dir string, spe
 		}
 	}
 	result := spec.result(remote.count, remote.took, &remote.times, allocations()-allocated, device.Counters())
-	result.LocalP50, result.LocalP99 = baseline.times.microseconds(0.5), baseline.times.microseconds(0.99)
+	result.LocalP50 = baseline.times.microseconds(0.5)
+	result.LocalP99 = baseline.times.microseconds(0.99)
 	return result, checkLog(ctx, device, server, data, remote.count)
 }
 
@@ -86,7 +88,8 @@ func (s *series) run(turn time.Duration, most uint64) error {
 		}
 		took := time.Since(start)
 		s.times.add(took)
-		s.count, s.took = s.count+1, s.took+took
+		s.count = s.count + 1
+		s.took = s.took + took
 	}
 	return nil
 }
@@ -102,13 +105,15 @@ func checkLog(ctx context.Context, device *rdma.Device, server string, data []by
 	}
 	var stored bytes.Buffer
 	for record, err := range log.Records() {
-		if stored.Reset(); err == nil {
+		stored.Reset()
+		if err == nil {
 			err = log.Stream(&stored, record)
 		}
 		if err != nil {
 			return err
 		}
-		if stamp(data, record.Number); !bytes.Equal(stored.Bytes(), data) {
+		stamp(data, record.Number)
+		if !bytes.Equal(stored.Bytes(), data) {
 			return fmt.Errorf("the data is wrong in record %d", record.Number)
 		}
 	}

@@ -24,7 +24,8 @@ func startPeer(t *testing.T) (client *rdma.Device, address string) {
 		if err := <-served; err != nil {
 			t.Error(err)
 		}
-		_, _ = client.Close(), server.Close()
+		_ = client.Close()
+		_ = server.Close()
 	})
 	return client, listener.Addr().String()
 }
@@ -33,7 +34,9 @@ func TestEveryKindOfRunPassesItsChecks(t *testing.T) {
 	device, peer := startPeer(t)
 	for op := Write; op <= Flush; op++ {
 		for _, spec := range []Spec{{Size: 1, Latency: true}, {Size: 9001, Latency: true}, {Size: 100, Batch: 3, Depth: 7, QPs: 5}, {Size: 70_001}} {
-			if spec.Op, spec.Duration = op, 10*time.Millisecond; op == Atomic {
+			spec.Op = op
+			spec.Duration = 10 * time.Millisecond
+			if op == Atomic {
 				spec.Size = wordSize
 			}
 			result, err := Run(t.Context(), device, peer, spec)
@@ -88,14 +91,16 @@ func TestWrongDataIsNoticed(t *testing.T) {
 	for _, size := range []int{1, 100, 200_001} {
 		spec := Spec{Op: Write, Size: size}
 		memory := make([]byte, spec.memorySize())
-		if spec.fill(memory, warmUpSeed); spec.check(memory, math.MaxUint64) == nil {
+		spec.fill(memory, warmUpSeed)
+		if spec.check(memory, math.MaxUint64) == nil {
 			t.Errorf("size %d: the warm-up's data passed", size)
 		}
 		spec.fill(memory, measuredSeed)
 		if err := spec.check(memory, math.MaxUint64); err != nil {
 			t.Error(err)
 		}
-		if spec.slot(memory, spec.slots()-1)[size-1] ^= 1; spec.check(memory, math.MaxUint64) == nil {
+		spec.slot(memory, spec.slots()-1)[size-1] ^= 1
+		if spec.check(memory, math.MaxUint64) == nil {
 			t.Errorf("size %d: a flipped last bit passed", size)
 		}
 	}

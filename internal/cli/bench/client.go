@@ -34,12 +34,16 @@ func Run(ctx context.Context, device *rdma.Device, peer string, spec Spec) (resu
 	}
 	var done summary
 	e.prepare(warmUpSeed)
-	if done.WarmUp, err = run(ctx, min(spec.Duration/10+1, maxWarmUp), new(histogram)); err != nil {
+	done.WarmUp, err = run(ctx, min(spec.Duration/10+1, maxWarmUp), new(histogram))
+	if err != nil {
 		return result, causeOf(ctx, err)
 	}
 	e.prepare(measuredSeed)
-	times, allocated, start := new(histogram), allocations(), time.Now()
-	if done.Measured, err = run(ctx, spec.Duration, times); err != nil {
+	times := new(histogram)
+	allocated := allocations()
+	start := time.Now()
+	done.Measured, err = run(ctx, spec.Duration, times)
+	if err != nil {
 		return result, causeOf(ctx, err)
 	}
 	took := time.Since(start)

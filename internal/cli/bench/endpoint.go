@@ -34,20 +34,24 @@ func (e *endpoint) open(device *rdma.Device, fd int, access rdma.Access) (err er
 	if fd < 0 {
 		flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
 	}
-	if e.memory, err = unix.Mmap(fd, 0, e.memorySize(), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
+	e.memory, err = unix.Mmap(fd, 0, e.memorySize(), unix.PROT_READ|unix.PROT_WRITE, flags)
+	if err != nil {
 		return fmt.Errorf("map %s: %w", config.FormatSize(int64(e.memorySize())), err)
 	}
 	e.later(func() error { return unix.Munmap(e.memory) })
-	if e.pd, err = device.NewPD(); err != nil {
+	e.pd, err = device.NewPD()
+	if err != nil {
 		return err
 	}
 	e.later(e.pd.Close)
-	if e.region, err = e.pd.Register(e.memory, rdma.LocalWrite|access); err != nil {
+	e.region, err = e.pd.Register(e.memory, rdma.LocalWrite|access)
+	if err != nil {
 		return err
 	}
 	e.later(e.region.Close)
 	sizes := e.queueSizes()
-	if e.cq, err = device.NewCQ(e.QPs * (sizes.SendDepth + sizes.ReceiveDepth)); err != nil {
+	e.cq, err = device.NewCQ(e.QPs * (sizes.SendDepth + sizes.ReceiveDepth))
+	if err != nil {
 		return err
 	}
 	e.later(e.cq.Close)

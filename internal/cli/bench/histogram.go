@@ -24,7 +24,8 @@ func (h *histogram) add(d time.Duration) {
 func (h *histogram) microseconds(share float64) float64 {
 	var seen uint64
 	for i, count := range h.buckets {
-		if seen += count; count > 0 && float64(seen) >= share*float64(h.count) {
+		seen += count
+		if count > 0 && float64(seen) >= share*float64(h.count) {
 			shift := max(i>>precision-1, 0)
 			lowest := (i - shift<<precision) << shift
 			return float64(lowest+1<<shift/2) / 1e3

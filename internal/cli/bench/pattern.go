@@ -31,13 +31,15 @@ func (s *Spec) fill(memory []byte, seed byte) {
 func (s *Spec) check(memory []byte, operations uint64) error {
 	want := make([]byte, 64<<10)
 	for i := range int(min(uint64(s.slots()), operations)) {
-		source, got := pattern(measuredSeed, i), s.slot(memory, i)
+		source := pattern(measuredSeed, i)
+		got := s.slot(memory, i)
 		if s.pingPong() && s.Op == Write {
 			got = got[:len(got)-1] // the last byte counts the rounds
 		}
 		for offset := 0; offset < len(got); offset += len(want) {
 			part := got[offset:min(offset+len(want), len(got))]
-			if _, _ = source.Read(want[:len(part)]); !bytes.Equal(part, want[:len(part)]) {
+			_, _ = source.Read(want[:len(part)])
+			if !bytes.Equal(part, want[:len(part)]) {
 				return fmt.Errorf("the data is wrong in buffer %d, between bytes %d and %d", i, offset, offset+len(part))
 			}
 		}

@@ -69,7 +69,8 @@ func (e *endpoint) pingPongs(ctx context.Context, duration time.Duration, times 
 
 func (e *endpoint) echo(ctx context.Context) (err error) {
 	for err == nil {
-		if err = e.await(ctx, e.posted+1); err == nil {
+		err = e.await(ctx, e.posted+1)
+		if err == nil {
 			err = e.ping(ctx)
 		}
 	}

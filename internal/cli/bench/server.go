@@ -85,7 +85,8 @@ func (s *server) admit(spec Spec, token uint64, joining chan *rdma.Incoming) (le
 	if s.memory+cost > maxMemory {
 		return nil, fmt.Errorf("its runs would need more than %d GiB of memory together", maxMemory>>30)
 	}
-	s.memory, s.joining[token] = s.memory+cost, joining
+	s.memory = s.memory + cost
+	s.joining[token] = joining
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -99,10 +100,12 @@ func (s *server) admit(spec Spec, token uint64, joining chan *rdma.Incoming) (le
 
 func (s *server) serve(ctx context.Context, in *rdma.Incoming, h hello) (err error) {
 	e := new(endpoint)
-	if e.Spec, err = h.spec(); err != nil {
+	e.Spec, err = h.spec()
+	if err != nil {
 		return err
 	}
-	token, joining := rand.Uint64()|1, make(chan *rdma.Incoming, 1)
+	token := rand.Uint64() | 1
+	joining := make(chan *rdma.Incoming, 1)
 	leave, err := s.admit(e.Spec, token, joining)
 	if err != nil {
 		return err
@@ -221,7 +224,8 @@ func (e *endpoint) work(ctx context.Context) error {
 
 func (e *endpoint) verify(done summary) (err error) {
 	for n := 1; n > 0; {
-		if n, err = e.poll(); err != nil {
+		n, err = e.poll()
+		if err != nil {
 			return err
 		}
 	}

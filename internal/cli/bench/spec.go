@@ -54,7 +54,8 @@ const (
 
 // Complete fills in the defaults, and refuses a run that makes no sense.
 func (s *Spec) Complete() error {
-	s.QPs, s.Batch = cmp.Or(s.QPs, 1), cmp.Or(s.Batch, 1)
+	s.QPs = cmp.Or(s.QPs, 1)
+	s.Batch = cmp.Or(s.Batch, 1)
 	switch {
 	case s.Size < 1 || s.Size > maxSize:
 		return fmt.Errorf("--size must be from 1 B to %s", config.FormatSize(maxSize))

@@ -23,7 +23,8 @@ func newStream(e *endpoint) *stream {
 	s := &stream{endpoint: e}
 	for i := range e.slots() + e.Batch {
 		offset := i % e.slots() * e.stride()
-		local, remote := e.region.Slice(offset, offset+e.Size), e.remote.Slice(uint64(offset), uint64(offset+e.Size))
+		local := e.region.Slice(offset, offset+e.Size)
+		remote := e.remote.Slice(uint64(offset), uint64(offset+e.Size))
 		switch e.Op {
 		case Read:
 			s.ring = append(s.ring, rdma.Read(local, remote))
@@ -54,7 +55,8 @@ func (s *stream) post(qp uint64, now time.Duration) error {
 // its Post to its completion.
 func (s *stream) run(ctx context.Context, duration time.Duration, times *histogram) (operations uint64, err error) {
 	s.operations = 0
-	start, outstanding := time.Now(), 0
+	start := time.Now()
+	outstanding := 0
 	for range s.Depth / s.Batch {
 		for qp := range s.qps {
 			if err := s.post(uint64(qp), time.Since(start)); err != nil {

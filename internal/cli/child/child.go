@@ -43,11 +43,14 @@ func Start(ctx context.Context, environment []string, args ...string) (*Server, 
 	}
 	defer output.Close()
 	cmd := exec.Command(self, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), environment...), childOutput, os.Stderr
+	cmd.Env = append(os.Environ(), environment...)
+	cmd.Stdout = childOutput
+	cmd.Stderr = os.Stderr
 	// In a group of its own, Ctrl-C reaches the parent alone, which then ends the child in order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 
-	s, started := &Server{ended: make(chan struct{})}, make(chan error)
+	s := &Server{ended: make(chan struct{})}
+	started := make(chan error)
 	go func() {
 		runtime.LockOSThread() // Pdeathsig follows the thread, not the process
 		defer close(s.ended)
@@ -59,7 +62,8 @@ func Start(ctx context.Context, environment []string, args ...string) (*Server, 
 	if err != nil {
 		return nil, fmt.Errorf("start the server process: %w", err)
 	}
-	s.process, s.PID = cmd.Process, cmd.Process.Pid
+	s.process = cmd.Process
+	s.PID = cmd.Process.Pid
 	defer context.AfterFunc(ctx, s.Stop)()
 
 	var announcement Announcement

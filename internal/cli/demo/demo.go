@@ -72,7 +72,8 @@ func (d Demo) Run(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 
-	path, start := filepath.Join(dir, "demo.log"), time.Now()
+	path := filepath.Join(dir, "demo.log")
+	start := time.Now()
 	done := func(name string, size int64, format string, args ...any) {
 		seconds := time.Since(start).Seconds()
 		d.Done(Step{name, fmt.Sprintf(format, args...), seconds, size, float64(size) * 8 / 1e9 / seconds})
@@ -94,7 +95,8 @@ func (d Demo) Run(ctx context.Context) (err error) {
 
 	bar := progress.New(d.Progress, "append ", info.Size())
 	record, err := w.Append(ctx, io.TeeReader(file, bar))
-	if bar.Clear(); err != nil {
+	bar.Clear()
+	if err != nil {
 		return err
 	}
 	size := int64(record.Size)

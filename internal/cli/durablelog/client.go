@@ -44,7 +44,8 @@ func dial(ctx context.Context, device *rdma.Device, server, hello string) (*clie
 		return nil, reject.Explain(server, err)
 	}
 	c := &client{conn: conn}
-	if c.header, err = parseHeader(conn.PrivateData()); err == nil {
+	c.header, err = parseHeader(conn.PrivateData())
+	if err == nil {
 		err = c.remote.UnmarshalBinary(conn.PrivateData()[headerSize:])
 	}
 	if err != nil {

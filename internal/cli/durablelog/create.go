@@ -30,7 +30,8 @@ func create(path string, size int64) error {
 	file, err := os.OpenFile(dir.Name(), os.O_RDWR|unix.O_TMPFILE, 0o666)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		temporary := filepath.Join(dir.Name(), fmt.Sprintf(".softverbs-%x", rand.Uint64()))
-		if file, err = os.OpenFile(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
+		file, err = os.OpenFile(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+		if err == nil {
 			defer os.Remove(temporary)
 		}
 	}
@@ -72,7 +73,8 @@ func allocate(file *os.File, size int64) error {
 	if err := errors.Join(unix.Fstatfs(fd, &fs), unix.Fstat(fd, &stat)); err != nil {
 		return err
 	}
-	needed, free := uint64(max(size-stat.Blocks*512, 0)), fs.Bavail*uint64(fs.Bsize)
+	needed := uint64(max(size-stat.Blocks*512, 0))
+	free := fs.Bavail * uint64(fs.Bsize)
 	if fs.Blocks > 0 && needed > free {
 		return fmt.Errorf("%w: the log needs %s, and the disk has %s free", unix.ENOSPC, humanize.IBytes(needed), humanize.IBytes(free))
 	}

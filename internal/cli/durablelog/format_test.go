@@ -77,7 +77,8 @@ type countingReader struct {
 }
 
 func (c *countingReader) ReadAt(b []byte, offset int64) (int, error) {
-	c.reads, c.bytes = c.reads+1, c.bytes+len(b)
+	c.reads = c.reads + 1
+	c.bytes = c.bytes + len(b)
 	return c.ReaderAt.ReadAt(b, offset)
 }
 

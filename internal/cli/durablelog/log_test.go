@@ -32,7 +32,8 @@ func simulate(t testing.TB, size int, faults rdmatest.Faults, body func(*rig)) {
 		copy(empty, header{uint64(len(empty)), 7}.firstPage())
 		r := &rig{Fabric: f, t: t, server: f.NewHost(rdmatest.HostOptions{})}
 		listener := must.Get(r.server.Device().Listen(7471))
-		r.file, r.address = r.server.NewFile(empty), listener.Addr().String()
+		r.file = r.server.NewFile(empty)
+		r.address = listener.Addr().String()
 		r.server.Go(func() {
 			served := &server{memory: r.file.Bytes(), blocks: r.file.Bytes(), afterWriter: func() {}, checkFile: func() error { return nil }}
 			if err := served.run(t.Context(), listener, func(client func()) { r.server.Go(client) }); err != nil {
@@ -155,7 +156,8 @@ func TestAWriterThatDiesAtAnyMomentDoesntBlockTheNext(t *testing.T) {
 				t.Fatalf("after a crash at %v: %v", moment, err)
 			}
 			record := must.Get(w.Append(t.Context(), strings.NewReader("next")))
-			if outcomes[int(record.Number)]++; record.Number == 1 && !acknowledged {
+			outcomes[int(record.Number)]++
+			if record.Number == 1 && !acknowledged {
 				r.expect("next")
 			} else {
 				r.expect(long, "next")

@@ -32,7 +32,8 @@ func mapPages(file *os.File, size, tail int) (*pages, error) {
 	}
 	p := &pages{own: own}
 	for _, mapping := range []*[]byte{&p.small, &p.large} {
-		if *mapping, err = unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		*mapping, err = unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		if err != nil {
 			_ = p.close()
 			return nil, fmt.Errorf("map: %w", err)
 		}
@@ -78,6 +79,7 @@ func (p *pages) close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	err := errors.Join(unix.Munmap(p.small), unix.Munmap(p.large), p.own.Close())
-	p.small, p.large = nil, nil
+	p.small = nil
+	p.large = nil
 	return err
 }

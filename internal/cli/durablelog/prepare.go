@@ -28,7 +28,8 @@ func (w *Writer) prepare(ctx context.Context) (err error) {
 		return nil
 	}
 	if p.zeros == nil {
-		if p.zeros, err = w.conn.Register(make([]byte, prepareBytes), 0); err != nil {
+		p.zeros, err = w.conn.Register(make([]byte, prepareBytes), 0)
+		if err != nil {
 			return err
 		}
 	}
@@ -37,7 +38,8 @@ func (w *Writer) prepare(ctx context.Context) (err error) {
 }
 
 func (p *preparer) appended(record Record) {
-	if p.smallRecords++; record.Size > smallChunk {
+	p.smallRecords++
+	if record.Size > smallChunk {
 		p.smallRecords = 0
 	}
 }

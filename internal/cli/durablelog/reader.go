@@ -46,7 +46,8 @@ func newReader(source io.ReaderAt, h header) (r *Reader, err error) {
 		if err = r.fetch(word[:], tailOffset); err != nil {
 			return nil, err
 		}
-		if r.tail, err = h.parseTail(order.Uint64(word[:]), &r.scratch); err == nil {
+		r.tail, err = h.parseTail(order.Uint64(word[:]), &r.scratch)
+		if err == nil {
 			break
 		}
 	}
@@ -80,7 +81,8 @@ func (r *Reader) view(offset uint64) ([]byte, error) {
 		if r.window == nil {
 			r.window = make([]byte, min(r.tail, windowSize))
 		}
-		r.window, r.windowOffset = r.window[:min(r.tail, offset|(windowSize-1)+1)-start], start
+		r.window = r.window[:min(r.tail, offset|(windowSize-1)+1)-start]
+		r.windowOffset = start
 		if err := r.fetch(r.window, start); err != nil {
 			r.window = r.window[:0]
 			return nil, err
@@ -100,7 +102,8 @@ func (r *Reader) cached(into []byte, offset uint64) error {
 			return err
 		}
 		n := copy(into, b)
-		into, offset = into[n:], offset+uint64(n)
+		into = into[n:]
+		offset = offset + uint64(n)
 	}
 	return nil
 }
@@ -149,7 +152,8 @@ func (r *Reader) Records() iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		for offset, number := uint64(firstRecord), uint64(1); offset < r.tail; number++ {
 			record, err := r.recordAt(offset, r.cached)
-			if err = numbered(record, number, err); !yield(record, err) || err != nil {
+			err = numbered(record, number, err)
+			if !yield(record, err) || err != nil {
 				return
 			}
 			offset = record.end()
@@ -229,7 +233,8 @@ func (r *Reader) Stream(w io.Writer, record Record) error {
 		if _, err := w.Write(b); err != nil {
 			return err
 		}
-		crc, done = crc32.Update(crc, castagnoli, b), done+uint64(len(b))
+		crc = crc32.Update(crc, castagnoli, b)
+		done = done + uint64(len(b))
 	}
 	return record.check(crc)
 }

@@ -67,11 +67,13 @@ func (s *server) run(ctx context.Context, listener *rdma.Listener, start func(fu
 	if r.header.size > uint64(len(memory)) {
 		return cutShort(int64(len(memory)), r.header)
 	}
-	s.device, s.header = listener.Device(), make([]byte, headerSize)
+	s.device = listener.Device()
+	s.header = make([]byte, headerSize)
 	if _, err := mapped(memory).ReadAt(s.header, 0); err != nil {
 		return err
 	}
-	s.memory, s.blocks = memory[:r.header.size], s.blocks[:r.header.size]
+	s.memory = memory[:r.header.size]
+	s.blocks = s.blocks[:r.header.size]
 	for {
 		in, err := listener.Next(ctx)
 		switch {
@@ -98,7 +100,8 @@ func cutShort(size int64, h header) error {
 }
 
 func (s *server) serve(ctx context.Context, in *rdma.Incoming) error {
-	l, access := new(lease), rdma.RemoteRead
+	l := new(lease)
+	access := rdma.RemoteRead
 	defer s.revoke(l)
 	switch string(bytes.TrimRight(in.PrivateData(), "\x00")) {
 	case readerHello:
@@ -127,7 +130,8 @@ type lease struct {
 }
 
 func (s *server) grant(ctx context.Context, in *rdma.Incoming, l *lease, access rdma.Access) (conn *rdma.Conn, err error) {
-	if l.pd, err = s.device.NewPD(); err != nil {
+	l.pd, err = s.device.NewPD()
+	if err != nil {
 		return nil, err
 	}
 	welcome, err := l.lend(bytes.Clone(s.header), s.memory, access)

@@ -74,7 +74,8 @@ func (w *Writer) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.tail, w.records = r.tail, r.Len()
+	w.tail = r.tail
+	w.records = r.Len()
 	return w.grow(smallChunk)
 }
 
@@ -87,7 +88,8 @@ func (w *Writer) grow(chunk int) error {
 	if w.region != nil {
 		err = w.region.Close()
 	}
-	w.buffer, w.region = buffer, region
+	w.buffer = buffer
+	w.region = region
 	return err
 }
 
@@ -120,7 +122,8 @@ func (w *Writer) Append(ctx context.Context, data io.Reader) (Record, error) {
 		if err != nil {
 			return Record{}, err
 		}
-		record.Size, record.CRC = record.Size+uint64(n), crc32.Update(record.CRC, castagnoli, chunk[:n])
+		record.Size = record.Size + uint64(n)
+		record.CRC = crc32.Update(record.CRC, castagnoli, chunk[:n])
 		if err := w.Fits(record.Size); err != nil {
 			return Record{}, err
 		}
@@ -134,7 +137,8 @@ func (w *Writer) Append(ctx context.Context, data io.Reader) (Record, error) {
 		}
 		err = w.conn.Do(ctx, rdma.Write(w.region.Slice(frameHead, frameHead+n), to))
 		if err == nil && end-unflushed >= flushEvery {
-			err, unflushed = w.conn.Persist(ctx, w.span(unflushed, end)), end
+			err = w.conn.Persist(ctx, w.span(unflushed, end))
+			unflushed = end
 		}
 		if err == nil && len(w.buffer) < largeChunk {
 			err = w.grow(largeChunk)
@@ -162,8 +166,10 @@ func fill(chunk []byte, data io.Reader) (n int, ended bool, err error) {
 // holds the ATOMIC WRITE until the FLUSH before it is done, so all can be posted at once.
 func (w *Writer) commit(ctx context.Context, record Record, rest int, unflushed uint64) error {
 	w.header.putHead(w.buffer, record, &w.scratch)
-	start, end := record.Offset, record.end()
-	head, tail := w.span(start, start+frameHead), w.span(tailOffset, tailOffset+wordSize)
+	start := record.Offset
+	end := record.end()
+	head := w.span(start, start+frameHead)
+	tail := w.span(tailOffset, tailOffset+wordSize)
 	requests := make([]rdma.Request, 0, 6)
 	if end-start == uint64(frameHead+rest) {
 		requests = append(requests, rdma.Write(w.region.Slice(0, frameHead+rest), w.span(start, end)))
@@ -182,7 +188,8 @@ func (w *Writer) commit(ctx context.Context, record Record, rest int, unflushed 
 	if err != nil {
 		return fmt.Errorf("record %d was not acknowledged, and is either whole or absent: %w", record.Number, err)
 	}
-	w.tail, w.records = end, record.Number
+	w.tail = end
+	w.records = record.Number
 	w.preparer.appended(record)
 	return nil
 }

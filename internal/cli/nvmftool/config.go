@@ -53,13 +53,15 @@ type Namespace struct {
 
 // LoadConfig reads a file, whose paths are relative to its own directory.
 func LoadConfig(path string) (c Config, err error) {
-	if c.source, err = config.DecodeFile(path, &c); err != nil {
+	c.source, err = config.DecodeFile(path, &c)
+	if err != nil {
 		return c, err
 	}
 	for _, s := range c.Subsystems {
 		for i := range s.Namespaces {
 			n := &s.Namespaces[i]
-			n.Path, n.RecordPath = resolve(filepath.Dir(path), n.Path), resolve(filepath.Dir(path), n.RecordPath)
+			n.Path = resolve(filepath.Dir(path), n.Path)
+			n.RecordPath = resolve(filepath.Dir(path), n.RecordPath)
 		}
 	}
 	return c, nil
@@ -88,7 +90,8 @@ func (c *Config) errorf(key, format string, args ...any) error {
 func (c *Config) Options() (o nvmf.TargetOptions, err error) {
 	o.NoOffload = c.NoOffload
 	if c.DriveTimeout != "" {
-		if o.DriveTimeout, err = time.ParseDuration(c.DriveTimeout); err != nil || o.DriveTimeout <= 0 {
+		o.DriveTimeout, err = time.ParseDuration(c.DriveTimeout)
+		if err != nil || o.DriveTimeout <= 0 {
 			return o, c.errorf("drive_timeout", "the drive timeout %q isn't a time above 0; write one like \"30s\"", c.DriveTimeout)
 		}
 	}
@@ -126,7 +129,8 @@ func (c *Config) checkSharing() error {
 			if other, taken := records[record]; taken && other.Path != n.Path {
 				return c.errorf(key+"record_path", "the record %s is already that of %s: give each its own record_path", record, other.Path)
 			}
-			images[n.Path], records[record] = n, n
+			images[n.Path] = n
+			records[record] = n
 		}
 	}
 	return nil
@@ -184,7 +188,8 @@ func (n Namespace) check() (field string, err error) {
 	if err := drive.ValidateFormat(format); err != nil {
 		return "block_size", err
 	}
-	format.MetadataSize, format.Protection = int(n.MetadataSize), uint8(n.Protection)
+	format.MetadataSize = int(n.MetadataSize)
+	format.Protection = uint8(n.Protection)
 	return "metadata_size", drive.ValidateFormat(format)
 }
 

@@ -54,7 +54,8 @@ func CopyIn(ctx context.Context, to *nvmf.Namespace, from *os.File, offset int64
 	for ctx.Err() == nil {
 		count, readErr := io.ReadFull(from, buffer)
 		count, err := to.WriteAt(buffer[:count], offset+written)
-		switch written += int64(count); {
+		written += int64(count)
+		switch {
 		case err != nil:
 			return written, fmt.Errorf("after %d bytes: %w", written, err)
 		case errors.Is(readErr, io.EOF), errors.Is(readErr, io.ErrUnexpectedEOF):

@@ -39,12 +39,15 @@ func Measure(ctx context.Context, host *nvmf.Host, namespace *nvmf.Namespace, lo
 		return Result{}, err
 	}
 	blocks := uint64(ios[0].Blocks)
-	places, place := namespace.Info().Blocks/blocks, uint64(0)
+	places := namespace.Info().Blocks / blocks
+	place := uint64(0)
 	aim := func(io *nvmf.IO) {
 		if load.Random {
 			place = rand.Uint64N(places)
 		}
-		io.LBA, io.RefTag, place = place*blocks, uint32(place*blocks), (place+1)%places
+		io.LBA = place * blocks
+		io.RefTag = uint32(place * blocks)
+		place = (place + 1) % places
 	}
 	for i := range ios {
 		aim(&ios[i])
@@ -63,7 +66,8 @@ func Measure(ctx context.Context, host *nvmf.Host, namespace *nvmf.Namespace, lo
 	}
 	r.Seconds = time.Since(start).Seconds()
 	r.IOPS = float64(r.Commands) / r.Seconds
-	r.GbitPerSecond, r.MeanLatency = r.IOPS*float64(load.Size)*8e-9, 1e6*float64(load.Depth)/r.IOPS
+	r.GbitPerSecond = r.IOPS * float64(load.Size) * 8e-9
+	r.MeanLatency = 1e6 * float64(load.Depth) / r.IOPS
 	return r, nil
 }
 

@@ -73,7 +73,9 @@ func try(ctx context.Context, device *rdma.Device, server string, index int) (Re
 	if !decode(conn.PrivateData(), &w) || w.Magic != magic {
 		return Result{}, fmt.Errorf("%s is not a probe server: run 'softverbs probe --listen ADDR' there, or examples/probe", server)
 	}
-	t, local, answer := trials[index], clientData(), make([]byte, reportSize)
+	t := trials[index]
+	local := clientData()
+	answer := make([]byte, reportSize)
 	localRegion, err := conn.Register(local[:], rdma.LocalWrite)
 	if err != nil {
 		return Result{}, err
@@ -116,7 +118,8 @@ func fetchReport(ctx context.Context, conn *rdma.Conn, into *rdma.Region) error 
 }
 
 func (r Result) with(verdict Verdict, format string, args ...any) Result {
-	r.Verdict, r.Detail = verdict, fmt.Sprintf(format, args...)
+	r.Verdict = verdict
+	r.Detail = fmt.Sprintf(format, args...)
 	return r
 }
 

@@ -127,7 +127,8 @@ func (t trial) requests(local rdma.Buffer, w welcome) []rdma.Request {
 		data := clientData()
 		request = rdma.AtomicWrite(remote, binary.NativeEndian.Uint64(data[:]))
 	case opFlush:
-		if request = rdma.Flush(remote, t.placement); t.region {
+		request = rdma.Flush(remote, t.placement)
+		if t.region {
 			request = rdma.FlushRegion(remote, t.placement)
 		}
 		return []rdma.Request{rdma.Write(local, remote), request}
@@ -140,7 +141,8 @@ func (t trial) requests(local rdma.Buffer, w welcome) []rdma.Request {
 
 // outcome is the client's memory and the server's report once the trial has been executed.
 func (t trial) outcome() (local [memorySize]byte, r report) {
-	local, r.Memory = clientData(), serverData()
+	local = clientData()
+	r.Memory = serverData()
 	switch t.op {
 	case opRead:
 		local = r.Memory
@@ -159,7 +161,8 @@ func (t trial) outcome() (local [memorySize]byte, r report) {
 		r.Length = memorySize
 	}
 	if t.immediate {
-		r.HasImmediate, r.Immediate = 1, immediate
+		r.HasImmediate = 1
+		r.Immediate = immediate
 	}
 	return local, r
 }

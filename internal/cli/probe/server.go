@@ -54,11 +54,15 @@ func serve(ctx context.Context, device *rdma.Device, in *rdma.Incoming, dir stri
 	ctx, cancel := context.WithTimeout(ctx, trialTime)
 	defer cancel()
 	t := trials[h.Trial]
-	fd, flags, remove := -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, func() {}
+	fd := -1
+	flags := unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
+	remove := func() {}
 	if t.placement == rdma.Persistent {
 		// Without a disk, the registration fails and the client is told that.
 		if file, removeFile, err := scratch.File(dir, memorySize); err == nil {
-			fd, flags, remove = int(file.Fd()), unix.MAP_SHARED, sync.OnceFunc(removeFile)
+			fd = int(file.Fd())
+			flags = unix.MAP_SHARED
+			remove = sync.OnceFunc(removeFile)
 			defer remove()
 		}
 	}
@@ -75,7 +79,8 @@ func serve(ctx context.Context, device *rdma.Device, in *rdma.Incoming, dir stri
 	}
 	defer pd.Close()
 	region, errno, err := register(pd, memory, t)
-	if remove(); err != nil {
+	remove()
+	if err != nil {
 		return err
 	}
 	defer region.Close()
@@ -100,7 +105,8 @@ func register(pd *rdma.PD, memory []byte, t trial) (region *rdma.Region, errno u
 		base |= rdma.RemoteWrite
 	}
 	for _, access := range []rdma.Access{base | t.right, base, rdma.LocalWrite} {
-		if region, err = pd.Register(memory, access); err == nil {
+		region, err = pd.Register(memory, access)
+		if err == nil {
 			break
 		} else if errno == 0 {
 			errno = uint32(errs.Errno(err))
@@ -119,7 +125,9 @@ func answer(ctx context.Context, conn *rdma.Conn, region *rdma.Region, memory []
 		if message.Length == 0 && !message.HasImmediate {
 			break
 		}
-		if r.Length, r.Immediate = uint32(message.Length), message.Immediate; message.HasImmediate {
+		r.Length = uint32(message.Length)
+		r.Immediate = message.Immediate
+		if message.HasImmediate {
 			r.HasImmediate = 1
 		}
 	}

@@ -50,7 +50,8 @@ func (b *Bar) Write(p []byte) (int, error) {
 			line = line[:min(len(line), int(size.Col)-1)] // a wrapped line can't be redrawn
 		}
 		_, _ = fmt.Fprintf(b.terminal, "\r%s\x1b[K", line)
-		b.next, b.drawn = time.Now().Add(interval), true
+		b.next = time.Now().Add(interval)
+		b.drawn = true
 	}
 	return len(p), nil
 }

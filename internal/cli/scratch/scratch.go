@@ -61,9 +61,13 @@ func File(parent string, size int64) (file *os.File, remove func(), err error) {
 		return nil, nil, err
 	}
 	file, err = os.Create(filepath.Join(dir, "region"))
-	remove = func() { _, _ = file.Close(), os.RemoveAll(dir) }
+	remove = func() {
+		_ = file.Close()
+		_ = os.RemoveAll(dir)
+	}
 	if err == nil {
-		if err = unix.Fallocate(int(file.Fd()), 0, 0, size); errors.Is(err, unix.EOPNOTSUPP) {
+		err = unix.Fallocate(int(file.Fd()), 0, 0, size)
+		if errors.Is(err, unix.EOPNOTSUPP) {
 			err = file.Truncate(size)
 		}
 	}

@@ -13,7 +13,8 @@ func Closest(typed string, names []string) (meant string) {
 			d = min(d, 1)
 		}
 		if d < best {
-			meant, best = name, d
+			meant = name
+			best = d
 		}
 	}
 	return meant
@@ -32,7 +33,8 @@ func editDistance(a, b string) int {
 			if a[i] != b[j] {
 				replace++
 			}
-			diagonal, row[j+1] = row[j+1], min(replace, row[j]+1, row[j+1]+1)
+			diagonal = row[j+1]
+			row[j+1] = min(replace, row[j]+1, row[j+1]+1)
 		}
 	}
 	return row[len(b)]

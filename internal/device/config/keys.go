@@ -32,7 +32,8 @@ func keysOf(table reflect.Type, path []string) (keys []string) {
 
 func unknownKeyOf(target any, path []string) error {
 	last := len(path) - 1
-	typed, keys := strings.Join(path, "."), keysOf(reflect.TypeOf(target), path[:last])
+	typed := strings.Join(path, ".")
+	keys := keysOf(reflect.TypeOf(target), path[:last])
 	if meant := Closest(path[last], keys); meant != "" {
 		return fmt.Errorf("unknown key %q: did you mean %s?", typed, meant)
 	}

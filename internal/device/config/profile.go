@@ -41,7 +41,8 @@ func parseProfile(path string, text []byte) (verbs.Caps, error) {
 	}
 	profile := verbs.Default()
 	if base, given := values["base"]; given {
-		if profile, err = verbs.Lookup(fmt.Sprint(base)); err != nil {
+		profile, err = verbs.Lookup(fmt.Sprint(base))
+		if err != nil {
 			return verbs.Caps{}, source.Errorf("base", "base: %w", err)
 		}
 		delete(values, "base")
@@ -63,7 +64,8 @@ func parseProfile(path string, text []byte) (verbs.Caps, error) {
 func override(profile *verbs.Caps, key string, written any) error {
 	keys := []string{"base"}
 	for _, field := range verbs.Fields() {
-		if keys = append(keys, field.Key); field.Key == key {
+		keys = append(keys, field.Key)
+		if field.Key == key {
 			value, err := convert(field, written)
 			if err != nil {
 				return fmt.Errorf("%s: %w", key, err)

@@ -17,8 +17,13 @@ var sampleProfile string
 
 func TestProfileFileOverridesItsBase(t *testing.T) {
 	want, _ := verbs.Lookup("cx7")
-	want.Profile, want.FlushGlobal, want.MaxQPs, want.MaxMessage = "small.toml", true, 100, 1<<20
-	want.Multicast, want.MaxMulticastGroups, want.MaxMulticastQPs = false, 0, 0
+	want.Profile = "small.toml"
+	want.FlushGlobal = true
+	want.MaxQPs = 100
+	want.MaxMessage = 1 << 20
+	want.Multicast = false
+	want.MaxMulticastGroups = 0
+	want.MaxMulticastQPs = 0
 	want.DMAAccess = verbs.LocalWrite | verbs.RemoteRead
 	for _, text := range []string{sampleProfile, "\uFEFF" + strings.ReplaceAll(sampleProfile, "\n", "\r\n")} {
 		path := filepath.Join(t.TempDir(), "small.toml")

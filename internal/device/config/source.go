@@ -22,15 +22,18 @@ func newSource(name string, text []byte) *Source {
 	var parser unstable.Parser
 	parser.Reset(text)
 	table, arrayLengths := "", map[string]int{}
-	line, counted := 1, uint32(0)
+	line := 1
+	counted := uint32(0)
 	for parser.NextExpression() {
-		node, path := parser.Expression(), ""
+		node := parser.Expression()
+		path := ""
 		if node.Kind == unstable.KeyValue {
 			path = table
 		}
 		for keys := node.Key(); keys.Next(); {
 			key := keys.Node()
-			line, counted = line+bytes.Count(text[counted:key.Raw.Offset], []byte("\n")), key.Raw.Offset
+			line = line + bytes.Count(text[counted:key.Raw.Offset], []byte("\n"))
+			counted = key.Raw.Offset
 			path = source.note(path+string(key.Data), line)
 			if node.Kind == unstable.ArrayTable && keys.IsLast() {
 				arrayLengths[path]++

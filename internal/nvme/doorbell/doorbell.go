@@ -38,7 +38,8 @@ func Open(address uint64) *Bell {
 func (b *Bell) Close() {
 	registry.Lock()
 	defer registry.Unlock()
-	if b.opens--; b.opens == 0 {
+	b.opens--
+	if b.opens == 0 {
 		delete(registry.bells, b.address)
 	}
 }

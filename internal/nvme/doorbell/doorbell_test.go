@@ -13,7 +13,8 @@ func TestOpenersOfAnAddressShareABellUntilTheLastCloses(t *testing.T) {
 	other.Ring()
 	listener.Unlisten()
 	ringer.Ring()
-	if listener.SetBroken(true); rings != 1 || !ringer.Broken() || other.Broken() {
+	listener.SetBroken(true)
+	if rings != 1 || !ringer.Broken() || other.Broken() {
 		t.Errorf("%d rings", rings)
 	}
 	for _, bell := range []*Bell{ringer, listener, other} {

@@ -49,7 +49,8 @@ func (n *Namespace) deallocate(list []byte) error {
 	var room [nvme.MaxRanges]nvme.Range
 	ranges := room[:len(list)/nvme.RangeSize]
 	for i := range ranges {
-		if ranges[i], _ = nvme.Decode[nvme.Range](list[i*nvme.RangeSize:]); !n.contains(ranges[i].LBA, ranges[i].Blocks) {
+		ranges[i], _ = nvme.Decode[nvme.Range](list[i*nvme.RangeSize:])
+		if !n.contains(ranges[i].LBA, ranges[i].Blocks) {
 			return nvme.LBAOutOfRange
 		}
 	}

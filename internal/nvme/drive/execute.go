@@ -26,7 +26,8 @@ func (n *Namespace) TryExecute(command *nvme.Command, data []byte) (done bool, e
 		return false, nil
 	}
 	defer n.open.RUnlock()
-	if err = n.run(command, data, false); errors.Is(err, errWouldBlock) {
+	err = n.run(command, data, false)
+	if errors.Is(err, errWouldBlock) {
 		return false, nil
 	}
 	return true, n.count(err)
@@ -57,7 +58,8 @@ func (n *Namespace) DataLength(command *nvme.Command) (int, error) {
 	switch io := command.IO(); command.Opcode {
 	case nvme.OpFlush:
 	case nvme.OpRead, nvme.OpWrite:
-		length, err = int(io.Blocks)*n.info.TransferSize(io.Control), n.checkIO(io)
+		length = int(io.Blocks) * n.info.TransferSize(io.Control)
+		err = n.checkIO(io)
 	case nvme.OpWriteZeroes:
 		err = n.checkIO(io)
 	case nvme.OpDatasetManagement:

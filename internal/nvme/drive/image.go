@@ -51,7 +51,8 @@ func (im *image) format(blockSize int) (nvme.Format, error) {
 
 // create writes the record before it extends the file, so a crash leaves the file empty or whole.
 func (im *image) create() (info Info, err error) {
-	if info.Format, err = im.format(defaultBlockSize); err != nil {
+	info.Format, err = im.format(defaultBlockSize)
+	if err != nil {
 		return info, err
 	}
 	info.Blocks = uint64(im.Size / int64(info.BlockSize))
@@ -81,7 +82,8 @@ func (im *image) create() (info Info, err error) {
 
 // adopt takes a file that has no record as a raw image.
 func (im *image) adopt() (info Info, err error) {
-	if info.Format, err = im.format(defaultBlockSize); err != nil {
+	info.Format, err = im.format(defaultBlockSize)
+	if err != nil {
 		return info, err
 	}
 	if info.MetadataSize > 0 {
@@ -89,7 +91,8 @@ func (im *image) adopt() (info Info, err error) {
 			return info, err
 		}
 	}
-	if info.Blocks, err = im.countBlocks(info.Format); err != nil {
+	info.Blocks, err = im.countBlocks(info.Format)
+	if err != nil {
 		return info, err
 	}
 	info.setDerivedIdentity(im.path)
@@ -142,7 +145,8 @@ func (im *image) reopen(info Info) (Info, error) {
 		size := uint64(info.BlockSize)
 		return info, errs.Invalid("its size was %d bytes and is now %d; if that was meant, give the new size", info.Blocks*size, blocks*size)
 	}
-	if info.Blocks = blocks; im.ReadOnly {
+	info.Blocks = blocks
+	if im.ReadOnly {
 		return info, nil
 	}
 	return info, writeRecord(im.RecordPath, info)

@@ -110,9 +110,11 @@ func TestPRACTMakesAndStripsTags(t *testing.T) {
 		var sent, received []byte
 		for i := range int(io.Blocks) {
 			block := want[i*f.ExtendedSize():][:f.ExtendedSize()]
-			sent, received = append(sent, block[:len(block)-8]...), append(received, block[:len(block)-8]...)
+			sent = append(sent, block[:len(block)-8]...)
+			received = append(received, block[:len(block)-8]...)
 			if f.MetadataSize > 8 {
-				sent, received = append(sent, "replaced"...), append(received, block[len(block)-8:]...)
+				sent = append(sent, "replaced"...)
+				received = append(received, block[len(block)-8:]...)
 			}
 		}
 		must.Do(n.Write(action, sent))
@@ -177,7 +179,8 @@ func TestUnwrittenAndZeroedBlocksPassTheirChecks(t *testing.T) {
 		must.Do(n.WriteZeroes(nvme.IO{LBA: 3, Blocks: 1, Control: nvme.Deallocate | nvme.PRACT}))
 		copy(want[size:], bytes.Repeat(unwritten, 3))
 		must.Do(n.WriteZeroes(nvme.IO{LBA: 5, Blocks: 1, Control: nvme.PRACT, RefTag: 5, AppTag: io.AppTag}))
-		if clear(want[5*size:][:size]); f.Protection != 0 {
+		clear(want[5*size:][:size])
+		if f.Protection != 0 {
 			t10dif.Tag(want[6*size-8:]).Set(0, io.AppTag, 5)
 		}
 		if !bytes.Equal(read(t, n, io), want) {
@@ -219,7 +222,8 @@ func TestZerosAreWrittenWhereHolesCannotBeMade(t *testing.T) {
 	want := tagged(n.Info().Format, all)
 	must.Do(n.Write(all, want))
 	must.Do(writeZeros(n.storage, 520, 300000))
-	if clear(want[520:][:300000]); !bytes.Equal(read(t, n, all), want) {
+	clear(want[520:][:300000])
+	if !bytes.Equal(read(t, n, all), want) {
 		t.Fatal("the wrong range was zeroed")
 	}
 }

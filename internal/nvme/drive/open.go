@@ -51,13 +51,15 @@ func Open(path string, options Options) (*Namespace, error) {
 func openLocked(path string, options Options) (file *os.File, created bool, err error) {
 	flags, lock := os.O_RDWR, unix.LOCK_EX
 	if options.ReadOnly {
-		flags, lock = os.O_RDONLY, unix.LOCK_SH
+		flags = os.O_RDONLY
+		lock = unix.LOCK_SH
 	}
 	switch stat, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist) && !options.ReadOnly && options.Size == 0:
 		return nil, false, errs.New(unix.ENOENT, "%s doesn't exist; give a size to create it", path)
 	case errors.Is(err, fs.ErrNotExist) && !options.ReadOnly:
-		flags, created = flags|os.O_CREATE|os.O_EXCL, true
+		flags = flags | os.O_CREATE | os.O_EXCL
+		created = true
 	case err != nil:
 		return nil, false, err
 	case stat.Mode().Type() == fs.ModeDevice && !options.ReadOnly:
@@ -65,7 +67,8 @@ func openLocked(path string, options Options) (file *os.File, created bool, err 
 	case stat.Mode().Type()&^fs.ModeDevice != 0:
 		return nil, false, errs.Invalid("%s is neither a file nor a block device", path)
 	}
-	if file, err = os.OpenFile(path, flags, 0o666); err != nil {
+	file, err = os.OpenFile(path, flags, 0o666)
+	if err != nil {
 		return nil, false, err
 	}
 	if err := unix.Flock(int(file.Fd()), lock|unix.LOCK_NB); err != nil {
@@ -105,14 +108,17 @@ func inspect(file *os.File, options Options) (*image, error) {
 		return nil, err
 	}
 	im := &image{Options: options, file: file, regular: stat.Mode().IsRegular()}
-	if im.length, err = file.Seek(0, io.SeekEnd); err != nil {
+	im.length, err = file.Seek(0, io.SeekEnd)
+	if err != nil {
 		return nil, err
 	}
 	// A link to a device is kept as given: those under /dev/disk are its only stable names.
-	if im.path, err = filepath.Abs(file.Name()); err != nil || !im.regular {
+	im.path, err = filepath.Abs(file.Name())
+	if err != nil || !im.regular {
 		return im, err
 	}
-	if im.path, err = filepath.EvalSymlinks(im.path); im.RecordPath == "" {
+	im.path, err = filepath.EvalSymlinks(im.path)
+	if im.RecordPath == "" {
 		im.RecordPath = im.path + RecordSuffix
 	}
 	return im, err

@@ -58,7 +58,9 @@ func (p *protection) check(block []byte, index int) error {
 }
 
 func (n *Namespace) readProtected(io nvme.IO, data []byte, mayBlock bool) error {
-	rules, size, transfer := n.protection(io), n.info.ExtendedSize(), n.info.TransferSize(io.Control)
+	rules := n.protection(io)
+	size := n.info.ExtendedSize()
+	transfer := n.info.TransferSize(io.Control)
 	buffer := bounces.Get().(*bounce)
 	defer bounces.Put(buffer)
 	for first, step := 0, len(buffer)/size; first < int(io.Blocks); first += step {
@@ -80,7 +82,9 @@ func (n *Namespace) readProtected(io nvme.IO, data []byte, mayBlock bool) error 
 
 // writeProtected stores data, or zeros if it is nil. With a bad tag it stores nothing.
 func (n *Namespace) writeProtected(io nvme.IO, data []byte) error {
-	rules, size, transfer := n.protection(io), n.info.ExtendedSize(), n.info.TransferSize(io.Control)
+	rules := n.protection(io)
+	size := n.info.ExtendedSize()
+	transfer := n.info.TransferSize(io.Control)
 	generate := io.Control&nvme.PRACT != 0
 	for i := 0; !generate && i*size < len(data); i++ {
 		if err := rules.check(data[i*size:][:size], i); err != nil {

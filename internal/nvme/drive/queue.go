@@ -52,7 +52,8 @@ func (d *Drive) CreateQueue(id uint16, memory qpair.Memory) (*Queue, error) {
 		q.closed = true
 		return nil, err
 	}
-	q.ring, q.jobs = controller, make(chan job, controller.Capacity())
+	q.ring = controller
+	q.jobs = make(chan job, controller.Capacity())
 	for range min(workers, controller.Capacity()) {
 		q.running.Go(q.work)
 	}
@@ -109,7 +110,8 @@ func (q *Queue) watch() {
 			return
 		}
 		failed := q.ring.Failed()
-		if interval = min(interval+interval/4, idlePoll); fetched || failed {
+		interval = min(interval+interval/4, idlePoll)
+		if fetched || failed {
 			interval = busyPoll
 			q.ring.Interrupt()
 		}
@@ -144,10 +146,12 @@ func (q *Queue) start(command *nvme.Command) (done bool, err error) {
 	var data []byte
 	switch {
 	case namespace != nil:
-		if data, err = commandData(namespace, command); err != nil {
+		data, err = commandData(namespace, command)
+		if err != nil {
 			return true, err
 		}
-		if done, err = namespace.TryExecute(command, data); done {
+		done, err = namespace.TryExecute(command, data)
+		if done {
 			return true, err
 		}
 	case command.Opcode != nvme.OpFlush || command.NSID != nvme.AllNamespaces:
@@ -162,7 +166,8 @@ func commandData(namespace *Namespace, command *nvme.Command) ([]byte, error) {
 	if err != nil || needed == 0 {
 		return nil, err
 	}
-	address, length := command.Data.Address, uint64(command.Data.Length())
+	address := command.Data.Address
+	length := uint64(command.Data.Length())
 	switch {
 	case command.Flags&nvme.FlagsPointer != nvme.FlagSGL:
 		return nil, nvme.InvalidField

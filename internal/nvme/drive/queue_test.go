@@ -58,7 +58,8 @@ func newRig(t testing.TB, n *Namespace, submissions, completions int) *rig {
 
 func command(id uint16, opcode nvme.Opcode, io nvme.IO, data []byte) nvme.Command {
 	c := io.Command(opcode, 1)
-	c.ID, c.Data = id, nvme.AddressSGL(dma.Address(data), uint32(len(data)))
+	c.ID = id
+	c.Data = nvme.AddressSGL(dma.Address(data), uint32(len(data)))
 	return c
 }
 
@@ -178,7 +179,8 @@ func TestUncachedReadGoesToAWorker(t *testing.T) {
 	must.Do(unix.Fadvise(n.storage.(*fileStorage).fd, 4096, 0, unix.FADV_DONTNEED))
 	r := newRig(t, n, 2, 2)
 	r.submit(command(1, nvme.OpRead, nvme.IO{Blocks: testBlocks}, r.buffer[:len(want)]))
-	if r.expect(1, nvme.Success); !bytes.Equal(r.buffer[:len(want)], want) {
+	r.expect(1, nvme.Success)
+	if !bytes.Equal(r.buffer[:len(want)], want) {
 		t.Fatal("wrong data")
 	}
 }
@@ -252,7 +254,8 @@ func TestStalledDriveIsSilentAndFailedOneInterrupts(t *testing.T) {
 		r.expect(1, nvme.Success)
 
 		r.submit(nvme.NewCommand(nvme.OpFlush, 1))
-		if r.expectSilence(); len(r.interrupted) > 0 {
+		r.expectSilence()
+		if len(r.interrupted) > 0 {
 			<-r.interrupted
 		}
 		r.drive.Fail()

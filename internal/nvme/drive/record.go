@@ -93,7 +93,8 @@ func writeRecord(path string, info Info) error {
 		return err
 	}
 	_, err = temporary.Write(encodeRecord(info))
-	if err = errors.Join(err, temporary.Chmod(0o644), temporary.Sync(), temporary.Close()); err == nil {
+	err = errors.Join(err, temporary.Chmod(0o644), temporary.Sync(), temporary.Close())
+	if err == nil {
 		err = os.Rename(temporary.Name(), path)
 	}
 	if err != nil {
@@ -125,5 +126,6 @@ func (info *Info) setDerivedIdentity(absolutePath string) {
 
 func (info *Info) setIdentity(seed []byte) {
 	sum := sha256.Sum256(seed)
-	info.UUID, info.Serial = nvme.MakeUUID(sum), fmt.Sprintf("%X", sum[16:26])
+	info.UUID = nvme.MakeUUID(sum)
+	info.Serial = fmt.Sprintf("%X", sum[16:26])
 }

@@ -12,7 +12,10 @@ type syncer struct {
 	err               error
 }
 
-func (s *syncer) init(storage Storage) { s.storage, s.changed.L = storage, &s.mu }
+func (s *syncer) init(storage Storage) {
+	s.storage = storage
+	s.changed.L = &s.mu
+}
 
 func (s *syncer) sync() error {
 	s.mu.Lock()
@@ -27,7 +30,8 @@ func (s *syncer) sync() error {
 		s.mu.Unlock()
 		err := s.storage.Sync()
 		s.mu.Lock()
-		s.finished, s.err = s.started, err
+		s.finished = s.started
+		s.err = err
 		s.changed.Broadcast()
 	}
 	return s.err

@@ -18,7 +18,8 @@ type heldStorage struct {
 }
 
 func (h *heldStorage) Sync() error {
-	if h.syncs.Add(1); h.results == nil {
+	h.syncs.Add(1)
+	if h.results == nil {
 		return nil
 	}
 	return <-h.results
@@ -40,7 +41,8 @@ func TestFlushesShareOnlyASyncThatStartsAfterThem(t *testing.T) {
 			synctest.Wait()
 		}
 		for _, want := range []int{0, 1} {
-			if synctest.Wait(); len(done) != want {
+			synctest.Wait()
+			if len(done) != want {
 				t.Fatalf("%d writes finished, want %d", len(done), want)
 			}
 			held.results <- nil

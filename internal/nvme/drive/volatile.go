@@ -78,7 +78,8 @@ func (c *VolatileCache) Zero(offset, length int64) error {
 }
 
 func (c *VolatileCache) add(made change) error {
-	c.pending, c.newest[made.offset] = append(c.pending, made), made.data
+	c.pending = append(c.pending, made)
+	c.newest[made.offset] = made.data
 	if len(c.pending) >= maxPending {
 		return c.writeBack(c.newest)
 	}
@@ -97,7 +98,8 @@ func (c *VolatileCache) writeBack(blocks map[int64][]byte) (err error) {
 			return err
 		}
 	}
-	c.pending, c.newest = nil, map[int64][]byte{}
+	c.pending = nil
+	c.newest = map[int64][]byte{}
 	return nil
 }
 

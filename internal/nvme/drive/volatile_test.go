@@ -48,7 +48,8 @@ func TestPowerCutLosesAnySubsetOfUnflushedBlocks(t *testing.T) {
 	outcomes := map[[4]byte]bool{}
 	for seed := range uint64(200) {
 		got := cut(seed)
-		if outcomes[got] = true; cut(seed) != got {
+		outcomes[got] = true
+		if cut(seed) != got {
 			t.Fatalf("seed %d doesn't replay", seed)
 		}
 	}

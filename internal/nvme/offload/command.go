@@ -45,7 +45,8 @@ func (f *fifo) push(c *command) {
 
 func (f *fifo) pop() *command {
 	c := f.first
-	f.first, c.next = c.next, nil
+	f.first = c.next
+	c.next = nil
 	return c
 }
 
@@ -55,7 +56,9 @@ func (s *Subsystem) newCommand(q *queue) *command {
 		s.spare.push(s.commands[len(s.commands)-1])
 	}
 	c := s.spare.pop()
-	c.queue, c.stage, c.slot = q, arrived, noSlot
+	c.queue = q
+	c.stage = arrived
+	c.slot = noSlot
 	q.commands++
 	return c
 }
@@ -69,14 +72,16 @@ func (s *Subsystem) release(c *command) {
 
 func (s *Subsystem) takeSlot(c *command) {
 	last := len(s.freeSlots) - 1
-	c.slot, s.freeSlots = s.freeSlots[last], s.freeSlots[:last]
+	c.slot = s.freeSlots[last]
+	s.freeSlots = s.freeSlots[:last]
 }
 
 func (s *Subsystem) freeSlot(slot int) {
 	if slot == noSlot {
 		return
 	}
-	if s.freeSlots = append(s.freeSlots, slot); s.starved.first != nil {
+	s.freeSlots = append(s.freeSlots, slot)
+	if s.starved.first != nil {
 		s.schedule()
 	}
 }
@@ -115,12 +120,14 @@ func (s *Subsystem) check(c *command) nvme.Status {
 	if mapped.controller == nil {
 		return nvme.InvalidNamespace
 	}
-	io, length := c.IO(), int(c.Data.Length())
+	io := c.IO()
+	length := int(c.Data.Length())
 	if c.Opcode == nvme.OpFlush {
 		io.Blocks = 0
 	}
 	// With PRACT, the tags may stay in the drive.
-	blocks, size := int(io.Blocks), mapped.extendedBlockSize
+	blocks := int(io.Blocks)
+	size := mapped.extendedBlockSize
 	if length != blocks*size && (io.Control&nvme.PRACT == 0 || length != blocks*(size-t10dif.TagSize)) {
 		return nvme.InvalidSGLLength
 	}
@@ -156,7 +163,8 @@ func (s *Subsystem) submit(c *command) {
 	if mapped := s.namespaces[c.NSID]; mapped.controller == nil || c.queue.stopped {
 		s.respond(c, nvme.InvalidNamespace|nvme.DoNotRetry)
 	} else {
-		c.stage, c.backID = fetched, mapped.backID
+		c.stage = fetched
+		c.backID = mapped.backID
 		mapped.controller.backlog.push(c)
 	}
 }
@@ -181,7 +189,8 @@ func (s *Subsystem) respond(c *command, status nvme.Status) {
 	}
 	request := transport.WorkRequest{ID: c.index, Op: transport.OpSend, Flags: transport.Signaled}
 	if c.Data.Type == nvme.SGLKeyedInvalidate && q.invalidates {
-		request.Op, request.Immediate = transport.OpSendInvalidate, c.Data.Key()
+		request.Op = transport.OpSendInvalidate
+		request.Immediate = c.Data.Key()
 	}
 	response := nvme.Completion{SQHead: q.currentHead(), SQID: q.id, ID: c.ID}
 	response.SetStatus(status)

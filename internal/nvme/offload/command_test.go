@@ -37,7 +37,8 @@ func TestCommandsAreServedWithoutTheApplication(t *testing.T) {
 			written := bytes.Clone(p.data)
 			each(nvme.OpWrite)
 			clear(p.data)
-			if each(nvme.OpRead); !bytes.Equal(p.data, written) {
+			each(nvme.OpRead)
+			if !bytes.Equal(p.data, written) {
 				t.Fatalf("with %d slots, other data came back", slots)
 			}
 		}
@@ -60,7 +61,8 @@ func TestInCapsuleDataStartsAtBothOffsets(t *testing.T) {
 	write.Data = nvme.InCapsuleSGL(100, 3072)
 	p.want("a short capsule", write, capsule[:len(capsule)-1], nvme.InvalidSGLLength)
 	p.want("the write", write, capsule, nvme.Success)
-	if p.want("the read", p.io(nvme.OpRead, 9, p.data[:3072]), nil, nvme.Success); !bytes.Equal(p.data[:3072], capsule[132:]) {
+	p.want("the read", p.io(nvme.OpRead, 9, p.data[:3072]), nil, nvme.Success)
+	if !bytes.Equal(p.data[:3072], capsule[132:]) {
 		t.Error("other data came back")
 	}
 }
@@ -94,8 +96,14 @@ func TestABadCommandGetsItsStatus(t *testing.T) {
 		{"a length that isn't the blocks'", func(c *nvme.Command) { c.CDW12 = 1 }, nvme.InvalidSGLLength},
 		{"a length without tags that aren't there", func(c *nvme.Command) { c.CDW12 = uint32(nvme.PRACT) << 16; *c = p.keyed(*c, p.data[:504]) }, nvme.InvalidSGLLength},
 		{"above the I/O size", func(c *nvme.Command) { *c = p.io(c.Opcode, 0, p.data[:ioSize+512]) }, nvme.InvalidField},
-		{"data past the capsule", func(c *nvme.Command) { c.Opcode, c.Data = nvme.OpWrite, nvme.InCapsuleSGL(1<<63, 512) }, nvme.InvalidSGLOffset},
-		{"a read into the capsule", func(c *nvme.Command) { c.Opcode, c.Data = nvme.OpRead, nvme.InCapsuleSGL(0, 512) }, nvme.InvalidSGLType},
+		{"data past the capsule", func(c *nvme.Command) {
+			c.Opcode = nvme.OpWrite
+			c.Data = nvme.InCapsuleSGL(1<<63, 512)
+		}, nvme.InvalidSGLOffset},
+		{"a read into the capsule", func(c *nvme.Command) {
+			c.Opcode = nvme.OpRead
+			c.Data = nvme.InCapsuleSGL(0, 512)
+		}, nvme.InvalidSGLType},
 		{"a flush with data", func(c *nvme.Command) { c.Opcode = nvme.OpFlush }, nvme.InvalidSGLLength},
 	} {
 		for _, opcode := range []nvme.Opcode{nvme.OpRead, nvme.OpWrite} {

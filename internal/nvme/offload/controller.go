@@ -97,7 +97,8 @@ func (c *Controller) open(config ControllerConfig) (err error) {
 		if err != nil {
 			return err
 		}
-		*part.memory, c.unpins = memory, append(c.unpins, unpin)
+		*part.memory = memory
+		c.unpins = append(c.unpins, unpin)
 		staging := c.subsystem.staging
 		if at, from := dma.Address(memory), dma.Address(staging); at < from+uint64(len(staging)) && from < at+uint64(len(memory)) {
 			return errs.Invalid("the NVMe %s lies in the staging buffer", part.name)
@@ -189,7 +190,10 @@ func (c *Controller) submitBacklog() error {
 		}
 		last := len(c.freeIDs) - 1
 		entry := next.Command
-		entry.ID, entry.NSID, entry.Metadata, entry.Data = c.freeIDs[last], next.backID, 0, nvme.SGL{}
+		entry.ID = c.freeIDs[last]
+		entry.NSID = next.backID
+		entry.Metadata = 0
+		entry.Data = nvme.SGL{}
 		if length := next.Data.Length(); length > 0 {
 			entry.Data = nvme.AddressSGL(dma.Address(s.staging[s.dataOffset(next):]), length)
 		}
@@ -198,10 +202,13 @@ func (c *Controller) submitBacklog() error {
 		} else if !fits {
 			break
 		}
-		if c.lastActive, added = s.engine.Now(), true; entry.Opcode == nvme.OpRead {
+		c.lastActive = s.engine.Now()
+		added = true
+		if entry.Opcode == nvme.OpRead {
 			c.budget -= int(entry.Data.Length())
 		}
-		c.submitted[entry.ID], c.freeIDs = submission{c.backlog.pop(), c.lastActive}, c.freeIDs[:last]
+		c.submitted[entry.ID] = submission{c.backlog.pop(), c.lastActive}
+		c.freeIDs = c.freeIDs[:last]
 	}
 	if !added {
 		return nil
@@ -218,7 +225,8 @@ func (c *Controller) reap() (completed bool, err error) {
 		if int(done.ID) >= len(c.submitted) || c.submitted[done.ID].command == nil {
 			return completed, fmt.Errorf("the NVMe drive completed command %d, which it was not given", done.ID)
 		}
-		completed, c.lastActive = true, c.subsystem.engine.Now()
+		completed = true
+		c.lastActive = c.subsystem.engine.Now()
 		status := done.Status()
 		if status != nvme.Success && !done.Retryable() {
 			status |= nvme.DoNotRetry
@@ -229,7 +237,8 @@ func (c *Controller) reap() (completed bool, err error) {
 
 func (c *Controller) take(id uint16) *command {
 	taken := c.submitted[id].command
-	c.submitted[id], c.freeIDs = submission{}, append(c.freeIDs, id)
+	c.submitted[id] = submission{}
+	c.freeIDs = append(c.freeIDs, id)
 	return taken
 }
 
@@ -250,7 +259,8 @@ func (c *Controller) expired() bool {
 
 // nextLook returns when to drive the controller again, or 0 if it has no commands.
 func (c *Controller) nextLook() time.Duration {
-	now, wait := c.subsystem.engine.Now(), idlePoll
+	now := c.subsystem.engine.Now()
+	wait := idlePoll
 	switch {
 	case c.backlog.first != nil && c.budget <= 0:
 		wait = 0
@@ -276,7 +286,8 @@ func (c *Controller) fail(event transport.EventType, cause error) {
 func (c *Controller) refuseSubmitted() {
 	for id, each := range c.submitted {
 		if each.command != nil {
-			c.abandoned, each.command.slot = append(c.abandoned, each.command.slot), noSlot
+			c.abandoned = append(c.abandoned, each.command.slot)
+			each.command.slot = noSlot
 			c.subsystem.respond(c.take(uint16(id)), nvme.InternalError)
 		}
 	}

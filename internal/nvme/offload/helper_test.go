@@ -60,7 +60,8 @@ func newRig(t testing.TB, profile string, changes ...func(*rdma.OffloadOptions))
 	r.received = make([]byte, capsuleSize)
 	r.receive = must.Get(r.pd.Register(r.received, rdma.LocalWrite))
 	memory := make([]byte, qpair.Size(8))
-	r.rings, r.ringRegion = qpair.Carve(memory, 8), must.Get(r.pd.Register(memory, rdma.LocalWrite))
+	r.rings = qpair.Carve(memory, 8)
+	r.ringRegion = must.Get(r.pd.Register(memory, rdma.LocalWrite))
 	return r
 }
 
@@ -128,7 +129,9 @@ func (r *rig) newPair(srq *rdma.SRQ) *pair {
 	must.Do(p.qp.Connect(rdma.Path{Addr: hostDevice.Addr(), QP: p.host.Number(), Tuning: tuning}))
 	must.Do(p.host.Connect(rdma.Path{Addr: r.device.Addr(), QP: p.qp.Number(), Tuning: tuning}))
 	memory := make([]byte, entries*ioSize+2*capsuleSize+entries*16)
-	p.data, p.capsule, p.responses = memory[:entries*ioSize], memory[entries*ioSize:][:2*capsuleSize], memory[entries*ioSize+2*capsuleSize:]
+	p.data = memory[:entries*ioSize]
+	p.capsule = memory[entries*ioSize:][:2*capsuleSize]
+	p.responses = memory[entries*ioSize+2*capsuleSize:]
 	p.region = must.Get(r.hostPD.Register(memory, rdma.LocalWrite|rdma.RemoteRead|rdma.RemoteWrite))
 	for id := range uint64(entries) {
 		must.Do(p.host.PostReceive(id, p.region.Buffer(p.responses[id*16:][:16])))

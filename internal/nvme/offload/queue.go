@@ -51,7 +51,8 @@ func Head(qp *transport.QP) uint16 {
 
 func (q *queue) currentHead() uint16 {
 	messages := q.qp.Messages()
-	q.head, q.counted = (q.head+(messages-q.counted)%q.entries)%q.entries, messages
+	q.head = (q.head + (messages-q.counted)%q.entries) % q.entries
+	q.counted = messages
 	return uint16(q.head)
 }
 
@@ -70,7 +71,8 @@ func (q *queue) Begin(head []byte, more bool) ([]byte, error) {
 		return nil, transport.ErrOffloadBusy
 	}
 	c := s.newCommand(q)
-	c.Command, q.arriving = capsule, c
+	c.Command = capsule
+	q.arriving = c
 	if !more {
 		return nil, nil
 	}
@@ -80,7 +82,8 @@ func (q *queue) Begin(head []byte, more bool) ([]byte, error) {
 
 func (q *queue) End(placed int) {
 	c, s := q.arriving, q.subsystem
-	q.arriving, c.inCapsule = nil, max(placed-s.config.DataOffset, 0)
+	q.arriving = nil
+	c.inCapsule = max(placed-s.config.DataOffset, 0)
 	s.ready.push(c)
 	s.schedule()
 }

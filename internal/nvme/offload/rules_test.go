@@ -30,13 +30,16 @@ func TestAnSRQKeepsToTheCapabilities(t *testing.T) {
 	readOnly := must.Get(r.pd.Register(make([]byte, ioSize), 0))
 	foreign := must.Get(must.Get(r.device.NewPD()).Register(make([]byte, ioSize), rdma.LocalWrite))
 	for what, change := range map[string]func(*rdma.OffloadOptions){
-		"no operations":             func(o *rdma.OffloadOptions) { o.Ops = 0 },
-		"no namespaces":             func(o *rdma.OffloadOptions) { o.MaxNamespaces = 0 },
-		"too many namespaces":       func(o *rdma.OffloadOptions) { o.MaxNamespaces = can.MaxNamespaces + 1 },
-		"a short capsule":           func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MinCapsuleSize - 16 },
-		"a long capsule":            func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MaxCapsuleSize + 16 },
-		"an odd capsule":            func(o *rdma.OffloadOptions) { o.CapsuleSize = 72 },
-		"an offset past the data":   func(o *rdma.OffloadOptions) { o.CapsuleSize, o.DataOffset = 80, 32 },
+		"no operations":       func(o *rdma.OffloadOptions) { o.Ops = 0 },
+		"no namespaces":       func(o *rdma.OffloadOptions) { o.MaxNamespaces = 0 },
+		"too many namespaces": func(o *rdma.OffloadOptions) { o.MaxNamespaces = can.MaxNamespaces + 1 },
+		"a short capsule":     func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MinCapsuleSize - 16 },
+		"a long capsule":      func(o *rdma.OffloadOptions) { o.CapsuleSize = can.MaxCapsuleSize + 16 },
+		"an odd capsule":      func(o *rdma.OffloadOptions) { o.CapsuleSize = 72 },
+		"an offset past the data": func(o *rdma.OffloadOptions) {
+			o.CapsuleSize = 80
+			o.DataOffset = 32
+		},
 		"too large an I/O":          func(o *rdma.OffloadOptions) { o.MaxTransfer = can.MaxTransfer + 1 },
 		"too deep a queue":          func(o *rdma.OffloadOptions) { o.QueueEntries = can.MaxQueueEntries + 1 },
 		"staging below one command": func(o *rdma.OffloadOptions) { o.Staging.Length = ioSize - 1 },

@@ -78,22 +78,27 @@ func CreateSRQ(engine Engine, nic *transport.NIC, domain *mr.PD, config Config) 
 	if err != nil {
 		return nil, err
 	}
-	if s.staging, s.unpin, err = s.pin("staging buffer", config.Staging); err != nil {
+	s.staging, s.unpin, err = s.pin("staging buffer", config.Staging)
+	if err != nil {
 		return nil, err
 	}
-	if s.srq, err = nic.CreateSRQ(domain, config.ReceiveDepth, config.SGEs); err != nil {
+	s.srq, err = nic.CreateSRQ(domain, config.ReceiveDepth, config.SGEs)
+	if err != nil {
 		s.unpin()
 		return nil, err
 	}
 	for slot := len(s.staging)/config.slotSize() - 1; slot >= 0; slot-- {
 		s.freeSlots = append(s.freeSlots, slot*config.slotSize())
 	}
-	s.srq.Offload, s.runOnce, s.setAlarm = s, s.run, engine.Alarm(s.schedule)
+	s.srq.Offload = s
+	s.runOnce = s.run
+	s.setAlarm = engine.Alarm(s.schedule)
 	return s.srq, nil
 }
 
 func (s *Subsystem) pin(what string, buffer transport.SGE) (memory []byte, unpin func(), err error) {
-	if memory, unpin, err = s.domain.Reserve(buffer.Key, buffer.Address, uint64(buffer.Length)); err != nil {
+	memory, unpin, err = s.domain.Reserve(buffer.Key, buffer.Address, uint64(buffer.Length))
+	if err != nil {
 		err = errs.Invalid("the %s: %v", what, err)
 	}
 	return memory, unpin, err

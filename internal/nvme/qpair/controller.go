@@ -92,7 +92,8 @@ func (c *Controller) Fetch(command *nvme.Command) bool {
 	}
 	if !c.hasRoom() {
 		// Set before the second look, so that a host that frees an entry after it sees the flag.
-		if c.starved.Store(true); !c.hasRoom() {
+		c.starved.Store(true)
+		if !c.hasRoom() {
 			return false
 		}
 	}
@@ -143,7 +144,9 @@ func (c *Controller) Complete(commandID uint16, status nvme.Status) {
 		return
 	}
 	c.outstanding--
-	if c.cqTail++; c.cqTail == c.cqEntries {
-		c.cqTail, c.phase = 0, !c.phase
+	c.cqTail++
+	if c.cqTail == c.cqEntries {
+		c.cqTail = 0
+		c.phase = !c.phase
 	}
 }

@@ -27,7 +27,8 @@ func NewHost(m Memory, interrupt func()) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{end: opened}
-	if err = h.resume(); err == nil && !h.finished.Listen(interrupt) {
+	err = h.resume()
+	if err == nil && !h.finished.Listen(interrupt) {
 		err = errs.New(syscall.EBUSY, "the NVMe completion queue already has a host")
 	}
 	if err != nil {
@@ -39,17 +40,20 @@ func NewHost(m Memory, interrupt func()) (*Host, error) {
 
 // resume reads the positions from the doorbells, and the phase from the last entry consumed.
 func (h *Host) resume() (err error) {
-	if h.sqTail, err = load(h.memory.SubmissionTail); err != nil {
+	h.sqTail, err = load(h.memory.SubmissionTail)
+	if err != nil {
 		return err
 	}
-	if h.cqHead, err = load(h.memory.CompletionHead); err != nil {
+	h.cqHead, err = load(h.memory.CompletionHead)
+	if err != nil {
 		return err
 	}
 	if h.sqTail >= h.sqEntries || h.cqHead >= h.cqEntries {
 		return errs.Invalid("the NVMe doorbells hold %d and %d, which are past the ends of their queues", h.sqTail, h.cqHead)
 	}
 	last, err := load(h.completion((h.cqHead + h.cqEntries - 1) % h.cqEntries)[lastWord:])
-	h.sqHead, h.phase = h.sqTail, (last&phaseBit != 0) != (h.cqHead == 0)
+	h.sqHead = h.sqTail
+	h.phase = (last&phaseBit != 0) != (h.cqHead == 0)
 	return err
 }
 
@@ -105,8 +109,10 @@ func (h *Host) Poll() (completion nvme.Completion, found bool, err error) {
 		return completion, false, err
 	}
 	h.sqHead = uint32(completion.SQHead) % h.sqEntries
-	if h.cqHead++; h.cqHead == h.cqEntries {
-		h.cqHead, h.phase = 0, !h.phase
+	h.cqHead++
+	if h.cqHead == h.cqEntries {
+		h.cqHead = 0
+		h.phase = !h.phase
 	}
 	if err := store(h.memory.CompletionHead, h.cqHead); err != nil {
 		return completion, false, err

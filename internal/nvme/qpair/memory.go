@@ -35,7 +35,8 @@ func Size(entries int) int { return entries*(nvme.CommandSize+nvme.CompletionSiz
 
 // Carve lays out two rings of this many entries, and then their doorbells, at the start of b.
 func Carve(b []byte, entries int) Memory {
-	completions, bells := entries*nvme.CommandSize, Size(entries)-8
+	completions := entries * nvme.CommandSize
+	bells := Size(entries) - 8
 	return Memory{b[:completions], b[completions:bells], b[bells : bells+4], b[bells+4 : bells+8]}
 }
 
@@ -52,7 +53,8 @@ func (m Memory) Validate() error {
 		{"completion doorbell", m.CompletionHead, 4, 1, 1},
 	}
 	for i, part := range parts {
-		start, length := dma.Address(part.memory), len(part.memory)
+		start := dma.Address(part.memory)
+		length := len(part.memory)
 		switch {
 		case part.most == 1 && length != part.unit:
 			return errs.Invalid("the NVMe %s has %d bytes, not %d", part.name, length, part.unit)

@@ -52,7 +52,8 @@ func TestEveryCommandCompletesOnceInAnyInterleaving(t *testing.T) {
 				if got := controller.Fetch(&command); got != want || got && command.ID != fetched {
 					t.Fatalf("fetched %v, command %d", got, command.ID)
 				} else if got {
-					running, fetched = append(running, fetched), fetched+1
+					running = append(running, fetched)
+					fetched = fetched + 1
 				}
 			case step == 2 && len(running) > 0:
 				i := rapid.IntRange(0, len(running)-1).Draw(t, "which")
@@ -86,7 +87,8 @@ func TestBadMemoryIsRefused(t *testing.T) {
 		"shared doorbell": func(m *Memory) { m.SubmissionTail = m.CompletionHead },
 	} {
 		m := Carve(make([]byte, Size(4)), 4)
-		if spoil(&m); !errors.Is(m.Validate(), syscall.EINVAL) {
+		spoil(&m)
+		if !errors.Is(m.Validate(), syscall.EINVAL) {
 			t.Errorf("%s: %v", name, m.Validate())
 		}
 	}
