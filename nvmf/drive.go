@@ -16,7 +16,7 @@ const maxNamespaces = 1024
 // makes its own. It is safe for concurrent use.
 type Drive struct {
 	inner *drive.Drive
-	// adding keeps an ID free while its image is opened.
+	// adding is held throughout AddNamespace, so that an ID stays free while its image is opened.
 	adding sync.Mutex
 	// onLoss, if not nil, is told when an image has been truncated, deleted or replaced.
 	onLoss func(error)

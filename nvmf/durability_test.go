@@ -44,7 +44,8 @@ func TestFlushAndFUAWaitForTheSyncAndReportItsError(t *testing.T) {
 					done, ctx := make(chan error, 1), r.context()
 					go func() { done <- n.Run(ctx, []IO{durable}, nil) }()
 					<-held.entered
-					for range 20 { // other commands go on meanwhile
+					// Other commands go on meanwhile.
+					for range 20 {
 						must.Get(n.WriteAt(make([]byte, 512), 512))
 					}
 					if len(done) > 0 {

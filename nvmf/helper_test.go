@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	testNQN  = "nqn.2026-01.com.example:disk"
-	testHost = "nqn.2026-01.com.example:host"
-	patience = 30 * time.Second
+	testNQN     = "nqn.2026-01.com.example:disk"
+	testHost    = "nqn.2026-01.com.example:host"
+	testTimeout = 30 * time.Second
 )
 
 func noise(seed byte, length int) []byte {
@@ -28,7 +28,7 @@ func noise(seed byte, length int) []byte {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for limit := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+	for limit := time.Now().Add(testTimeout); !holds(); time.Sleep(time.Millisecond) {
 		if time.Now().After(limit) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -66,7 +66,7 @@ func newRig(t testing.TB, mode string) *rig {
 }
 
 func (r *rig) context() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	r.t.Cleanup(cancel)
 	return ctx
 }

@@ -54,7 +54,8 @@ type Host struct {
 	close      context.CancelCauseFunc
 
 	// turn is held to replace the session. It is a channel so that the wait can be given up.
-	turn    chan struct{}
+	turn chan struct{}
+	// mu guards session. It is never held during a wait.
 	mu      sync.Mutex
 	session *session
 }
@@ -155,11 +156,12 @@ func (s *session) identifyNamespace(ctx context.Context, nsid uint32) (Namespace
 // Controller describes the controller, as it was at Connect.
 func (h *Host) Controller() ControllerInfo { return h.info }
 
-// Namespaces returns those that the subsystem had at Connect, by ID. It leaves out any that keeps
-// its metadata apart from its blocks.
+// Namespaces returns the namespaces that the subsystem had at Connect, by ID. It leaves out any that
+// keeps its metadata apart from its blocks.
 func (h *Host) Namespaces() []*Namespace { return slices.Clone(h.namespaces) }
 
-// Namespace returns the one with an ID, or for 0 the first. It fails with ENOENT if there is none.
+// Namespace returns the namespace with an ID, or for 0 the first. It fails with ENOENT if there is
+// none.
 func (h *Host) Namespace(id uint32) (*Namespace, error) {
 	var ids []uint32
 	for _, n := range h.namespaces {

@@ -78,7 +78,14 @@ func (n *Namespace) transferPart(op Op, p []byte, lba uint64, skip int) error {
 }
 
 func (n *Namespace) transferBlocks(op Op, p []byte, lba uint64) error {
-	flags := [...]Flags{0, PRACT | CheckGuard | CheckRefTag, PRACT | CheckGuard, PRACT | CheckGuard}[n.info.Protection]
+	var flags Flags
+	if n.info.Protection != 0 {
+		flags = PRACT | CheckGuard
+	}
+	// Only type 1 ties the reference tag to the block's address.
+	if n.info.Protection == 1 {
+		flags |= CheckRefTag
+	}
 	size := n.info.BlockSize
 	stride := n.info.TransferSize(flags)
 	blocks := len(p) / size

@@ -54,7 +54,7 @@ func (e endpoint) discover(ctx context.Context) ([]DiscoveryEntry, error) {
 	return nil, context.Cause(ctx)
 }
 
-// readDiscoveryLog isn't steady if the log changed meanwhile.
+// readDiscoveryLog returns the log's entries. steady is false if the log changed while it was read.
 func (s *session) readDiscoveryLog(ctx context.Context) (entries []DiscoveryEntry, steady bool, err error) {
 	read := func(index uint64, record []byte) error {
 		asked := nvme.GetLog{Page: nvme.LogDiscovery, Offset: index * nvme.DiscoveryRecordSize, Length: nvme.DiscoveryRecordSize}
@@ -104,9 +104,9 @@ func (e endpoint) onlySubsystem(ctx context.Context) (string, error) {
 	}
 }
 
-// withChoices adds the NQNs that would do to the refusal of an unknown one.
+// withChoices adds the target's NQNs to the error for an unknown one.
 func (e endpoint) withChoices(ctx context.Context, err error) error {
-	if refused, _ := errors.AsType[refusal](err); refused.reason == badParameters[nvme.BadSubsystemNQN] {
+	if refused, _ := errors.AsType[connectFailure](err); refused.reason == badParameters[nvme.BadSubsystemNQN] {
 		if names, _ := e.subsystems(ctx); len(names) > 0 {
 			return fmt.Errorf("%w; it offers %s", err, strings.Join(names, ", "))
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/softverbs/softverbs/rdma"
 )
 
-// endpoint is who connects to where.
+// endpoint says which host connects to which target.
 type endpoint struct {
 	device  *rdma.Device
 	address string

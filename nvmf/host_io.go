@@ -10,12 +10,13 @@ import (
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// Namespace is a host's view of one: an [io.ReaderAt] and an [io.WriterAt] over its blocks' data, and
-// [Namespace.Run] for whole commands. It is safe for concurrent use.
+// Namespace is a host's view of an NVMe namespace. It is an [io.ReaderAt] and an [io.WriterAt] over
+// the blocks' data, and has [Namespace.Run] for whole commands. It is safe for concurrent use.
 type Namespace struct {
 	host *Host
 	info NamespaceInfo
-	// patching keeps two writes to parts of one block from undoing each other.
+	// patching is held while a block is read, changed and written back, so that two writes to parts of
+	// one block don't undo each other.
 	patching sync.Mutex
 }
 
@@ -34,12 +35,14 @@ const (
 	Deallocate            // tells the controller that the blocks are not in use
 )
 
+var opNames = [...]string{Read: "read", Write: "write", Flush: "flush", WriteZeroes: "write zeroes", Deallocate: "deallocate"}
+
 // String returns the name in lower case, such as "write zeroes".
 func (o Op) String() string {
 	if o > Deallocate {
 		return fmt.Sprintf("operation %d", uint8(o))
 	}
-	return [...]string{"read", "write", "flush", "write zeroes", "deallocate"}[o]
+	return opNames[o]
 }
 
 // Flags modify a Read, a Write or a WriteZeroes.
@@ -119,15 +122,17 @@ func (n *Namespace) Run(ctx context.Context, ios []IO, again func(*IO) bool) err
 // run is the state of a Run.
 type run struct {
 	*Namespace
-	ios        []IO
-	again      func(*IO) bool
-	next       int   // the first that has not been submitted
-	retry      []int // those that were in flight at a loss
+	ios   []IO
+	again func(*IO) bool
+	// next is the index of the first IO that has not been submitted.
+	next int
+	// retry holds the indexes of the IOs that were in flight when a connection was lost.
+	retry      []int
 	progressed bool
 	err        error
 }
 
-// on carries on with one queue, and returns why that was lost, if it was.
+// on runs commands on one queue until all are done. If the queue's connection is lost, it says why.
 func (r *run) on(ctx context.Context, q *hostQueue) error {
 	for {
 		for last := len(r.retry) - 1; last >= 0 && r.err == nil && len(q.spare) > 0; last-- {
@@ -169,9 +174,10 @@ func (r *run) finish(q *hostQueue, done *slot) {
 }
 
 func (r *run) fail(io *IO, err error) {
-	r.err = fmt.Errorf("%v of %d blocks at block %d: %w", io.Op, io.Blocks, io.LBA, err)
 	if io.Op == Flush {
 		r.err = fmt.Errorf("flush: %w", err)
+	} else {
+		r.err = fmt.Errorf("%v of %d blocks at block %d: %w", io.Op, io.Blocks, io.LBA, err)
 	}
 }
 

@@ -14,31 +14,35 @@ import (
 // hostQueue is the host's end of a connection. One goroutine at a time uses it, and polls it
 // itself; any may disconnect it.
 type hostQueue struct {
-	conn     *rdma.Conn
-	pd       *rdma.PD
-	cq       *rdma.CQ
-	qp       *rdma.QP
-	region   *rdma.Region // the commands and the responses
+	conn *rdma.Conn
+	pd   *rdma.PD
+	cq   *rdma.CQ
+	qp   *rdma.QP
+	// region holds the commands and the responses.
+	region   *rdma.Region
 	receives receivePool
 	// inCapsule is the most data that may follow a command.
 	inCapsule int
 
-	slots    []slot // by command ID
+	// slots is indexed by command ID.
+	slots    []slot
 	spare    []uint16
 	outbox   []rdma.Request
 	finished []uint16
 	done     [64]rdma.Completion
-	// pulse is odd while commands are out, and changes as they finish.
+	// pulse is odd while commands are outstanding, and changes as they finish. The keep-alive
+	// goroutine reads it to notice a target that has stalled.
 	pulse atomic.Uint64
 }
 
 // slot is a command under way.
 type slot struct {
 	capsule []byte
-	// It is finished, and its memory free, when both the response and the SEND's ACK have come.
+	// The command is finished, and its memory free, when both the response and the SEND's ACK have come.
 	sending, unanswered bool
 	response            nvme.Completion
-	tag                 int // the submitter's
+	// tag is whatever the submitter wants back with the response.
+	tag int
 
 	// The data's registration is kept for the next command, which often has the same buffer.
 	region *rdma.Region
@@ -117,7 +121,7 @@ func (q *hostQueue) free() {
 	}
 }
 
-// rest lets go of the caller's memory.
+// rest marks the queue idle, and deregisters the caller's memory.
 func (q *hostQueue) rest() {
 	q.pulse.Store(q.pulse.Load() &^ 1)
 	for i := range q.slots {
@@ -127,7 +131,7 @@ func (q *hostQueue) rest() {
 
 func (s *slot) deregister() {
 	if s.region != nil {
-		_ = s.region.Close() // nothing pins it
+		_ = s.region.Close() // No request uses the region any more, so this can't fail.
 		s.region = nil
 	}
 }
@@ -160,10 +164,11 @@ func (q *hostQueue) submit(command nvme.Command, data []byte, tag int) error {
 			return err
 		}
 		s.data[0] = s.region.All()
-		command.Data = nvme.KeyedSGL(s.data[0].Address, uint32(len(data)), s.data[0].Key, false)
 		if inCapsule {
 			command.Data = nvme.InCapsuleSGL(0, uint32(len(data)))
 			send = send.And(s.data[:]...)
+		} else {
+			command.Data = nvme.KeyedSGL(s.data[0].Address, uint32(len(data)), s.data[0].Key, false)
 		}
 	}
 	copy(s.capsule, nvme.Bytes(&command))
@@ -208,7 +213,8 @@ func (q *hostQueue) take(c *rdma.Completion) error {
 		if !whole || c.Op != rdma.OpReceive || int(id) >= len(q.slots) || !q.slots[id].unanswered {
 			return fmt.Errorf("the target sent %d bytes that answer no command", c.Length)
 		}
-		q.slots[id].unanswered, q.slots[id].response = false, response
+		q.slots[id].unanswered = false
+		q.slots[id].response = response
 		if err := q.receives.post(c.ID); err != nil {
 			return err
 		}

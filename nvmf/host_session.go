@@ -12,16 +12,18 @@ import (
 // session is the host's association with one controller. It ends with the loss of any queue.
 type session struct {
 	endpoint
-	subsystem  string
-	admin      *hostQueue
-	queues     []*hostQueue
-	idle       chan *hostQueue // the I/O queues that nobody is using
+	subsystem string
+	admin     *hostQueue
+	queues    []*hostQueue
+	// idle holds the I/O queues that nobody is using.
+	idle       chan *hostQueue
 	capability nvme.CAP
 	identity   nvme.IdentifyController
 
-	ctx    context.Context
-	end    context.CancelCauseFunc
-	closed chan struct{} // once everything is freed
+	ctx context.Context
+	end context.CancelCauseFunc
+	// closed is closed once everything is freed.
+	closed chan struct{}
 }
 
 // statusPoll is how often a host asks whether a controller is ready, or has shut down.
@@ -142,12 +144,12 @@ func (s *session) start() {
 
 // keepAlive returns why the session must end. It also watches for I/O that has stopped.
 func (s *session) keepAlive() error {
-	const looks = 4
+	const checksPerTimeout = 4
 	timeout := s.options.Timeout
-	ticker := time.NewTicker(timeout / looks)
+	ticker := time.NewTicker(timeout / checksPerTimeout)
 	defer ticker.Stop()
 	pulses := make([]uint64, len(s.queues))
-	still := make([]int, len(s.queues))
+	stalledChecks := make([]int, len(s.queues))
 	for {
 		select {
 		case <-s.ctx.Done():
@@ -163,23 +165,27 @@ func (s *session) keepAlive() error {
 		for i, q := range s.queues {
 			if pulse := q.pulse.Load(); pulse != pulses[i] || pulse%2 == 0 {
 				pulses[i] = pulse
-				still[i] = 0
-			} else if still[i]++; still[i] == looks {
+				stalledChecks[i] = 0
+				continue
+			}
+			stalledChecks[i]++
+			if stalledChecks[i] == checksPerTimeout {
 				return fmt.Errorf("the target completed no command for %v", timeout)
 			}
 		}
 	}
 }
 
-// shutDown is a courtesy: what had to be durable has been flushed.
+// shutDown asks the controller to shut down. A failure is harmless, since whatever had to be durable
+// has been flushed.
 func (s *session) shutDown() {
-	const patience = 5 * time.Second
-	ctx, cancel := context.WithTimeout(context.Background(), min(patience, s.options.Timeout))
+	const shutdownTimeout = 5 * time.Second
+	ctx, cancel := context.WithTimeout(context.Background(), min(shutdownTimeout, s.options.Timeout))
 	defer cancel()
 	_ = s.configure(ctx, nvme.CCShutdownNormal, nvme.CSTSShutdown, nvme.CSTSShutdownComplete)
 }
 
-// free waits for the queues' users to notice.
+// free disconnects the queues, waits until their users have given them back, and frees them.
 func (s *session) free() {
 	for _, q := range s.queues {
 		q.disconnect()

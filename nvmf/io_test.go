@@ -27,14 +27,22 @@ func TestRandomReadsAndWritesMatchTheRawImage(t *testing.T) {
 		var all sync.WaitGroup
 		for worker := range workers {
 			all.Go(func() {
-				n, random := []*Namespace{first, second}[worker%2], rand.New(rand.NewPCG(uint64(worker), 0))
+				n := first
+				if worker%2 == 1 {
+					n = second
+				}
+				random := rand.New(rand.NewPCG(uint64(worker), 0))
 				for step := range 40 {
 					length := 1 + random.IntN(part>>random.IntN(12))
 					at := worker*part + random.IntN(part-length+1)
-					if data := noise(byte(step), length); step%2 == 0 {
+					data := noise(byte(step), length)
+					if step%2 == 0 {
 						must.Get(n.WriteAt(data, int64(at)))
 						copy(model[at:], data)
-					} else if must.Get(n.ReadAt(data, int64(at))); !bytes.Equal(data, model[at:][:length]) {
+						continue
+					}
+					must.Get(n.ReadAt(data, int64(at)))
+					if !bytes.Equal(data, model[at:][:length]) {
 						t.Errorf("worker %d, step %d: %d bytes at %d differ", worker, step, length, at)
 					}
 				}
@@ -184,7 +192,7 @@ func TestSubsystemsAreApartAndKeepTheirHostLists(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		const private = testNQN + ":private"
 		r.serveAll(Subsystem{NQN: testNQN, Namespaces: []Image{r.image("a")}}, Subsystem{private, []string{testHost}, []Image{r.image("b")}})
-		_, open := r.connect(HostOptions{}) // a stranger sees only one
+		_, open := r.connect(HostOptions{}) // A stranger sees only one.
 		_, err := Connect(r.context(), r.hostDevice, "127.0.0.1", HostOptions{NQN: private})
 		must.FailWith(t, "a stranger", err, HostNotAllowed)
 		if _, err = Connect(r.context(), r.hostDevice, "127.0.0.1", HostOptions{HostNQN: testHost}); err == nil || !strings.Contains(err.Error(), private) {
@@ -234,7 +242,8 @@ func TestPipelinedReadsAllocateNothing(t *testing.T) {
 		left := reads
 		must.Do(n.Run(ctx, ios, func(*IO) bool { left--; return left > 0 }))
 	})
-	if count > reads/10 { // registering the buffers takes some
+	// Registering the buffers takes some allocations.
+	if count > reads/10 {
 		t.Errorf("%v allocations for %d reads", count, reads)
 	}
 }

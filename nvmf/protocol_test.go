@@ -195,7 +195,8 @@ func TestAControllerDiesWithoutKeepAlives(t *testing.T) {
 func TestHostsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	r := newRig(t, offloaded).serve()
 	before := runtime.NumGoroutine()
-	for range sharedReceives/32 + 2 { // more CONNECTs than the SRQ has receives
+	// These are more CONNECTs than the SRQ has receives.
+	for range sharedReceives/32 + 2 {
 		host, n := r.connect(HostOptions{Queues: 32, QueueDepth: 1})
 		must.Do(errors.Join(n.Sync(), host.Close()))
 	}
@@ -215,7 +216,8 @@ func FuzzCapsule(f *testing.F) {
 		nvme.SetFeature(nvme.FeatureQueues, 1), nvme.Connect{Entries: 32}.Command(), nvme.DeallocateRanges(1, 256), nvme.IO{Blocks: 8}.Command(nvme.OpWrite, 1),
 	} {
 		for where := range uint8(12) {
-			command.Data = []nvme.SGL{nvme.KeyedSGL(0, 4096, 0, false), nvme.InCapsuleSGL(0, 4096)}[where/6]
+			pointers := []nvme.SGL{nvme.KeyedSGL(0, 4096, 0, false), nvme.InCapsuleSGL(0, 4096)}
+			command.Data = pointers[where/6]
 			f.Add(bytes.Clone(nvme.Bytes(&command)), uint16(where/6)*4096, where, where < 6)
 		}
 	}

@@ -7,8 +7,9 @@ const firstRequestID = 1 << 32
 
 // receivePool is the equal buffers of a QP's or an SRQ's receives. A buffer's ID is its index.
 type receivePool struct {
-	qp     *rdma.QP
-	srq    *rdma.SRQ // if qp is nil
+	qp *rdma.QP
+	// srq is used if qp is nil.
+	srq    *rdma.SRQ
 	region *rdma.Region
 	memory []byte
 	size   int

@@ -14,7 +14,7 @@ const (
 	WriteProtected   Status = 0x020 // the namespace is read-only
 	OutOfRange       Status = 0x080 // the blocks go past the end of the namespace
 	CapacityExceeded Status = 0x081 // the storage is full
-	HostNotAllowed   Status = 0x184 // from Connect: the subsystem doesn't admit this host
+	HostNotAllowed   Status = 0x184 // from Connect: the subsystem doesn't allow this host
 	WriteFault       Status = 0x280 // the storage failed a write or a sync
 	ReadError        Status = 0x281 // the storage failed a read
 	GuardError       Status = 0x282 // a block doesn't match its checksum
@@ -37,21 +37,21 @@ var badParameters = map[uint64]string{
 	nvme.BadControllerID: "there is no such controller", nvme.BadSubsystemNQN: "there is no such subsystem", nvme.BadHostNQN: "the host's NQN is wrong",
 }
 
-// refusal words a status of CONNECT, whose numbers mean something else for other commands.
-type refusal struct {
+// connectFailure describes a status of CONNECT, whose number means something else for other commands.
+type connectFailure struct {
 	Status
 	reason string
 }
 
-func (r refusal) Error() string { return r.reason }
-func (r refusal) Unwrap() error { return r.Status }
+func (r connectFailure) Error() string { return r.reason }
+func (r connectFailure) Unwrap() error { return r.Status }
 
 func connectError(status nvme.Status, result uint64) error {
 	switch reason := badParameters[uint64(uint32(result))]; {
 	case status == nvme.ConnectInvalidParameter && reason != "":
-		return refusal{Status(status), reason}
+		return connectFailure{Status(status), reason}
 	case status == nvme.ConnectControllerBusy:
-		return refusal{Status(status), "the subsystem is busy, or its drive has failed"}
+		return connectFailure{Status(status), "the subsystem is busy, or its drive has failed"}
 	}
 	return Status(status)
 }

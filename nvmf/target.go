@@ -25,20 +25,22 @@ const Port = nvme.Port
 const (
 	maxSubsystems  = 1024
 	maxConnections = 4096
-	maxIOQueues    = 128 // of one controller
-	maxEntries     = 128 // in an I/O queue
-	adminEntries   = 32
-	transferShift  = 6
-	maxTransfer    = 4096 << transferShift
-	inCapsuleSize  = 8192
-	capsuleSize    = nvme.CommandSize + inCapsuleSize
+	// maxIOQueues is the limit for one controller.
+	maxIOQueues = 128
+	// maxEntries is the limit for one I/O queue.
+	maxEntries    = 128
+	adminEntries  = 32
+	transferShift = 6
+	maxTransfer   = 4096 << transferShift
+	inCapsuleSize = 8192
+	capsuleSize   = nvme.CommandSize + inCapsuleSize
 )
 
 // TargetOptions describes a target.
 type TargetOptions struct {
 	// Port is the connection manager's, usually [Port]; 0 picks a free one.
 	Port uint16
-	// Subsystems holds 1 to 1,024.
+	// Subsystems lists 1 to 1,024 subsystems.
 	Subsystems []Subsystem
 	// NoOffload serves every command in software, as happens anyway on a device without offload.
 	NoOffload bool
@@ -55,18 +57,19 @@ type Subsystem struct {
 	NQN string
 	// AllowHosts lists the NQNs of the hosts that may connect. If it is empty, any may.
 	AllowHosts []string
-	// Namespaces holds at least one.
+	// Namespaces lists at least one image.
 	Namespaces []Image
 }
 
 // Target serves subsystems at one address. It takes all of its device's asynchronous events. It is
 // safe for concurrent use.
 type Target struct {
-	device   *rdma.Device
-	options  TargetOptions
-	log      *slog.Logger
-	pd       *rdma.PD
-	memory   *rdma.Region // all of the process's, for this side's requests alone
+	device  *rdma.Device
+	options TargetOptions
+	log     *slog.Logger
+	pd      *rdma.PD
+	// memory covers all of the process's memory, for this side's requests alone.
+	memory   *rdma.Region
 	listener *rdma.Listener
 	// subsystems doesn't change once the target has started.
 	subsystems []*subsystem
@@ -78,7 +81,8 @@ type Target struct {
 	close       func() error
 	connections atomic.Int64
 
-	// mu guards the controllers, and what changes in subsystems.
+	// mu guards the fields below, every controller, and each subsystem's down and offload.controller.
+	// It is taken before any queue.mu.
 	mu             sync.Mutex
 	controllers    map[uint16]*controller
 	lastController uint16

@@ -21,9 +21,9 @@ func (t *Target) acceptAll() {
 		if err != nil {
 			return
 		}
-		q, status := t.admit(in)
+		q, status := t.checkRequest(in)
 		if status != 0 {
-			t.refuse(in, status)
+			t.reject(in, status)
 			continue
 		}
 		t.connections.Add(1)
@@ -34,13 +34,13 @@ func (t *Target) acceptAll() {
 	}
 }
 
-func (t *Target) refuse(in *rdma.Incoming, status nvme.CMStatus) {
+func (t *Target) reject(in *rdma.Incoming, status nvme.CMStatus) {
 	t.log.Warn("connection refused", "from", in.RemoteAddr(), "cause", status)
-	_ = in.Reject(nvme.Bytes(&nvme.CMReject{Status: status})) // the host may have given up
+	_ = in.Reject(nvme.Bytes(&nvme.CMReject{Status: status})) // The host may have given up.
 }
 
-// admit checks a request for a connection.
-func (t *Target) admit(in *rdma.Incoming) (*queue, nvme.CMStatus) {
+// checkRequest returns the queue that a host asks for, or the status with which to reject it.
+func (t *Target) checkRequest(in *rdma.Incoming) (*queue, nvme.CMStatus) {
 	asked, whole := nvme.Decode[nvme.CMRequest](in.PrivateData())
 	q := &queue{target: t, peer: in.RemoteAddr().Addr(), id: asked.QueueID, entries: int(asked.SendEntries0) + 1}
 	switch {
@@ -92,7 +92,7 @@ func (q *queue) serve(in *rdma.Incoming) {
 	defer q.free()
 	if err := q.open(); err != nil {
 		t.log.Error("no queue can be made", "cause", err)
-		t.refuse(in, nvme.CMNoResources)
+		t.reject(in, nvme.CMNoResources)
 		return
 	}
 	conn, err := in.Accept(q.ctx, rdma.ConnOptions{
@@ -108,7 +108,7 @@ func (q *queue) serve(in *rdma.Incoming) {
 	q.end(q.run())
 	q.unconnected.Stop()
 	t.disconnected(q)
-	_ = conn.Close() // it owns nothing
+	_ = conn.Close() // The connection owns no verbs object, so this can't fail.
 }
 
 func (q *queue) open() (err error) {
@@ -149,7 +149,7 @@ func (q *queue) free() {
 		count, _ = q.cq.WaitBatch(q.ctx, done[:])
 		for _, c := range done[:count] {
 			if c.ID < firstRequestID {
-				_ = q.receives.post(c.ID) // it fails only on a closed device
+				_ = q.receives.post(c.ID) // Posting fails only on a closed device.
 			}
 		}
 	}

@@ -70,7 +70,8 @@ func (q *queue) connectAdmin(s *subsystem, asked nvme.Connect, data *nvme.Connec
 		return nvme.BadControllerID, nvme.ConnectInvalidParameter
 	}
 	// There are more IDs than connections, so one is free.
-	for t.lastController = t.lastController%maxControllerID + 1; t.controllers[t.lastController] != nil; {
+	t.lastController = t.lastController%maxControllerID + 1
+	for t.controllers[t.lastController] != nil {
 		t.lastController = t.lastController%maxControllerID + 1
 	}
 	c := &controller{

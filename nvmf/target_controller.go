@@ -16,7 +16,7 @@ const (
 	keepAliveUnit = 100 * time.Millisecond
 )
 
-// controller is one host's association with a subsystem. It is under Target.mu.
+// controller is one host's association with a subsystem. It is guarded by Target.mu.
 type controller struct {
 	id        uint16
 	subsystem *subsystem
@@ -37,7 +37,8 @@ type controller struct {
 	changed  []uint32
 	reported bool
 
-	errors     []nvme.ErrorEntry // the newest first
+	// errors holds the newest entry first.
+	errors     []nvme.ErrorEntry
 	errorCount uint64
 }
 
@@ -157,7 +158,7 @@ func (c *controller) configure(value uint32) {
 func (c *controller) reset() {
 	c.dropQueues(errReset)
 	for _, r := range c.eventRequests {
-		c.admin.release(r) // a reset aborts them without a completion
+		c.admin.release(r) // A reset aborts these requests without a completion.
 	}
 	c.status = 0
 	c.queueCount = maxIOQueues

@@ -37,7 +37,8 @@ func (c *controller) getFeature(r *request) (uint64, nvme.Status) {
 }
 
 func (c *controller) setFeature(r *request) (uint64, nvme.Status) {
-	const healthEvents = 0xFF // allowed, though the health log never changes for the worse
+	// A host may enable these events, though the health log never changes for the worse.
+	const healthEvents = 0xFF
 	feature, save := r.Feature()
 	switch value, fixed := fixedFeatures[feature]; {
 	case !c.hasFeature(feature):

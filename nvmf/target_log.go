@@ -96,8 +96,8 @@ func (c *controller) healthLog(nsid uint32) ([]byte, nvme.Status) {
 	var read, written uint64
 	for _, id := range ids {
 		usage := d.Namespace(id).Usage()
-		read = read + usage.BytesRead
-		written = written + usage.BytesWritten
+		read += usage.BytesRead
+		written += usage.BytesWritten
 		log.Reads.Low += usage.Reads
 		log.Writes.Low += usage.Writes
 		log.MediaErrors.Low += usage.MediaErrors

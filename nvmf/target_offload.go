@@ -27,11 +27,12 @@ type offload struct {
 
 	// memory holds the staging buffer, the SRQ's receives and the drive's queues. It is mapped, so
 	// that only the pages in use take room.
-	memory     []byte
-	region     *rdma.Region
-	srq        *rdma.SRQ
-	receives   receivePool
-	controller *rdma.NVMeController // under Target.mu; nil during a reset
+	memory   []byte
+	region   *rdma.Region
+	srq      *rdma.SRQ
+	receives receivePool
+	// controller is guarded by Target.mu. It is nil during a reset.
+	controller *rdma.NVMeController
 	stopDrive  func()
 }
 
@@ -97,7 +98,7 @@ func (o *offload) detach(controller *rdma.NVMeController) error {
 		return nil
 	}
 	for _, id := range o.drive.inner.IDs() {
-		_ = controller.Unmap(id) // it may never have been mapped
+		_ = controller.Unmap(id) // The namespace may never have been mapped.
 	}
 	return controller.Remove()
 }

@@ -14,11 +14,12 @@ import (
 
 // queue is the target's end of a connection. One goroutine runs it; others may answer its commands.
 type queue struct {
-	target      *Target
-	peer        netip.Addr
-	id          uint16
-	entries     int
-	offload     *offload // whose SRQ it is on, if any
+	target  *Target
+	peer    netip.Addr
+	id      uint16
+	entries int
+	// offload owns the SRQ that the queue is on. It is nil if the QP has its own receives.
+	offload     *offload
 	cq          *rdma.CQ
 	qp          *rdma.QP
 	receives    *receivePool
@@ -28,7 +29,8 @@ type queue struct {
 	end         context.CancelCauseFunc
 	busy        sync.WaitGroup
 	unconnected *time.Timer
-	controller  *controller // set by CONNECT
+	// controller is set by CONNECT, under Target.mu.
+	controller *controller
 
 	// requests holds at most entries, so that the send queue has room for them all. A host reuses
 	// an entry when it has the response, which is before this side has the ACK; its command then
@@ -36,6 +38,7 @@ type queue struct {
 	requests []*request
 	waiting  []rdma.Completion
 
+	// mu guards the fields below, and is held to change entries. It is taken after Target.mu.
 	mu        sync.Mutex
 	spare     []*request
 	head      int
@@ -80,7 +83,7 @@ func (q *queue) run() error {
 		q.flush()
 	}
 	for _, c := range q.waiting {
-		_ = q.receives.post(c.ID) // an SRQ needs it back
+		_ = q.receives.post(c.ID) // An SRQ needs its receives back.
 	}
 	return context.Cause(q.ctx)
 }
@@ -191,7 +194,7 @@ func (q *queue) start(r *request) {
 }
 
 func (q *queue) completed(r *request) {
-	q.mu.Lock() // orders this after whoever answered
+	q.mu.Lock() // Taking the lock orders this after whichever goroutine answered the command.
 	fetched := r.fetching
 	q.mu.Unlock()
 	r.fetching = false

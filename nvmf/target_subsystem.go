@@ -19,10 +19,11 @@ type subsystem struct {
 	nqn, serial string
 	hosts       []string
 	drive       *Drive
-	offload     *offload // nil if every command goes to software
+	// offload is nil if every command goes to software.
+	offload *offload
 	// offloadOnly says that its I/O queues can serve nothing but what the device does.
 	offloadOnly bool
-	// down, under Target.mu, says that its drive has failed or is being reset.
+	// down says that the drive has failed or is being reset. It is guarded by Target.mu.
 	down bool
 }
 

@@ -41,7 +41,7 @@ and compare the log on disk with FILE. It needs no set-up and leaves nothing beh
 		} else if run.File, err = os.Executable(); err != nil {
 			return err
 		}
-		signal.Ignore(syscall.SIGPIPE) // a closed pipe must not skip the cleaning up
+		signal.Ignore(syscall.SIGPIPE) // A closed pipe must not skip the cleaning up.
 		run.Device, err = openDemoDevice(device)
 		if err != nil {
 			return err
@@ -59,7 +59,7 @@ func openDemoDevice(device *settings.Device) (*rdma.Device, error) {
 	if device.UDPPort != "" || !errors.Is(err, syscall.EADDRINUSE) {
 		return d, err
 	}
-	addr, _ := netip.ParseAddr(device.Addr) // opening has checked it
+	addr, _ := netip.ParseAddr(device.Addr) // Opening the device has checked the address.
 	port, err := demo.FreeUDPPort(addr)
 	if err != nil {
 		return nil, err

@@ -35,7 +35,8 @@ func settingFlags(cmd *cobra.Command, takes func(settings.Setting) bool) *settin
 
 func addSetting(cmd *cobra.Command, s settings.Setting) {
 	flag := cmd.Flags().VarPF(&settingValue{Setting: s}, s.Flag, "", s.Usage)
-	flag.DefValue = "" // the usage gives it, and the variable's value is not a second one
+	// The usage text gives the default, and the variable's value is not a second one.
+	flag.DefValue = ""
 	if s.Switch {
 		flag.NoOptDefVal = "true"
 	}
@@ -70,11 +71,11 @@ func openDevice(device *settings.Device, addr netip.Addr) (*rdma.Device, error) 
 	if device.Addr == "" && addr.IsValid() {
 		device.Addr = addr.String()
 	}
-	engine, err := device.OpenShard()
+	shard, err := device.OpenShard()
 	if err != nil {
 		return nil, err
 	}
-	return bridge.Wrap(engine).(*rdma.Device), nil
+	return bridge.Wrap(shard).(*rdma.Device), nil
 }
 
 // openClient starts a device that reaches the peer at "host:port".

@@ -24,7 +24,7 @@ type deviceInfo struct {
 	Interface string     `json:"interface"`
 	MTU       int        `json:"mtu"`
 	Link      string     `json:"link"`
-	// HostAddrs are those that a device can be opened on.
+	// HostAddrs are the addresses that a device can be opened on.
 	HostAddrs    []string       `json:"host_addrs"`
 	Capabilities map[string]any `json:"capabilities"`
 }
@@ -37,19 +37,19 @@ func newInfo() *cobra.Command {
 	device := settingFlags(cmd, func(s settings.Setting) bool { return !s.Traffic })
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		engine, err := device.OpenShard()
+		shard, err := device.OpenShard()
 		if err != nil {
 			return err
 		}
-		defer engine.Close()
-		engine.Lock()
-		link := engine.Info()
-		mtu := engine.NIC.MTU()
-		engine.Unlock()
+		defer shard.Close()
+		shard.Lock()
+		link := shard.Info()
+		mtu := shard.NIC.MTU()
+		shard.Unlock()
 		info := deviceInfo{
-			Profile: engine.Caps.Profile, Addr: link.Addr, GID: netip.AddrFrom16(link.Addr.As16()).String(), UDPPort: link.Port,
+			Profile: shard.Caps.Profile, Addr: link.Addr, GID: netip.AddrFrom16(link.Addr.As16()).String(), UDPPort: link.Port,
 			Interface: link.Interface, MTU: mtu, Link: cmp.Or(device.Link, "auto"),
-			HostAddrs: hostaddr.Usable(), Capabilities: capabilityValues(engine.Caps),
+			HostAddrs: hostaddr.Usable(), Capabilities: capabilityValues(shard.Caps),
 		}
 		heading := table([][]string{
 			{"profile", info.Profile},
@@ -61,7 +61,7 @@ func newInfo() *cobra.Command {
 		})
 		var rows [][]string
 		for _, field := range verbs.Fields() {
-			rows = append(rows, []string{field.Key, field.Description, capabilityText(field, engine.Caps)})
+			rows = append(rows, []string{field.Key, field.Description, capabilityText(field, shard.Caps)})
 		}
 		return report(cmd, *asJSON, info, heading+"\n\n"+table(rows))
 	}

@@ -16,7 +16,8 @@ var errInterrupted = errors.New("interrupted")
 func interruptible(run func(ctx context.Context, cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-		if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		// A command that was started under nohup keeps ignoring SIGHUP.
+		if !signal.Ignored(syscall.SIGHUP) {
 			signals = append(signals, syscall.SIGHUP)
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), signals...)

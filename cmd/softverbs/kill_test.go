@@ -42,7 +42,8 @@ func recordOf(seed uint64) []byte {
 	var key [32]byte
 	binary.LittleEndian.PutUint64(key[:], seed)
 	source := rand.NewChaCha8(key)
-	data := make([]byte, 8+source.Uint64()%[]uint64{100, 10 << 10, 200 << 10, 6 << 20}[seed%4])
+	sizeLimits := []uint64{100, 10 << 10, 200 << 10, 6 << 20}
+	data := make([]byte, 8+source.Uint64()%sizeLimits[seed%4])
 	_, _ = source.Read(data[copy(data, key[:8]):])
 	return data
 }
@@ -174,7 +175,7 @@ func TestKillsLoseNoAcknowledgedRecordAndShowNoPartialOne(t *testing.T) {
 			time.Sleep(delay)
 			if ofServer {
 				r.killServer()
-				time.Sleep(20 * time.Millisecond) // an answer may be on its way
+				time.Sleep(20 * time.Millisecond) // An answer may be on its way.
 			}
 			_ = writer.Kill()
 		})

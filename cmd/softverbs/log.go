@@ -80,7 +80,7 @@ func newLogAppend() *cobra.Command {
 	wait := cmd.Flags().Duration("wait", 10*time.Second, "how long to wait for another writer to finish")
 	device := deviceFlags(cmd)
 	asJSON := jsonFlag(cmd)
-	// Signals keep their default. Ctrl-C also ends the program that fills a pipe, and a handler could
+	// Signals keep their default action. Ctrl-C also ends the program that fills a pipe, and a handler could
 	// run too late to keep that early end of input from being committed.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
@@ -170,7 +170,7 @@ func newLogRead() *cobra.Command {
 	return cmd
 }
 
-// isAddress prefers a file that exists.
+// isAddress says whether an argument names a server. A file that exists takes precedence.
 func isAddress(name string) bool {
 	if _, err := os.Lstat(name); err == nil || strings.Contains(name, "/") {
 		return false

@@ -29,7 +29,7 @@ func explainMistakes(cmd *cobra.Command) {
 			switch {
 			case err == nil:
 				return nil
-			case strings.HasPrefix(err.Error(), "unknown command"): // cobra.NoArgs
+			case strings.HasPrefix(err.Error(), "unknown command"): // This error comes from cobra.NoArgs.
 				err = fmt.Errorf("unexpected argument %q", args[0])
 			case strings.Contains(err.Error(), "arg(s)"):
 				err = errors.New("wrong number of arguments")

@@ -47,7 +47,8 @@ func (c *nvmfClient) namespaceFlags(cmd *cobra.Command) *nvmfClient {
 }
 
 func (c *nvmfClient) withDevice(ctx context.Context, address string, use func(*rdma.Device) error) error {
-	if c.options.Timeout == 0 { // package nvmf would take it for the default
+	// Package nvmf would take 0 for its default.
+	if c.options.Timeout == 0 {
 		return errors.New("--timeout can't be 0: type a time such as 5s or 1h")
 	}
 	address, err := nvme.WithPort(address)

@@ -134,7 +134,8 @@ func nvmfServe(ctx context.Context, cmd *cobra.Command, config nvmftool.Config, 
 	err = errors.Join(target.Close(), device.Close())
 	counts := device.Counters()
 	fmt.Fprintf(out, "Stopped. Offloaded %d reads, %d writes and %d flushes.\n", counts["offloaded_reads"], counts["offloaded_writes"], counts["offloaded_flushes"])
-	if err != nil { // returned, it would be taken for the interrupt
+	// If this error were returned, it would be taken for the interrupt.
+	if err != nil {
 		cmd.PrintErrln("softverbs:", err)
 		return exitStatus(1)
 	}

@@ -27,7 +27,7 @@ func table(rows [][]string) string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
-		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // a Builder never fails
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Writing to a Builder never fails.
 	}
 	_ = w.Flush()
 	return strings.TrimSuffix(text.String(), "\n")

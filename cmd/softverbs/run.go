@@ -49,7 +49,7 @@ command's place, so signals and the exit status are its own.`,
 			err = launch.Exec(path, args, variables)
 		}
 		cmd.PrintErrln("softverbs:", err)
-		// The statuses are a shell's.
+		// These exit statuses are the ones that a shell gives.
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 			return exitStatus(127)
 		}

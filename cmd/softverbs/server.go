@@ -31,7 +31,8 @@ func startLogServer(ctx context.Context, device *settings.Device, path string, s
 	return startServer(ctx, device, "log", "serve", path, "--size", strconv.FormatInt(size, 10))
 }
 
-// startServer runs one of the serve commands in a child process, on a free port of a like device.
+// startServer runs one of the serve commands in a child process, on a free port of a device
+// with the same settings.
 func startServer(ctx context.Context, device *settings.Device, args ...string) (*child.Server, error) {
 	if _, err := device.Config(); err != nil {
 		return nil, err

@@ -31,9 +31,9 @@ type soak struct {
 }
 
 const (
-	soakPatience = 2 * time.Minute
-	chunk        = 256 << 10
-	chunks       = 64
+	soakTimeout = 2 * time.Minute
+	chunk       = 256 << 10
+	chunks      = 64
 )
 
 // process is a command that may fail, but must not crash or hang.
@@ -52,7 +52,7 @@ func (s *soak) process(args ...string) *process {
 var crashed = regexp.MustCompile(`panic|fatal error|goroutine \d+|SIG[A-Z]+:`)
 
 func (p *process) wait() error {
-	hung := time.AfterFunc(soakPatience, func() { _ = p.Process.Signal(syscall.SIGQUIT) })
+	hung := time.AfterFunc(soakTimeout, func() { _ = p.Process.Signal(syscall.SIGQUIT) })
 	defer hung.Stop()
 	err := p.Wait()
 	if crashed.Match(p.complaint.Bytes()) {
@@ -162,7 +162,8 @@ func (s *soak) cutPower() {
 // fillDisk leaves no room for the sparse image to grow or for a new log.
 func (s *soak) fillDisk() {
 	filler := filepath.Join(s.dir, "filler")
-	_ = exec.Command("dd", "if=/dev/zero", "of="+filler, "bs=64k", "conv=fsync").Run() // it runs until it fails
+	// dd runs until it fails.
+	_ = exec.Command("dd", "if=/dev/zero", "of="+filler, "bs=64k", "conv=fsync").Run()
 	if _, err := s.run(nil, "log", "serve", filepath.Join(s.dir, "new.log"), "--size=8MiB", "--listen=127.0.0.1:7473"); err == nil || !strings.Contains(err.Error(), "space") {
 		s.t.Fatalf("a new log on a full disk: %v", err)
 	}
@@ -178,7 +179,7 @@ func (s *soak) fillDisk() {
 // truncateLog takes a log's file away beneath its server, which must refuse appends.
 func (s *soak) truncateLog() {
 	const address = "127.0.0.1:7472"
-	path := filepath.Join(s.dir, "doomed.log")
+	path := filepath.Join(s.dir, "truncated.log")
 	server := s.serve("log", "serve", path, "--size=8MiB", "--listen", address)
 	writer, _ := s.start(make([]byte, 4<<20), "log", "append", address, "-")
 	s.pause(100 * time.Millisecond)

@@ -169,7 +169,8 @@ const descriptorUUID, descriptorHeader = 3, 4
 
 // PutUUIDDescriptor starts a zeroed CNSDescriptors result with the namespace's UUID.
 func PutUUIDDescriptor(list []byte, uuid UUID) {
-	list[0], list[1] = descriptorUUID, byte(len(uuid))
+	list[0] = descriptorUUID
+	list[1] = byte(len(uuid))
 	copy(list[descriptorHeader:], uuid[:])
 }
 

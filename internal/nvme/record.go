@@ -69,7 +69,8 @@ type UUID [16]byte
 // MakeUUID returns the first 16 bytes of a hash as a UUID of RFC 9562's version 8.
 func MakeUUID(hash [32]byte) UUID {
 	u := UUID(hash[:])
-	u[6], u[8] = u[6]&0x0F|0x80, u[8]&0x3F|0x80
+	u[6] = u[6]&0x0F | 0x80
+	u[8] = u[8]&0x3F | 0x80
 	return u
 }
 

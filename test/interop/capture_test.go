@@ -19,7 +19,8 @@ func TestTsharkDecodesOurPackets(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "wire.pcap")
 	capture := l.HostCommand("tcpdump", "-Z", "root", "--immediate-mode", "-B", "65536", "-i", "tap0", "-w", file, "udp port 4791")
 	messages := must.Get(capture.StderrPipe())
-	capture.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // the lab's script stands between
+	// The lab's script stands between us and the capture, so both get a process group.
+	capture.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	must.Do(capture.Start())
 	stop := sync.OnceFunc(func() {
 		must.Do(syscall.Kill(-capture.Process.Pid, syscall.SIGINT))
@@ -38,7 +39,8 @@ func TestTsharkDecodesOurPackets(t *testing.T) {
 	// The payloads are random, so tshark must not guess at protocols inside them.
 	tshark := func(filter, field string) []string {
 		args := []string{"-r", file, "-Y", "ip.src == " + lab.HostAddr.String() + " && " + filter, "-T", "fields", "-e", field}
-		args = append(args, "--disable-heuristic", "eth_over_ib") // its protocol, ethertype, can't be turned off
+		// This heuristic's protocol, ethertype, can't be turned off.
+		args = append(args, "--disable-heuristic", "eth_over_ib")
 		for line := range strings.Lines(string(must.Get(exec.Command("tshark", "-G", "heuristic-decodes").Output()))) {
 			if fields := strings.Fields(line); fields[0] == "infiniband.payload" && fields[1] != "infiniband" {
 				args = append(args, "--disable-protocol", fields[1])

@@ -26,7 +26,8 @@ func TestEveryOperationBothWays(t *testing.T) {
 					l.SetMTU(mtu)
 					// The firewall drops a GSO batch whole, so one lossy run sends its packets singly.
 					p := newPair(t, l, setup{noOffload: loss > 0 && weDial})
-					if want := map[int]int{9000: 4096, 1500: 1024}[mtu]; p.device.MTU() != want {
+					pathMTUs := map[int]int{9000: 4096, 1500: 1024}
+					if want := pathMTUs[mtu]; p.device.MTU() != want {
 						t.Fatalf("the device's MTU is %d, want %d", p.device.MTU(), want)
 					}
 					if loss > 0 {

@@ -55,7 +55,7 @@ func serveVolatile(path string) error {
 func build(t *testing.T) string {
 	t.Helper()
 	if os.Getenv("SOFTVERBS_LAB") == "" {
-		lab.Use(t) // skips, with the reason
+		lab.Use(t) // This skips the test, and gives the reason.
 	}
 	program := filepath.Join(t.TempDir(), "softverbs")
 	if output, err := exec.Command("go", "build", "-o", program, "../../cmd/softverbs").CombinedOutput(); err != nil {

@@ -67,7 +67,8 @@ func TestOurHostUsesLinuxsTarget(t *testing.T) {
 		t.Error("Linux's file isn't what was written")
 	}
 	past := nvmf.IO{LBA: namespace.Info().Blocks + 1, Blocks: 1, Data: back[:blockSize]}
-	if err := namespace.Run(ctx, []nvmf.IO{past}, nil); !errors.Is(err, nvmf.CapacityExceeded) { // as Linux has it for files
+	// Linux's target gives this status for a file.
+	if err := namespace.Run(ctx, []nvmf.IO{past}, nil); !errors.Is(err, nvmf.CapacityExceeded) {
 		t.Errorf("a read past the end gave %v", err)
 	}
 }

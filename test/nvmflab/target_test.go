@@ -40,7 +40,11 @@ func TestLinuxRunsExt4OnOurTarget(t *testing.T) {
 			for _, op := range []string{"reads", "writes"} {
 				all, offloaded := s.metric("nvmf_"+op+"_total"), s.metric("offloaded_"+op+"_total")
 				t.Logf("%d of %d %s were offloaded", offloaded, all, op)
-				if want := map[bool]int{true: all}[mode != "--no-offload"]; all < 100 || offloaded != want {
+				want := all
+				if mode == "--no-offload" {
+					want = 0
+				}
+				if all < 100 || offloaded != want {
 					t.Errorf("want %d", want)
 				}
 			}

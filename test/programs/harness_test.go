@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	patience = 150 * time.Second
+	testTimeout = 150 * time.Second
 	// ownAddr is on an interface other than loopback, for the programs that ignore that one.
 	ownAddr = "192.0.2.1"
 )
@@ -168,7 +168,7 @@ func (h *host) shell(line string) *process {
 		h.Fatal(err)
 	}
 	defer func() { _ = output.Close() }()
-	ctx, cancel := context.WithTimeout(h.Context(), patience)
+	ctx, cancel := context.WithTimeout(h.Context(), testTimeout)
 	p := &process{h, h.command(ctx, append(h.asUser(), "sh", "-c", line)...), line, output.Name(), output.Name() + ".counters"}
 	p.cmd.Env = append(p.cmd.Env, "SOFTVERBS_COUNTERS="+p.counters)
 	p.cmd.Stdout = output
@@ -240,7 +240,7 @@ func (p *process) usedDevice() {
 
 func (p *process) until(what string, holds func() bool) *process {
 	p.Helper()
-	for deadline := time.Now().Add(patience / 10); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout / 10); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			p.Fatalf("%s: never %s\n%s", p.line, what, p.text())
 		}
@@ -272,7 +272,7 @@ func (p *process) listening() *process {
 	p.until("listened", func() bool {
 		return p.claimsPort() || strings.Contains(p.administer("cat /proc/net/tcp*"), ":0000 0A ")
 	})
-	time.Sleep(100 * time.Millisecond) // a port is claimed when it is bound, just before the listen
+	time.Sleep(100 * time.Millisecond) // A port is claimed when it is bound, just before the listen.
 	return p
 }
 

@@ -62,7 +62,7 @@ func TestPerftestRuns(t *testing.T) {
 		for _, measure := range []string{"bw", "lat"} {
 			for _, options := range []string{"", " -R", " -e", " -R -e"} {
 				if operation == "write" && options != "" && options != " -R" {
-					continue // perftest has no events for WRITE
+					continue // perftest has no events for WRITE.
 				}
 				command := "ib_" + operation + "_" + measure + options
 				pairs[command] = [2]string{command + " -F -n 200", command + " -F -n 200 127.0.0.1"}
@@ -90,7 +90,8 @@ func TestLibrariesRun(t *testing.T) {
 
 func TestHPCCPassesOnSixRanksInThreeNamespaces(t *testing.T) {
 	hub := newScratch(t)
-	if !hub.rootless { // the launcher and its ranks must be one user
+	// The launcher and its ranks must be one user.
+	if !hub.rootless {
 		hub.enter = asNobody
 		hub.rootless = true
 	}

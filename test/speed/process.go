@@ -46,7 +46,10 @@ func against(server []string, ready func() bool, client ...string) (string, erro
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	defer func() { cancel(); _ = cmd.Wait() }()
+	defer func() {
+		cancel()
+		_ = cmd.Wait()
+	}()
 	for start := time.Now(); !ready(); time.Sleep(2 * time.Millisecond) {
 		if time.Since(start) > 10*time.Second {
 			return "", fmt.Errorf("%s did not start", strings.Join(server, " "))

@@ -80,17 +80,23 @@ func writeRate(link string) *figure {
 func ucx(transport, test string, size int, unit string) *figure {
 	count := iterations(size, transport == "sm", unit == microseconds)
 	if strings.HasPrefix(test, "ucp_") {
-		count /= 2 // these are slower
+		count /= 2 // These tests are slower.
 	}
-	result := map[string]struct {
-		column int
-		scale  float64
-	}{microseconds: {1, 1}, gigabits: {5, 8 * mebibyte / 1e9}, millions: {7, 1e-6}}[unit]
-	return newFigure(unit, result.scale, func() (string, error) {
+	// column is where ucx_perftest prints the figure.
+	column, scale := 1, 1.0
+	switch unit {
+	case gigabits:
+		column = 5
+		scale = 8 * mebibyte / 1e9
+	case millions:
+		column = 7
+		scale = 1e-6
+	}
+	return newFigure(unit, scale, func() (string, error) {
 		port, listening := newPort()
 		server := []string{"env", "UCX_TLS=" + transport, "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port}
 		return against(server, listening, append(slices.Clone(server), "127.0.0.1", "-t", test, "-s", itoa(size), "-n", itoa(count), "-w", itoa(count/20), "-f", "-v")...)
-	}, atColumn(result.column))
+	}, atColumn(column))
 }
 
 func bulkTCP() *figure {
@@ -126,8 +132,13 @@ func threads(link string, shards int) *figure {
 
 // fromJSON reads a result of the softverbs command.
 func fromJSON(unit string, run func() (string, error)) *figure {
-	name := map[string]string{gigabits: "gbit_per_s", microseconds: "p50_us", millions: "ops_per_s"}[unit]
-	return newFigure(unit, cmp.Or(map[string]float64{millions: 1e-6}[unit], 1), run, atField(name))
+	switch unit {
+	case gigabits:
+		return newFigure(unit, 1, run, atField("gbit_per_s"))
+	case microseconds:
+		return newFigure(unit, 1, run, atField("p50_us"))
+	}
+	return newFigure(unit, 1e-6, run, atField("ops_per_s"))
 }
 
 func runBench(args ...string) (string, error) {
@@ -168,7 +179,7 @@ func nvmfReads(unit, link string, offload bool, args ...string) *figure {
 	})
 }
 
-// guestWrite measures a link, or with none rxe, between two processes inside the Linux guest.
+// guestWrite measures a link between two processes inside the Linux guest. With no link it measures rxe.
 func guestWrite(link string) *figure {
 	const script = `$1 ib_write_bw $2 -F -N -s 65536 -n 600 -t 16 -p $3 >/dev/null &
 		until grep -qi ":$(printf %04x $3) " /proc/net/tcp; do sleep 0.1; done
@@ -184,7 +195,7 @@ func guestWrite(link string) *figure {
 				return "", err
 			}
 			wrapper = installed + " run --udp-port=4792 --link=" + link + " --"
-			options = "" // rxe holds 4791
+			options = "" // rxe holds UDP port 4791.
 		}
 		port, _ := newPort()
 		return output(*labScript, "guest", "sh", "-c", script, "sh", wrapper, options, port)

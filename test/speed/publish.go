@@ -35,7 +35,10 @@ func (r row) verdict() (ratio, target string) {
 		met = value <= r.target
 	}
 	if r.target > 0 {
-		target = fmt.Sprint(bound, " ", r.target, map[bool]string{false: ", **missed**"}[met])
+		target = fmt.Sprint(bound, " ", r.target)
+		if !met {
+			target += ", **missed**"
+		}
 	}
 	return fmt.Sprintf("%.2f", value), target
 }

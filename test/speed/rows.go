@@ -8,7 +8,7 @@ type row struct {
 	ours       *figure
 	peer       string
 	theirs     *figure
-	// target is the least ratio, or for a time the most; 0 for none.
+	// target is the least acceptable ratio, or for a time the greatest. It is 0 if there is none.
 	target float64
 }
 
@@ -48,7 +48,11 @@ func comparisons() []row {
 		}
 	)
 	for _, link := range []string{"udp", "shm"} {
-		name, flag := map[string]string{"udp": "UDP", "shm": "shm"}[link], "--link="+link
+		name := link
+		if link == "udp" {
+			name = "UDP"
+		}
+		flag := "--link=" + link
 		random := []string{"--size=4k", "--random"}
 		rows = append(rows,
 			row{name, "8 B send latency, by completion events", latency("send", link, 8, "-e"), "polling", sends[link], 0},

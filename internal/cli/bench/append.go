@@ -41,7 +41,7 @@ func RunAppend(ctx context.Context, device *rdma.Device, server, dir string, spe
 
 	data := make([]byte, spec.Size)
 	source := new(bytes.Reader)
-	_, _ = pattern(measuredSeed, 0).Read(data) // it never fails
+	_, _ = pattern(measuredSeed, 0).Read(data) // Reading a pattern never fails.
 	remote := series{do: func(n uint64) error {
 		stamp(data, n)
 		source.Reset(data)

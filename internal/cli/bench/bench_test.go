@@ -68,7 +68,7 @@ func TestASurplusQPIsRefusedWhenItsRunEnds(t *testing.T) {
 	must.Do(control.Close())
 	for _, err := range []error{first, <-outcomes} {
 		if reject.Reason(err) != errEnded.Error() {
-			t.Errorf("got %v, want a refusal", err)
+			t.Errorf("got %v, want a reject", err)
 		}
 	}
 }

@@ -22,13 +22,13 @@ type endpoint struct {
 	remote rdma.Remote
 
 	completions [64]rdma.Completion
-	// received counts the peer's SENDs; posted and retired, this side's requests in a ping-pong.
+	// received counts the peer's SENDs. posted and retired count this side's requests in a ping-pong.
 	received, posted, retired uint64
 	unreplaced                int
 	cleanUp                   []func() error
 }
 
-// open takes the memory from the file with this descriptor, or with -1 from nowhere.
+// open maps the file that has this descriptor, or with -1 anonymous memory, and makes the queues.
 func (e *endpoint) open(device *rdma.Device, fd int, access rdma.Access) (err error) {
 	flags := unix.MAP_SHARED
 	if fd < 0 {
@@ -86,7 +86,8 @@ func (e *endpoint) postReceives() error {
 	return nil
 }
 
-// take counts completions, and replaces the receives among them: in a ping-pong, after the answer.
+// take counts completions, and posts a new receive for each one used. A ping-pong posts it after
+// its answer.
 func (e *endpoint) take(completions []rdma.Completion) error {
 	for i := range completions {
 		switch c := &completions[i]; {

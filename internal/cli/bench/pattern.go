@@ -23,7 +23,7 @@ func (s *Spec) slot(memory []byte, i int) []byte { return memory[i*s.stride():][
 
 func (s *Spec) fill(memory []byte, seed byte) {
 	for i := range s.slots() {
-		_, _ = pattern(seed, i).Read(s.slot(memory, i)) // it never fails
+		_, _ = pattern(seed, i).Read(s.slot(memory, i)) // Reading a pattern never fails.
 	}
 }
 
@@ -34,7 +34,7 @@ func (s *Spec) check(memory []byte, operations uint64) error {
 		source := pattern(measuredSeed, i)
 		got := s.slot(memory, i)
 		if s.pingPong() && s.Op == Write {
-			got = got[:len(got)-1] // the last byte counts the rounds
+			got = got[:len(got)-1] // The last byte counts the rounds.
 		}
 		for offset := 0; offset < len(got); offset += len(want) {
 			part := got[offset:min(offset+len(want), len(got))]

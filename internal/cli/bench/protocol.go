@@ -14,8 +14,9 @@ type hello struct {
 	Op               Op
 	Latency          bool
 	Size, Depth, QPs uint32
-	Token            uint64 // 0 for the control connection
-	Memory           [rdma.RemoteSize]byte
+	// Token is 0 for the control connection.
+	Token  uint64
+	Memory [rdma.RemoteSize]byte
 }
 
 // welcome answers the control connection's hello.
@@ -30,7 +31,7 @@ type summary struct{ WarmUp, Measured uint64 }
 var magic = [4]byte{'S', 'V', 'B', 1}
 
 func encode(message any) []byte {
-	b, _ := binary.Append(nil, binary.BigEndian, message) // every message has a fixed size
+	b, _ := binary.Append(nil, binary.BigEndian, message) // Every message has a fixed size.
 	return b
 }
 
@@ -40,7 +41,7 @@ func decode(b []byte, message any) error {
 }
 
 func encodeRemote(region *rdma.Region) (b [rdma.RemoteSize]byte) {
-	_, _ = region.Remote().AppendBinary(b[:0]) // only a sliced Remote can fail
+	_, _ = region.Remote().AppendBinary(b[:0]) // Only a sliced Remote can fail.
 	return b
 }
 

@@ -25,10 +25,10 @@ type Result struct {
 	P99        float64 `json:"p99_us"`
 	// Allocations are those of the client's whole process.
 	Allocations float64 `json:"allocs_per_op"`
-	// The same for a local write and fdatasync done twice, beside Append.
+	// For Append, these are the times of a local write and fdatasync done twice.
 	LocalP50 float64 `json:"local_p50_us,omitempty"`
 	LocalP99 float64 `json:"local_p99_us,omitempty"`
-	// Counters are the client device's, where not 0.
+	// Counters holds those of the client's device that are not 0.
 	Counters map[string]uint64 `json:"counters"`
 }
 

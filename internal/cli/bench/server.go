@@ -17,7 +17,7 @@ const (
 	maxVerdict = 256
 	// maxMemory bounds what all runs together may ask of the peer.
 	maxMemory = 6 << 30
-	// What a run, and each of its queue entries, is charged beyond its buffers.
+	// A run, and each of its queue entries, is charged this much beyond its buffers.
 	runCost, entryCost = 1 << 20, 512
 )
 
@@ -27,6 +27,7 @@ type server struct {
 	device *rdma.Device
 	dir    string
 
+	// mu guards memory and joining.
 	mu     sync.Mutex
 	memory int
 	// joining takes the requests of a run's QPs, by its token.
@@ -55,7 +56,8 @@ func Serve(ctx context.Context, listener *rdma.Listener, dir string) error {
 		default:
 			runs.Go(func() {
 				if err := s.serve(ctx, in, h); err != nil {
-					reject.Send(in, err) // once accepted, the client learns by the disconnect
+					// If the request was accepted already, the client learns of the failure by the disconnect.
+					reject.Send(in, err)
 				}
 			})
 		}
@@ -76,8 +78,8 @@ func (s *server) join(token uint64, in *rdma.Incoming) error {
 	}
 }
 
-// admit charges a run to the server's memory, until leave.
-func (s *server) admit(spec Spec, token uint64, joining chan *rdma.Incoming) (leave func(), err error) {
+// reserve charges a run to the server's memory, until the function that it returns is called.
+func (s *server) reserve(spec Spec, token uint64, joining chan *rdma.Incoming) (leave func(), err error) {
 	sizes := spec.queueSizes()
 	cost := runCost + spec.memorySize() + spec.QPs*(sizes.SendDepth+sizes.ReceiveDepth)*entryCost
 	s.mu.Lock()
@@ -106,7 +108,7 @@ func (s *server) serve(ctx context.Context, in *rdma.Incoming, h hello) (err err
 	}
 	token := rand.Uint64() | 1
 	joining := make(chan *rdma.Incoming, 1)
-	leave, err := s.admit(e.Spec, token, joining)
+	leave, err := s.reserve(e.Spec, token, joining)
 	if err != nil {
 		return err
 	}
@@ -122,7 +124,10 @@ func (s *server) serve(ctx context.Context, in *rdma.Incoming, h hello) (err err
 	defer control.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() { _ = control.Wait(ctx); cancel() }()
+	go func() {
+		_ = control.Wait(ctx)
+		cancel()
+	}()
 	for _, qp := range e.qps {
 		select {
 		case <-ctx.Done():
@@ -143,7 +148,15 @@ func (s *server) export(e *endpoint) error {
 	if e.Op == Flush {
 		return s.exportFile(e)
 	}
-	access := map[Op]rdma.Access{Write: rdma.RemoteWrite, Read: rdma.RemoteRead, Atomic: rdma.RemoteAtomic}[e.Op]
+	var access rdma.Access
+	switch e.Op {
+	case Write:
+		access = rdma.RemoteWrite
+	case Read:
+		access = rdma.RemoteRead
+	case Atomic:
+		access = rdma.RemoteAtomic
+	}
 	if err := e.open(s.device, -1, access); err != nil {
 		return err
 	}
@@ -181,7 +194,7 @@ func (e *endpoint) respond(ctx context.Context, control *rdma.Conn) error {
 	go func() {
 		err := e.work(working)
 		if err != nil && working.Err() == nil {
-			_ = control.Close() // or the client would wait for ever
+			_ = control.Close() // Without a disconnect the client would wait for ever.
 		}
 		worked <- err
 	}()
@@ -202,7 +215,7 @@ func (e *endpoint) respond(ctx context.Context, control *rdma.Conn) error {
 	if err := control.Do(ctx, rdma.Send(region.Slice(0, length))); err != nil {
 		return err
 	}
-	<-ctx.Done() // the client disconnects once it has read the verdict
+	<-ctx.Done() // The client disconnects once it has read the verdict.
 	return nil
 }
 

@@ -28,9 +28,9 @@ const (
 	Append    // a record of the durable log
 )
 
-func (o Op) String() string {
-	return [...]string{"write", "read", "send", "atomic", "flush", "append"}[o]
-}
+var opNames = [...]string{Write: "write", Read: "read", Send: "send", Atomic: "atomic", Flush: "flush", Append: "append"}
+
+func (o Op) String() string { return opNames[o] }
 
 // Spec describes a run. Depth, Batch and QPs have defaults.
 type Spec struct {
@@ -82,7 +82,7 @@ func (s *Spec) Complete() error {
 	return nil
 }
 
-// defaultDepth keeps the link busy, without so much outstanding that the run overstays.
+// defaultDepth keeps the link busy, without so much outstanding that the run ends late.
 func (s *Spec) defaultDepth() int {
 	if s.Latency || s.Op == Flush || s.Op == Append {
 		return 1
@@ -119,7 +119,8 @@ func (s *Spec) queueSizes() rdma.QueueSizes {
 	case s.Op == Flush:
 		sizes.SendDepth *= 2
 	case s.Op == Send:
-		// Receives are reposted after the sender has seen them complete, so it needs more than its depth.
+		// The peer reposts a receive after the sender has seen its SEND complete, so the peer needs more
+		// receives than the sender's depth.
 		sizes.ReceiveDepth = 4 * s.Depth
 	}
 	return sizes

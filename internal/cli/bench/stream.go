@@ -10,13 +10,13 @@ import (
 // stream keeps every QP's queue full.
 type stream struct {
 	*endpoint
-	// ring has the requests of each slot in turn, and goes on so that a batch can start at any slot.
+	// ring holds the requests of each slot in turn, and repeats them so that a batch can start at any slot.
 	ring, batch []rdma.Request
 	perOp       int
 	operations  uint64
 }
 
-// A completion's ID is when its batch was posted, and below that the index of its QP.
+// A completion's ID holds the time at which its batch was posted, and in its low bits the QP's index.
 const qpBits = 14
 
 func newStream(e *endpoint) *stream {

@@ -52,10 +52,10 @@ func Start(ctx context.Context, environment []string, args ...string) (*Server, 
 	s := &Server{ended: make(chan struct{})}
 	started := make(chan error)
 	go func() {
-		runtime.LockOSThread() // Pdeathsig follows the thread, not the process
+		runtime.LockOSThread() // Pdeathsig follows the thread, not the process.
 		defer close(s.ended)
 		started <- cmd.Start()
-		_ = cmd.Wait() // it reports its own failures
+		_ = cmd.Wait() // The child reports its own failures.
 	}()
 	err = <-started
 	_ = childOutput.Close()
@@ -77,7 +77,7 @@ func Start(ctx context.Context, environment []string, args ...string) (*Server, 
 
 // Kill sends SIGKILL, and waits for the end.
 func (s *Server) Kill() {
-	_ = s.process.Kill() // it may have ended already
+	_ = s.process.Kill() // The child may have ended already.
 	<-s.ended
 }
 

@@ -141,7 +141,7 @@ func differs(file *os.File) error {
 	return fmt.Errorf("the stored record differs from %s: has the file changed meanwhile?", file.Name())
 }
 
-// comparer takes only what comes next in the file.
+// comparer is a writer that fails unless it is given what comes next in the file.
 type comparer struct {
 	ctx    context.Context
 	file   *os.File

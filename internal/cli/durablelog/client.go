@@ -18,7 +18,8 @@ const (
 	writerHello = "SVLOG1W"
 )
 
-// cantPersist starts the refusal of a writer by a server that lacks what an append needs.
+// cantPersist starts the text with which a server rejects a writer, if the server's device lacks
+// what an append needs.
 const cantPersist = "the server can't persist"
 
 type notDurableError string

@@ -58,9 +58,9 @@ func TestNoFlippedBitChangesWhatIsRead(t *testing.T) {
 }
 
 func TestADamagedRecordIsNotPrintedAndHidesNoOther(t *testing.T) {
-	memory := build("a", "b", strings.Repeat("c", 2*windowSize), "d", "e", "f")
+	memory := build("a", "b", strings.Repeat("c", 2*readChunkSize), "d", "e", "f")
 	memory[firstRecord] ^= 1
-	memory[windowSize] ^= 1
+	memory[readChunkSize] ^= 1
 	log := must.Get(NewReader(bytes.NewReader(memory)))
 	var got strings.Builder
 	if err := log.Copy(&got, must.Get(log.Find(3))); !errors.Is(err, ErrDamaged) {

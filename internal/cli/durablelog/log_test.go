@@ -142,10 +142,10 @@ func TestAWriterThatDiesAtAnyMomentDoesntBlockTheNext(t *testing.T) {
 	long, outcomes := strings.Repeat("long", smallChunk), map[int]int{}
 	for moment := time.Duration(0); moment < time.Millisecond; moment += 13 * time.Microsecond {
 		simulate(t, 1<<17, rdmatest.Faults{Delay: 20 * time.Microsecond}, func(r *rig) {
-			doomed, acknowledged := r.host(), false
-			doomed.Go(func() { acknowledged = r.append(r.writer(doomed), long) == nil })
+			crashing, acknowledged := r.host(), false
+			crashing.Go(func() { acknowledged = r.append(r.writer(crashing), long) == nil })
 			r.Sleep(moment)
-			doomed.Crash()
+			crashing.Crash()
 			// One that died in its handshake holds the log until the connection manager gives up.
 			next := r.host().Device()
 			w, err := DialWriter(t.Context(), next, r.address)

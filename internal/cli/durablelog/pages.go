@@ -19,6 +19,7 @@ const blockSize = 2 << 20
 //
 // All advice here is about speed alone, so its errors don't matter.
 type pages struct {
+	// mu keeps close from unmapping the log under dropAbandoned.
 	mu           sync.Mutex
 	small, large []byte
 	// own has its own record of write-back errors, so that waiting on it hides none from a FLUSH.

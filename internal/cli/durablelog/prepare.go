@@ -10,7 +10,8 @@ import (
 // as written. So a writer of many small records stores zeros ahead of the tail now and then, and pays
 // that once for the lot.
 const (
-	prepareAfter = 16 // small records in a row
+	// prepareAfter is how many small records must come in a row.
+	prepareAfter = 16
 	prepareBytes = 256 << 10
 )
 

@@ -13,16 +13,17 @@ type Reader struct {
 	source io.ReaderAt
 	header header
 	tail   uint64
-	last   Record // zero in an empty log
+	// last is the zero Record in an empty log.
+	last Record
 
-	// window holds an aligned part of the log, so that a walk in either direction fetches each part once.
-	window       []byte
-	windowOffset uint64
-	whole        []byte
-	scratch      [32]byte
+	// chunk holds an aligned chunk of the log, so that a walk in either direction fetches each chunk once.
+	chunk       []byte
+	chunkOffset uint64
+	whole       []byte
+	scratch     [32]byte
 }
 
-const windowSize = 1 << 20
+const readChunkSize = 1 << 20
 
 // NewReader reads a log from a file or from memory. A writer may be at work on it.
 func NewReader(source io.ReaderAt) (*Reader, error) {
@@ -76,24 +77,24 @@ func (r *Reader) fetch(into []byte, offset uint64) error {
 
 // view returns at least one byte from an offset before the tail, until the next call.
 func (r *Reader) view(offset uint64) ([]byte, error) {
-	if offset-r.windowOffset >= uint64(len(r.window)) {
-		start := max(offset&^(windowSize-1), firstRecord)
-		if r.window == nil {
-			r.window = make([]byte, min(r.tail, windowSize))
+	if offset-r.chunkOffset >= uint64(len(r.chunk)) {
+		start := max(offset&^(readChunkSize-1), firstRecord)
+		if r.chunk == nil {
+			r.chunk = make([]byte, min(r.tail, readChunkSize))
 		}
-		r.window = r.window[:min(r.tail, offset|(windowSize-1)+1)-start]
-		r.windowOffset = start
-		if err := r.fetch(r.window, start); err != nil {
-			r.window = r.window[:0]
+		r.chunk = r.chunk[:min(r.tail, offset|(readChunkSize-1)+1)-start]
+		r.chunkOffset = start
+		if err := r.fetch(r.chunk, start); err != nil {
+			r.chunk = r.chunk[:0]
 			return nil, err
 		}
 	}
-	return r.window[offset-r.windowOffset:], nil
+	return r.chunk[offset-r.chunkOffset:], nil
 }
 
 func (r *Reader) cached(into []byte, offset uint64) error {
-	// A head that lies across two windows would make a backward walk fetch both again.
-	if len(into) == frameHead && offset%windowSize > windowSize-frameHead {
+	// A head that lies across two chunks would make a backward walk fetch both again.
+	if len(into) == frameHead && offset%readChunkSize > readChunkSize-frameHead {
 		return r.fetch(into, offset)
 	}
 	for len(into) > 0 {
@@ -201,7 +202,7 @@ func (r *Reader) findBackward(number uint64) (record Record, err error) {
 // Copy writes a record's data, and none of it if it fails its checksum. For that, a record too
 // large to hold is read twice.
 func (r *Reader) Copy(w io.Writer, record Record) error {
-	if record.Size > windowSize {
+	if record.Size > readChunkSize {
 		if err := r.Stream(io.Discard, record); err != nil {
 			return err
 		}

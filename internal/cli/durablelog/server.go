@@ -15,8 +15,8 @@ import (
 
 const (
 	maxClients = 10_000
-	// With this ACK timeout, a writer that is asked whether it lives has about a second to answer.
-	probeTimeout = 64 * time.Millisecond
+	// writerAckTimeout is the ACK timeout. It gives a writer about a second to show that it is alive.
+	writerAckTimeout = 64 * time.Millisecond
 )
 
 // lacks says why a device can take no part in an append, or returns "".
@@ -106,17 +106,20 @@ func (s *server) serve(ctx context.Context, in *rdma.Incoming) error {
 	switch string(bytes.TrimRight(in.PrivateData(), "\x00")) {
 	case readerHello:
 	case writerHello:
-		if err := s.admitWriter(ctx, l); err != nil {
+		if err := s.claimWriter(ctx, l); err != nil {
 			return err
 		}
-		defer func() { s.revoke(l); s.afterWriter() }()
+		defer func() {
+			s.revoke(l)
+			s.afterWriter()
+		}()
 		access |= rdma.LocalWrite | rdma.RemoteWrite | rdma.FlushPersistent
 	default:
 		return errors.New("it is a 'softverbs log serve', and takes only 'softverbs log append' and 'log read'")
 	}
 	conn, err := s.grant(ctx, in, l, access)
 	if err == nil {
-		_ = conn.Wait(ctx) // however it ends, the lease does
+		_ = conn.Wait(ctx) // The lease ends with the connection, however that ends.
 	}
 	return err
 }
@@ -125,7 +128,8 @@ func (s *server) serve(ctx context.Context, in *rdma.Incoming) error {
 type lease struct {
 	pd      *rdma.PD
 	regions []*rdma.Region
-	conn    atomic.Pointer[rdma.Conn] // set last
+	// conn is set last, so whoever sees it may use the fields above.
+	conn    atomic.Pointer[rdma.Conn]
 	revoked sync.Once
 }
 
@@ -134,29 +138,29 @@ func (s *server) grant(ctx context.Context, in *rdma.Incoming, l *lease, access 
 	if err != nil {
 		return nil, err
 	}
-	welcome, err := l.lend(bytes.Clone(s.header), s.memory, access)
+	privateData, err := l.appendKey(bytes.Clone(s.header), s.memory, access)
 	if err == nil && access&rdma.RemoteWrite != 0 {
-		welcome, err = l.lend(welcome, s.blocks, rdma.LocalWrite|rdma.RemoteWrite)
+		privateData, err = l.appendKey(privateData, s.blocks, rdma.LocalWrite|rdma.RemoteWrite)
 	}
 	if err != nil {
 		return nil, err
 	}
 	conn, err = in.Accept(ctx, rdma.ConnOptions{
-		PD: l.pd, PrivateData: welcome,
-		QueueSizes: rdma.QueueSizes{SendDepth: 4, ReceiveDepth: 1}, Tuning: rdma.Tuning{AckTimeout: probeTimeout},
+		PD: l.pd, PrivateData: privateData,
+		QueueSizes: rdma.QueueSizes{SendDepth: 4, ReceiveDepth: 1}, Tuning: rdma.Tuning{AckTimeout: writerAckTimeout},
 	})
 	l.conn.Store(conn)
 	return conn, err
 }
 
-// lend adds a key for the log to the welcome.
-func (l *lease) lend(welcome, log []byte, access rdma.Access) ([]byte, error) {
+// appendKey registers the log, and appends its key to the accept's private data.
+func (l *lease) appendKey(privateData, log []byte, access rdma.Access) ([]byte, error) {
 	region, err := l.pd.Register(log[tailOffset:], access)
 	if err != nil {
 		return nil, err
 	}
 	l.regions = append(l.regions, region)
-	return region.Remote().AppendBinary(welcome)
+	return region.Remote().AppendBinary(privateData)
 }
 
 // revoke makes way for the next writer only when nothing is left of this one.
@@ -176,8 +180,8 @@ func (s *server) revoke(l *lease) {
 	})
 }
 
-// admitWriter replaces a writer whose device doesn't answer an empty WRITE.
-func (s *server) admitWriter(ctx context.Context, l *lease) error {
+// claimWriter replaces a writer whose device doesn't answer an empty WRITE.
+func (s *server) claimWriter(ctx context.Context, l *lease) error {
 	if err := CanPersist(s.device); err != nil {
 		return err
 	}

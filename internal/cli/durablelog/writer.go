@@ -49,9 +49,9 @@ func DialWriter(ctx context.Context, device *rdma.Device, server string) (*Write
 }
 
 // AwaitWriter is DialWriter that tries for this long, by the real clock, while the log is busy.
-func AwaitWriter(ctx context.Context, device *rdma.Device, server string, patience time.Duration) (*Writer, error) {
+func AwaitWriter(ctx context.Context, device *rdma.Device, server string, timeout time.Duration) (*Writer, error) {
 	const longestPause = 100 * time.Millisecond
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	for pause := 2 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		w, err := DialWriter(ctx, device, server)
 		if !errors.Is(err, ErrBusy) || time.Now().After(deadline) {

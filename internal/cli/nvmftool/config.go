@@ -29,7 +29,8 @@ type Config struct {
 	DriveTimeout string      `toml:"drive_timeout"`
 	Subsystems   []Subsystem `toml:"subsystem"`
 
-	source *config.Source // nil for flags
+	// source is nil if the configuration came from flags.
+	source *config.Source
 }
 
 // Subsystem is a [[subsystem]] table.

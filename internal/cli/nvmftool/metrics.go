@@ -35,8 +35,8 @@ func ServeMetrics(listener net.Listener, device *rdma.Device, target *nvmf.Targe
 	registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(out, device, target) }))
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	const patience = 10 * time.Second
-	server := http.Server{Handler: routes, ReadTimeout: patience, WriteTimeout: patience}
+	const timeout = 10 * time.Second
+	server := http.Server{Handler: routes, ReadTimeout: timeout, WriteTimeout: timeout}
 	_ = server.Serve(listener)
 }
 

@@ -12,7 +12,8 @@ import (
 
 // Load is a workload for one queue.
 type Load struct {
-	Size          int64 // of each command's data, without metadata
+	// Size is the bytes of data in each command, without metadata.
+	Size          int64
 	Depth         int
 	Write, Random bool
 	Duration      time.Duration
@@ -93,7 +94,7 @@ func (l Load) commands(controller nvmf.ControllerInfo, info nvmf.NamespaceInfo) 
 	for i := range ios {
 		ios[i] = model
 		ios[i].Data = make([]byte, int(model.Blocks)*stride)
-		_, _ = cryptorand.Read(ios[i].Data) // it never fails
+		_, _ = cryptorand.Read(ios[i].Data) // Reading random bytes never fails.
 	}
 	return ios, nil
 }

@@ -12,7 +12,8 @@ func AddVolatileCaches(options *nvmf.TargetOptions) {
 		for i := range subsystem.Namespaces {
 			subsystem.Namespaces[i].Wrap = func(file nvmf.Storage, info nvmf.NamespaceInfo) nvmf.Storage {
 				cache := drive.NewVolatileCache(file, info.ExtendedBlockSize())
-				fault.OnPowerCut(func(seed uint64) { _, _ = cache.PowerCut(seed) }) // what it can't write is lost too
+				// A block that the cache can't write is lost too.
+				fault.OnPowerCut(func(seed uint64) { _, _ = cache.PowerCut(seed) })
 				return cache
 			}
 		}

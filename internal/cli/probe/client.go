@@ -39,7 +39,7 @@ func Words() []string {
 type Result struct {
 	Operation string  `json:"op"`
 	Verdict   Verdict `json:"result"`
-	// Status is that of a request that was posted and did not succeed.
+	// Status is the completion status of a request that was posted and did not succeed.
 	Status string `json:"status,omitempty"`
 	// Errno is why the responder could not register memory with the right.
 	Errno  string `json:"errno,omitempty"`
@@ -87,8 +87,9 @@ func try(ctx context.Context, device *rdma.Device, server string, index int) (Re
 
 	r := Result{Operation: t.name, Errno: errnoName(syscall.Errno(w.Errno))}
 	if err := conn.Do(ctx, t.requests(localRegion.All(), w)...); err != nil {
-		if conn.Err() == nil { // so nothing was sent
-			_ = fetchReport(ctx, conn, answerRegion) // only to let the server go on
+		// The connection is still sound, so nothing was sent.
+		if conn.Err() == nil {
+			_ = fetchReport(ctx, conn, answerRegion) // The report is fetched only to let the server go on.
 			return r.with(NotPostable, "here: %v", err), nil
 		}
 		return r.unsuccessful(err), nil
@@ -104,7 +105,7 @@ func errnoName(errno syscall.Errno) string {
 	case 0:
 		return ""
 	case syscall.EOPNOTSUPP:
-		return "EOPNOTSUPP" // as verbs spell ENOTSUP
+		return "EOPNOTSUPP" // The verbs' manual pages spell ENOTSUP this way.
 	}
 	return cmp.Or(unix.ErrnoName(errno), errno.Error())
 }

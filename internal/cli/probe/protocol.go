@@ -35,7 +35,7 @@ type (
 var magic = [4]byte{'S', 'V', 'P', 1}
 
 const (
-	// memorySize takes more than one packet at any MTU.
+	// memorySize is large enough to take more than one packet at any MTU.
 	memorySize = 6000
 	reportSize = 12 + memorySize
 	immediate  = 0x01020304
@@ -45,7 +45,7 @@ const (
 )
 
 func encode(message any) []byte {
-	b, _ := binary.Append(nil, binary.BigEndian, message) // every message has a fixed size
+	b, _ := binary.Append(nil, binary.BigEndian, message) // Every message has a fixed size.
 	return b
 }
 
@@ -87,7 +87,8 @@ type trial struct {
 	right     rdma.Access
 	immediate bool
 	placement rdma.Placement
-	region    bool // the FLUSH is of the whole region
+	// region says that the FLUSH is of the whole region.
+	region bool
 }
 
 // trials are named on the wire by their index.

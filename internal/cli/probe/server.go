@@ -19,8 +19,8 @@ const (
 	lingerTime = 200 * time.Millisecond
 )
 
-// Serve answers probes until the context ends. Persistent memory is a file under dir, or if that is
-// empty on any disk.
+// Serve answers a client's trials until the context ends. Persistent memory is a file under dir, or
+// if that is empty on any disk.
 func Serve(ctx context.Context, listener *rdma.Listener, dir string) error {
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -36,7 +36,8 @@ func Serve(ctx context.Context, listener *rdma.Listener, dir string) error {
 		case slots <- struct{}{}:
 			running.Go(func() {
 				if err := serve(ctx, listener.Device(), in, dir); err != nil {
-					reject.Send(in, err) // once accepted, the client learns by the disconnect
+					// If the request was accepted already, the client learns of the failure by the disconnect.
+					reject.Send(in, err)
 				}
 				<-slots
 			})
@@ -139,6 +140,6 @@ func answer(ctx context.Context, conn *rdma.Conn, region *rdma.Region, memory []
 	if err := conn.Do(ctx, rdma.Send(out.All())); err != nil {
 		return err
 	}
-	_ = conn.Wait(ctx) // the client disconnects once it has the report
+	_ = conn.Wait(ctx) // The client disconnects once it has the report.
 	return nil
 }

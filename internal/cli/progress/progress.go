@@ -14,7 +14,8 @@ import (
 
 // Bar counts the bytes that are written to it. Work that ends quickly draws nothing.
 type Bar struct {
-	terminal    *os.File // nil draws nothing
+	// terminal is nil if nothing is to be drawn.
+	terminal    *os.File
 	label       string
 	total, done int64
 	start, next time.Time
@@ -47,7 +48,7 @@ func (b *Bar) Write(p []byte) (int, error) {
 	if b.terminal != nil && time.Now().After(b.next) {
 		line := b.line(time.Since(b.start))
 		if size, err := unix.IoctlGetWinsize(int(b.terminal.Fd()), unix.TIOCGWINSZ); err == nil && size.Col > 0 {
-			line = line[:min(len(line), int(size.Col)-1)] // a wrapped line can't be redrawn
+			line = line[:min(len(line), int(size.Col)-1)] // A wrapped line can't be redrawn.
 		}
 		_, _ = fmt.Fprintf(b.terminal, "\r%s\x1b[K", line)
 		b.next = time.Now().Add(interval)

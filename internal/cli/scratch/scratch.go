@@ -25,7 +25,7 @@ func Dir(parent string, size int64) (string, error) {
 	}
 	cache, _ := os.UserCacheDir()
 	home, _ := os.UserHomeDir()
-	var refusals []string
+	var failures []string
 	for _, parent := range []string{os.TempDir(), "/var/tmp", cache, home, "."} {
 		if parent == "" {
 			continue
@@ -34,9 +34,9 @@ func Dir(parent string, size int64) (string, error) {
 		if err == nil {
 			return dir, nil
 		}
-		refusals = append(refusals, err.Error())
+		failures = append(failures, err.Error())
 	}
-	return "", fmt.Errorf("found no room on a disk: name a directory with --dir (%s)", strings.Join(refusals, "; "))
+	return "", fmt.Errorf("found no room on a disk: name a directory with --dir (%s)", strings.Join(failures, "; "))
 }
 
 func dirIn(parent string, size int64) (string, error) {

@@ -45,10 +45,11 @@ func ParseSize(text string) (int64, error) {
 
 // FormatSize writes a size exactly, as ParseSize reads it: "4 KiB", "1.5 GiB", "4104 B".
 func FormatSize(size int64) string {
+	fractions := [...]string{"", ".25", ".5", ".75"}
 	for power := 6; power > 0; power-- {
 		if unit := int64(1) << (10 * power); size >= unit && size%(unit/4) == 0 {
-			quarters := []string{"", ".25", ".5", ".75"}[size%unit/(unit/4)]
-			return fmt.Sprintf("%d%s %ciB", size/unit, quarters, "KMGTPE"[power-1])
+			quarters := size % unit / (unit / 4)
+			return fmt.Sprintf("%d%s %ciB", size/unit, fractions[quarters], "KMGTPE"[power-1])
 		}
 	}
 	return strconv.FormatInt(size, 10) + " B"

@@ -10,12 +10,14 @@ import (
 
 // Bell is the signal of one address in this process.
 type Bell struct {
-	address  uint64
-	opens    int // guarded by registry
+	address uint64
+	// opens is guarded by the registry's lock.
+	opens    int
 	listener atomic.Pointer[func()]
 	broken   atomic.Bool
 }
 
+// registry holds the open bells. Its lock guards the map and each Bell.opens.
 var registry = struct {
 	sync.Mutex
 	bells map[uint64]*Bell

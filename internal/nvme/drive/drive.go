@@ -17,9 +17,11 @@ import (
 
 // Drive serves namespaces through queues. It is safe for concurrent use.
 type Drive struct {
-	namespaces      atomic.Pointer[map[uint32]*Namespace] // copied on change
+	// namespaces is copied on each change, so commands read it without a lock.
+	namespaces      atomic.Pointer[map[uint32]*Namespace]
 	stalled, failed atomic.Bool
 
+	// mu guards queues, and is held to change namespaces.
 	mu     sync.Mutex
 	queues map[*Queue]bool
 }
@@ -47,13 +49,14 @@ func (d *Drive) Attach(nsid uint32, namespace *Namespace) error {
 	return nil
 }
 
-// Namespace returns the one with an ID, or nil.
+// Namespace returns the namespace with an ID, or nil.
 func (d *Drive) Namespace(nsid uint32) *Namespace { return (*d.namespaces.Load())[nsid] }
 
-// IDs returns those of the namespaces, in order.
+// IDs returns the namespaces' IDs, in order.
 func (d *Drive) IDs() []uint32 { return slices.Sorted(maps.Keys(*d.namespaces.Load())) }
 
-// Stall makes the drive fetch no more commands until Resume. Those that it has still complete.
+// Stall makes the drive fetch no more commands until Resume. The commands that it has fetched
+// still complete.
 func (d *Drive) Stall() { d.stalled.Store(true) }
 
 // Resume undoes Stall.
@@ -63,7 +66,7 @@ func (d *Drive) Resume() {
 }
 
 // Fail makes the drive drop off its bus for good: nothing more completes, and hosts are
-// interrupted and see ring.ErrFailed.
+// interrupted and see qpair.ErrFailed.
 func (d *Drive) Fail() {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -13,9 +13,10 @@ import (
 // Info describes a namespace.
 type Info struct {
 	nvme.Format
-	Blocks   uint64
-	UUID     nvme.UUID
-	Serial   string // at most 20 ASCII characters
+	Blocks uint64
+	UUID   nvme.UUID
+	// Serial has at most 20 ASCII characters.
+	Serial   string
 	ReadOnly bool
 }
 
@@ -28,12 +29,15 @@ type Usage struct{ Reads, Writes, BytesRead, BytesWritten, MediaErrors uint64 }
 type Namespace struct {
 	info    Info
 	storage Storage
-	cached  CachedReader // the storage, if it is one
-	syncer  syncer
+	// cached is the storage, if that is a CachedReader.
+	cached CachedReader
+	syncer syncer
 
-	open   sync.RWMutex // commands hold it to read, and Close to write
+	// open guards closed. Each command holds it for reading, so that Close waits for them all.
+	open   sync.RWMutex
 	closed bool
-	// tagged keeps a read of protected blocks from seeing half a write, a false guard error.
+	// tagged is held around each access to protected blocks, inside open. It keeps a read from seeing
+	// half a write, which would be a false guard error.
 	tagged sync.RWMutex
 
 	reads, writes, bytesRead, bytesWritten, mediaErrors atomic.Uint64

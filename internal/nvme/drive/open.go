@@ -63,7 +63,7 @@ func openLocked(path string, options Options) (file *os.File, created bool, err 
 	case err != nil:
 		return nil, false, err
 	case stat.Mode().Type() == fs.ModeDevice && !options.ReadOnly:
-		flags |= os.O_EXCL // refuses a device that is mounted
+		flags |= os.O_EXCL // O_EXCL refuses a device that is mounted.
 	case stat.Mode().Type()&^fs.ModeDevice != 0:
 		return nil, false, errs.Invalid("%s is neither a file nor a block device", path)
 	}
@@ -112,7 +112,7 @@ func inspect(file *os.File, options Options) (*image, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A link to a device is kept as given: those under /dev/disk are its only stable names.
+	// A symbolic link to a device is kept as given: those under /dev/disk are its only stable names.
 	im.path, err = filepath.Abs(file.Name())
 	if err != nil || !im.regular {
 		return im, err

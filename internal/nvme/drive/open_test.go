@@ -23,36 +23,36 @@ func snapshot(t *testing.T, directory string) (contents string) {
 	return contents
 }
 
-func wantRefusal(t *testing.T, path string, options Options, reason string) {
+func wantOpenError(t *testing.T, path string, options Options, reason string) {
 	t.Helper()
 	before := snapshot(t, filepath.Dir(path))
 	if _, err := Open(path, options); err == nil || !strings.Contains(err.Error(), reason) || !strings.Contains(err.Error(), path) {
 		t.Errorf("%+v: got %v, want %q", options, err, reason)
 	}
 	if snapshot(t, filepath.Dir(path)) != before {
-		t.Errorf("%+v: the refusal changed the directory", options)
+		t.Errorf("%+v: the failure changed the directory", options)
 	}
 }
 
 func TestBadNewNamespaceLeavesNothingBehind(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "disk.img")
-	wantRefusal(t, path, Options{}, "give a size")
-	wantRefusal(t, path, Options{Size: 4096, ReadOnly: true}, "no such file")
-	wantRefusal(t, path, Options{Size: 1000}, "whole number of 512-byte blocks")
-	wantRefusal(t, path, Options{Size: 4096, Format: format(520, 0, 0)}, "isn't 512 or 4096")
-	wantRefusal(t, path, Options{Size: 4096, Format: format(512, 4, 1)}, "needs 8 bytes of metadata")
-	wantRefusal(t, path, Options{Size: 4096, Format: format(512, 1<<16, 0)}, "metadata size")
-	wantRefusal(t, path, Options{Size: 1 << 62, Format: format(512, 4096, 0)}, "too large")
+	wantOpenError(t, path, Options{}, "give a size")
+	wantOpenError(t, path, Options{Size: 4096, ReadOnly: true}, "no such file")
+	wantOpenError(t, path, Options{Size: 1000}, "whole number of 512-byte blocks")
+	wantOpenError(t, path, Options{Size: 4096, Format: format(520, 0, 0)}, "isn't 512 or 4096")
+	wantOpenError(t, path, Options{Size: 4096, Format: format(512, 4, 1)}, "needs 8 bytes of metadata")
+	wantOpenError(t, path, Options{Size: 4096, Format: format(512, 1<<16, 0)}, "metadata size")
+	wantOpenError(t, path, Options{Size: 1 << 62, Format: format(512, 4096, 0)}, "too large")
 	must.Do(os.Mkdir(path, 0o700))
-	wantRefusal(t, path, Options{}, "neither a file nor a block device")
+	wantOpenError(t, path, Options{}, "neither a file nor a block device")
 }
 
 func TestANewNamespacesRecordReplacesNoOtherKindOfFile(t *testing.T) {
 	directory := t.TempDir()
 	path, other, record := filepath.Join(directory, "disk.img"), filepath.Join(directory, "other.img"), filepath.Join(directory, "record")
 	must.Do(os.WriteFile(other, randomBytes(1, 4096), 0o600))
-	wantRefusal(t, path, Options{Size: 4096, RecordPath: other}, "would replace "+other)
-	wantRefusal(t, path, Options{Size: 4096, RecordPath: path}, "would replace "+path)
+	wantOpenError(t, path, Options{Size: 4096, RecordPath: other}, "would replace "+other)
+	wantOpenError(t, path, Options{Size: 4096, RecordPath: path}, "would replace "+path)
 
 	must.Do(open(t, path, Options{Size: 4096, RecordPath: record}).Close())
 	must.Do(os.Remove(path))
@@ -65,17 +65,17 @@ func TestANewNamespacesRecordReplacesNoOtherKindOfFile(t *testing.T) {
 func TestExistingFileKeepsItsFormatAndSize(t *testing.T) {
 	n, path := create(t, format(4096, 8, 1), nil)
 	must.Do(n.Close())
-	wantRefusal(t, path, Options{Format: format(512, 8, 1)}, "it has 4096-byte blocks with 8 bytes of metadata and protection type 1")
-	wantRefusal(t, path, Options{Format: format(4096, 0, 0)}, "can't be opened with 4096-byte blocks")
-	wantRefusal(t, path, Options{Format: format(0, 8, 2)}, "protection type 2")
-	wantRefusal(t, path, Options{Size: 4096}, "never resized")
-	wantRefusal(t, path, Options{Size: 1 << 30}, "never resized")
+	wantOpenError(t, path, Options{Format: format(512, 8, 1)}, "it has 4096-byte blocks with 8 bytes of metadata and protection type 1")
+	wantOpenError(t, path, Options{Format: format(4096, 0, 0)}, "can't be opened with 4096-byte blocks")
+	wantOpenError(t, path, Options{Format: format(0, 8, 2)}, "protection type 2")
+	wantOpenError(t, path, Options{Size: 4096}, "never resized")
+	wantOpenError(t, path, Options{Size: 1 << 30}, "never resized")
 	link := filepath.Join(t.TempDir(), "link")
 	must.Do(os.Symlink(path, link))
-	wantRefusal(t, link, Options{Format: format(512, 0, 0)}, "it has 4096-byte blocks")
+	wantOpenError(t, link, Options{Format: format(512, 0, 0)}, "it has 4096-byte blocks")
 
 	must.Do(os.Truncate(path, 200*4104))
-	wantRefusal(t, path, Options{}, "give the new size")
+	wantOpenError(t, path, Options{}, "give the new size")
 	must.Do(open(t, path, Options{Size: 200 * 4096}).Close())
 	if got := open(t, path, Options{}).Info(); got.Blocks != 200 || got.UUID != n.Info().UUID {
 		t.Errorf("after growing: %+v", got)
@@ -85,8 +85,8 @@ func TestExistingFileKeepsItsFormatAndSize(t *testing.T) {
 func TestRawImageIsServedAsItIs(t *testing.T) {
 	path, image := filepath.Join(t.TempDir(), "raw.img"), randomBytes(2, 512*65)
 	must.Do(os.WriteFile(path, image, 0o600))
-	wantRefusal(t, path, Options{Format: format(512, 8, 0)}, "raw image")
-	wantRefusal(t, path, Options{Format: format(4096, 0, 0)}, "whole number of 4096-byte blocks")
+	wantOpenError(t, path, Options{Format: format(512, 8, 0)}, "raw image")
+	wantOpenError(t, path, Options{Format: format(4096, 0, 0)}, "whole number of 4096-byte blocks")
 
 	reader := open(t, path, Options{ReadOnly: true})
 	io := nvme.IO{Blocks: 65}
@@ -103,7 +103,7 @@ func TestRawImageIsServedAsItIs(t *testing.T) {
 		t.Error("the identity changed")
 	}
 	must.Do(writer.Close())
-	wantRefusal(t, path, Options{Format: format(512, 8, 0)}, "it has 512-byte blocks")
+	wantOpenError(t, path, Options{Format: format(512, 8, 0)}, "it has 512-byte blocks")
 }
 
 func TestBlankFileTakesMetadataAndARecordElsewhere(t *testing.T) {
@@ -128,11 +128,11 @@ func TestOnlyReadersShareAFile(t *testing.T) {
 	n, path := create(t, format(512, 0, 0), nil)
 	_, err := Open(path, Options{})
 	must.FailWith(t, "a second Open", err, syscall.EBUSY)
-	wantRefusal(t, path, Options{ReadOnly: true}, "in use")
+	wantOpenError(t, path, Options{ReadOnly: true}, "in use")
 	must.Do(n.Close())
 	open(t, path, Options{ReadOnly: true})
 	open(t, path, Options{ReadOnly: true})
-	wantRefusal(t, path, Options{}, "in use")
+	wantOpenError(t, path, Options{}, "in use")
 }
 
 func TestDamagedRecordIsRefused(t *testing.T) {
@@ -142,7 +142,7 @@ func TestDamagedRecordIsRefused(t *testing.T) {
 		record := encodeRecord(n.Info())
 		record[at] ^= 2
 		must.Do(os.WriteFile(path+RecordSuffix, record, 0o600))
-		wantRefusal(t, path, Options{}, reason)
+		wantOpenError(t, path, Options{}, reason)
 	}
 }
 

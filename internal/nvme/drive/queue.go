@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	workers = 16 // a queue's reads and writes that can wait for storage at once
+	// workers is how many of a queue's reads and writes can wait for storage at once.
+	workers = 16
 
 	// A host that rings no bell is polled, and less often the longer it is idle.
 	busyPoll, idlePoll = time.Millisecond, 50 * time.Millisecond
@@ -25,20 +26,24 @@ const (
 // A Read that the page cache can serve completes within the host's ring of the doorbell. Whatever
 // might block goes to a worker, which interrupts the host when it is done.
 type Queue struct {
-	drive   *Drive
-	jobs    chan job // has room for every outstanding command
+	drive *Drive
+	// jobs has room for every outstanding command, so sending to it never blocks.
+	jobs    chan job
 	nudged  chan struct{}
 	running sync.WaitGroup
 
-	mu      sync.Mutex // held while fetching
+	// mu is held while commands are fetched, and guards closed and command. It is taken before
+	// Drive.mu. The ring is safe for concurrent use.
+	mu      sync.Mutex
 	ring    *qpair.Controller
 	closed  bool
 	command nvme.Command
 }
 
 type job struct {
-	command   nvme.Command
-	namespace *Namespace // nil for a Flush of all
+	command nvme.Command
+	// namespace is nil for a Flush of all namespaces.
+	namespace *Namespace
 	data      []byte
 }
 
@@ -93,7 +98,7 @@ func (q *Queue) nudge() {
 	}
 }
 
-// rung runs in the host's call, so it never interrupts.
+// rung runs inside the host's call that rang the doorbell, so it never interrupts the host.
 func (q *Queue) rung() { q.fetch() }
 
 // watch serves what no bell announced, and reports a failure, until the queue closes.

@@ -44,7 +44,8 @@ func encodeRecord(info Info) []byte {
 		Blocks: info.Blocks, UUID: info.UUID,
 	}
 	nvme.PutText(r.Serial[:], info.Serial)
-	b, _ := binary.Append(nil, binary.LittleEndian, r) // fails only for types without a fixed size
+	// Append fails only for types without a fixed size.
+	b, _ := binary.Append(nil, binary.LittleEndian, r)
 	return binary.LittleEndian.AppendUint32(b, checksum(b))
 }
 

@@ -6,9 +6,11 @@ import "sync"
 type syncer struct {
 	storage Storage
 
-	mu                sync.Mutex
-	changed           sync.Cond
-	started, finished uint64 // syncs; at most one runs
+	// mu guards the fields below. It is released during a sync.
+	mu      sync.Mutex
+	changed sync.Cond
+	// started and finished count syncs. At most one runs at a time.
+	started, finished uint64
 	err               error
 }
 

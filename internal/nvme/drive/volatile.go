@@ -14,9 +14,12 @@ type VolatileCache struct {
 	under     Storage
 	blockSize int64
 
-	mu      sync.RWMutex
-	pending []change         // in the order made
-	newest  map[int64][]byte // by offset
+	// mu guards pending and newest, and is held while they are written back.
+	mu sync.RWMutex
+	// pending holds the unsynced changes, in the order in which they were made.
+	pending []change
+	// newest holds the latest contents of each unsynced block, by its offset.
+	newest map[int64][]byte
 }
 
 // change is a block's new contents, nil for zeros.

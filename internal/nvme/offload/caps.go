@@ -3,7 +3,7 @@
 // controllers in registered memory, and sends the responses.
 //
 // It knows nothing of admin commands, of CONNECT, or of what is behind a controller's queues.
-// Everything in it needs the device's lock.
+// Everything in it is guarded by the lock of the shard that it runs on.
 package offload
 
 import (

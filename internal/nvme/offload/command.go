@@ -11,13 +11,16 @@ import (
 // command is a host's command, from its capsule to the ACK of its response.
 type command struct {
 	nvme.Command
-	index     uint64 // in Subsystem.commands, and the ID of its work requests
-	queue     *queue // nil while spare
+	// index is the command's place in Subsystem.commands, and the ID of its work requests.
+	index uint64
+	// queue is nil while the command is spare.
+	queue     *queue
 	stage     stage
 	inCapsule int
-	slot      int // offset in the staging buffer, or noSlot
-	backID    uint32
-	next      *command
+	// slot is an offset in the staging buffer, or noSlot.
+	slot   int
+	backID uint32
+	next   *command
 }
 
 type stage uint8

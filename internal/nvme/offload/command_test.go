@@ -55,7 +55,7 @@ func TestCommandsAreServedWithoutTheApplication(t *testing.T) {
 
 func TestInCapsuleDataStartsAtBothOffsets(t *testing.T) {
 	p := newRig(t, "default", func(o *rdma.OffloadOptions) { o.DataOffset = 32 }).withDrive(0).connect()
-	capsule := make([]byte, 32+100+3072) // several packets
+	capsule := make([]byte, 32+100+3072) // The capsule takes several packets.
 	must.Get(rand.NewChaCha8([32]byte{}).Read(capsule))
 	write := p.io(nvme.OpWrite, 9, p.data[:3072])
 	write.Data = nvme.InCapsuleSGL(100, 3072)

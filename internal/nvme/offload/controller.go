@@ -33,7 +33,7 @@ const (
 
 // Controller is a drive that a Subsystem submits commands to.
 type Controller struct {
-	// Owner is the caller's.
+	// Owner is whatever the caller wants to find in the controller's events.
 	Owner any
 
 	subsystem *Subsystem
@@ -42,14 +42,18 @@ type Controller struct {
 	timeout   time.Duration
 	mapped    int
 	removed   bool
-	cause     error // why it has failed
+	// cause says why the controller has failed, if it has.
+	cause error
 
-	backlog    fifo
-	budget     int          // what is left of readBudget
-	submitted  []submission // by the ID that the drive sees
+	backlog fifo
+	// budget is what is left of readBudget in this step.
+	budget int
+	// submitted is indexed by the command ID that the drive sees.
+	submitted  []submission
 	freeIDs    []uint16
 	lastActive time.Duration
-	nextExpiry time.Duration // no command times out earlier
+	// No command times out before nextExpiry.
+	nextExpiry time.Duration
 	interrupts bool
 	// abandoned slots are those that the drive held when it failed, and may still write to.
 	abandoned []int
@@ -126,11 +130,11 @@ func (c *Controller) Remove() error {
 		return errRemoved
 	case c.mapped > 0:
 		return errs.New(syscall.EBUSY, "the NVMe controller still has namespaces (%d mapped)", c.mapped)
-	case c.outstanding() > 0 && !s.engine.Closed():
+	case c.outstanding() > 0 && !s.shard.Closed():
 		return errs.New(syscall.EBUSY, "the NVMe controller's drive has yet to complete %d commands", c.outstanding())
 	}
 	c.removed = true
-	c.refuseBacklog()
+	c.failBacklog()
 	for _, slot := range c.abandoned {
 		s.freeSlot(slot)
 	}
@@ -144,19 +148,19 @@ func (c *Controller) Remove() error {
 func (c *Controller) Abandon() {
 	maps.DeleteFunc(c.subsystem.namespaces, func(_ uint32, mapped namespace) bool { return mapped.controller == c })
 	c.mapped = 0
-	c.refuseSubmitted()
-	c.abandoned = nil // the drive may still be running
-	_ = c.Remove()    // it fails only if that has been done
+	c.failSubmitted()
+	c.abandoned = nil // The drive may still be running, so its slots are never used again.
+	_ = c.Remove()    // Remove fails only if the controller has been removed already.
 }
 
 func (c *Controller) outstanding() int { return len(c.submitted) - len(c.freeIDs) }
 
 // interrupt runs on the drive's goroutine.
 func (c *Controller) interrupt() {
-	e := c.subsystem.engine
-	e.Lock()
-	defer e.Unlock()
-	if !c.removed && !e.Closed() {
+	shard := c.subsystem.shard
+	shard.Lock()
+	defer shard.Unlock()
+	if !c.removed && !shard.Closed() {
 		c.interrupts = true
 		c.subsystem.schedule()
 	}
@@ -165,7 +169,7 @@ func (c *Controller) interrupt() {
 // drive submits what waits and answers what is done, and reports whether anything was.
 func (c *Controller) drive() (completed bool) {
 	if c.cause != nil {
-		return c.refuseBacklog()
+		return c.failBacklog()
 	}
 	err := c.submitBacklog()
 	if err == nil {
@@ -202,7 +206,7 @@ func (c *Controller) submitBacklog() error {
 		} else if !fits {
 			break
 		}
-		c.lastActive = s.engine.Now()
+		c.lastActive = s.shard.Now()
 		added = true
 		if entry.Opcode == nvme.OpRead {
 			c.budget -= int(entry.Data.Length())
@@ -226,7 +230,7 @@ func (c *Controller) reap() (completed bool, err error) {
 			return completed, fmt.Errorf("the NVMe drive completed command %d, which it was not given", done.ID)
 		}
 		completed = true
-		c.lastActive = c.subsystem.engine.Now()
+		c.lastActive = c.subsystem.shard.Now()
 		status := done.Status()
 		if status != nvme.Success && !done.Retryable() {
 			status |= nvme.DoNotRetry
@@ -243,7 +247,7 @@ func (c *Controller) take(id uint16) *command {
 }
 
 func (c *Controller) expired() bool {
-	now := c.subsystem.engine.Now()
+	now := c.subsystem.shard.Now()
 	if c.outstanding() == 0 || now < c.nextExpiry {
 		return false
 	}
@@ -253,13 +257,13 @@ func (c *Controller) expired() bool {
 			oldest = min(oldest, each.at)
 		}
 	}
-	c.nextExpiry = oldest + min(c.timeout, now+time.Hour) // a huge timeout must not overflow
+	c.nextExpiry = oldest + min(c.timeout, now+time.Hour) // A huge timeout must not overflow.
 	return now-oldest >= c.timeout
 }
 
-// nextLook returns when to drive the controller again, or 0 if it has no commands.
-func (c *Controller) nextLook() time.Duration {
-	now := c.subsystem.engine.Now()
+// nextPoll returns when to drive the controller again, or 0 if it has no commands.
+func (c *Controller) nextPoll() time.Duration {
+	now := c.subsystem.shard.Now()
 	wait := idlePoll
 	switch {
 	case c.backlog.first != nil && c.budget <= 0:
@@ -276,14 +280,14 @@ func (c *Controller) nextLook() time.Duration {
 func (c *Controller) fail(event transport.EventType, cause error) {
 	s := c.subsystem
 	c.cause = cause
-	c.refuseSubmitted()
+	c.failSubmitted()
 	if s.nic.Explain != nil {
 		s.nic.Explain(cause)
 	}
 	s.nic.Host.Event(transport.Event{Type: event, SRQ: s.srq, Controller: c.Owner})
 }
 
-func (c *Controller) refuseSubmitted() {
+func (c *Controller) failSubmitted() {
 	for id, each := range c.submitted {
 		if each.command != nil {
 			c.abandoned = append(c.abandoned, each.command.slot)
@@ -293,9 +297,10 @@ func (c *Controller) refuseSubmitted() {
 	}
 }
 
-func (c *Controller) refuseBacklog() (refused bool) {
-	for refused = c.backlog.first != nil; c.backlog.first != nil; {
+func (c *Controller) failBacklog() (failedAny bool) {
+	failedAny = c.backlog.first != nil
+	for c.backlog.first != nil {
 		c.subsystem.respond(c.backlog.pop(), nvme.InternalError)
 	}
-	return refused
+	return failedAny
 }

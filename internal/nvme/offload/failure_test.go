@@ -35,7 +35,8 @@ func TestAStalledDriveTimesOutAndCanBeReplaced(t *testing.T) {
 	r := newRig(t, "offload-only").withDrive(20 * time.Millisecond)
 	p := r.connect()
 	r.drive.Stall()
-	for range entries - 1 { // more than the drive's queue holds
+	// These are more commands than the drive's queue holds.
+	for range entries - 1 {
 		p.send(p.io(nvme.OpRead, 0, p.data[:512]), nil)
 	}
 	if event := r.event(rdma.EventNVMeTimeout); event.Controller != r.controller {

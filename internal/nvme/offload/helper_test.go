@@ -20,7 +20,7 @@ const (
 	entries             = 16
 	frontID, backID     = 7, 3
 	allOps              = rdma.OffloadRead | rdma.OffloadWrite | rdma.OffloadFlush
-	patience            = 20 * time.Second
+	testTimeout         = 20 * time.Second
 )
 
 func openDevice(t testing.TB, profile string, port uint16) *rdma.Device {
@@ -92,7 +92,7 @@ func (r *rig) attach(timeout time.Duration) {
 }
 
 func (r *rig) context() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	r.t.Cleanup(cancel)
 	return ctx
 }

@@ -6,13 +6,14 @@ import (
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// queue is an offloaded QP: its transport.Agent.
+// queue is an offloaded QP: its transport.Offload.
 type queue struct {
-	subsystem   *Subsystem
-	qp          *transport.QP
-	id          uint16
-	entries     uint32
-	invalidates bool // the device can send with invalidate
+	subsystem *Subsystem
+	qp        *transport.QP
+	id        uint16
+	entries   uint32
+	// invalidates says that the device can send with invalidate.
+	invalidates bool
 
 	// The submission queue's head moves with each message, whoever takes it.
 	head, counted uint32

@@ -82,7 +82,7 @@ func TestAControllerNeedsWellFormedQueues(t *testing.T) {
 	}
 	_, err := must.Get(r.pd.NewSRQ(1, 1)).AttachController(r.queues(0))
 	must.FailWith(t, "an ordinary SRQ", err, syscall.EINVAL)
-	must.Do(r.ringRegion.Close()) // no refusal has kept it
+	must.Do(r.ringRegion.Close()) // No failed call has kept the region in use.
 }
 
 func TestControllersAndNamespacesComeApartInOrder(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// Engine is what runs the device.
-type Engine interface {
+// Shard is what the offload needs of the shard that runs it: its lock, its clock and its timers.
+type Shard interface {
 	Lock()
 	Unlock()
 	Closed() bool
@@ -24,7 +24,8 @@ type Engine interface {
 
 // Config describes an NVMe-oF SRQ. Sizes are in bytes.
 type Config struct {
-	ReceiveDepth, SGEs int // as for any SRQ
+	// ReceiveDepth and SGEs are as for any SRQ.
+	ReceiveDepth, SGEs int
 	Ops                Ops
 	MaxNamespaces      int
 	// CapsuleSize includes the command, and DataOffset counts from its end.
@@ -38,28 +39,31 @@ func (c *Config) slotSize() int { return max(c.MaxTransfer, c.CapsuleSize-nvme.C
 
 // Subsystem is the offload state of one SRQ.
 type Subsystem struct {
-	engine Engine
+	shard  Shard
 	nic    *transport.NIC
 	srq    *transport.SRQ
 	domain *mr.PD
 	config Config
 	caps   Caps
 
-	staging   []byte
-	unpin     func()
-	freeSlots []int // offsets; the last freed, still in the cache, goes first
+	staging []byte
+	unpin   func()
+	// freeSlots holds offsets in staging. The last one freed is used first, since it is still in the cache.
+	freeSlots []int
 
 	controllers []*Controller
 	namespaces  map[uint32]namespace
 
-	commands []*command // by ID
+	// commands is indexed by the ID of each command's work requests.
+	commands []*command
 	spare    fifo
 	// ready commands can take their next step; starved ones wait for a slot.
 	ready, starved fifo
 
 	scheduled bool
-	runOnce   func() // run, bound once so that deferring it doesn't allocate
-	setAlarm  func(at time.Duration)
+	// runOnce is the run method, bound once so that deferring it doesn't allocate.
+	runOnce  func()
+	setAlarm func(at time.Duration)
 }
 
 type namespace struct {
@@ -69,11 +73,11 @@ type namespace struct {
 }
 
 // CreateSRQ makes an SRQ whose QPs can be offloaded.
-func CreateSRQ(engine Engine, nic *transport.NIC, domain *mr.PD, config Config) (*transport.SRQ, error) {
+func CreateSRQ(shard Shard, nic *transport.NIC, domain *mr.PD, config Config) (*transport.SRQ, error) {
 	if !nic.Caps.NVMeOffload {
 		return nil, nic.Caps.Missing(syscall.EOPNOTSUPP, "NVMe-oF target offload")
 	}
-	s := &Subsystem{engine: engine, nic: nic, domain: domain, config: config, caps: Query(nic.Caps), namespaces: map[uint32]namespace{}}
+	s := &Subsystem{shard: shard, nic: nic, domain: domain, config: config, caps: Query(nic.Caps), namespaces: map[uint32]namespace{}}
 	err := s.caps.check(&config)
 	if err != nil {
 		return nil, err
@@ -92,7 +96,7 @@ func CreateSRQ(engine Engine, nic *transport.NIC, domain *mr.PD, config Config) 
 	}
 	s.srq.Offload = s
 	s.runOnce = s.run
-	s.setAlarm = engine.Alarm(s.schedule)
+	s.setAlarm = shard.Alarm(s.schedule)
 	return s.srq, nil
 }
 
@@ -159,7 +163,7 @@ func (c *Controller) Unmap(frontID uint32) error {
 func (s *Subsystem) schedule() {
 	if !s.scheduled {
 		s.scheduled = true
-		s.engine.Defer(s.runOnce)
+		s.shard.Defer(s.runOnce)
 	}
 }
 
@@ -185,7 +189,7 @@ func (s *Subsystem) run() {
 	s.scheduled = false
 	var next time.Duration
 	for _, c := range s.controllers {
-		if at := c.nextLook(); at != 0 && (next == 0 || at < next) {
+		if at := c.nextPoll(); at != 0 && (next == 0 || at < next) {
 			next = at
 		}
 	}

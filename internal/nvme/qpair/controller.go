@@ -14,13 +14,16 @@ import (
 // doorbell past the end of its queue makes it Fail.
 type Controller struct {
 	end
-	id      uint16
-	starved atomic.Bool // a command may be waiting for room in the completion queue
+	id uint16
+	// starved says that a command may be waiting for room in the completion queue.
+	starved atomic.Bool
 
+	// mu guards the fields below. No other lock is taken under it once the controller has started.
 	mu             sync.Mutex
 	sqHead, cqTail uint32
-	outstanding    uint32 // fetched and not completed; each has a completion entry set aside
-	phase          bool
+	// outstanding counts the commands fetched and not completed. Each has a completion entry set aside.
+	outstanding uint32
+	phase       bool
 }
 
 // NewController zeroes a queue pair's completions and doorbells, and starts to serve it. The host's
@@ -97,7 +100,8 @@ func (c *Controller) Fetch(command *nvme.Command) bool {
 			return false
 		}
 	}
-	if c.starved.Load() { // cheaper than a store for each command
+	// A load for each command is cheaper than a store.
+	if c.starved.Load() {
 		c.starved.Store(false)
 	}
 	if dma.Copy(nvme.Bytes(command), c.command(c.sqHead)) != nil {

@@ -13,7 +13,8 @@ import (
 type Host struct {
 	end
 	sqHead, sqTail, cqHead uint32
-	phase                  bool // of the entries not yet seen
+	// phase is the phase bit of the completions not yet seen.
+	phase bool
 }
 
 // NewHost takes over an idle queue pair, new or left by another Host.

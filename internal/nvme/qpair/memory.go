@@ -26,8 +26,9 @@ const MaxEntries = 1 << 16
 // Memory is a queue pair's rings and doorbells. They start zeroed, and at multiples of 4.
 type Memory struct {
 	Submissions, Completions []byte
-	SubmissionTail           []byte // the doorbells, 4 bytes each
-	CompletionHead           []byte
+	// The two doorbells have 4 bytes each.
+	SubmissionTail []byte
+	CompletionHead []byte
 }
 
 // Size returns how many bytes Carve needs.

@@ -23,7 +23,7 @@ func main() {
 		})
 	}
 	writers.Wait()
-	defer C.exit(0) // Go's own exit skips the library, which would then write no counters
+	defer C.exit(0) // Go's own exit skips the library, which would then write no counters.
 	defer func() { fmt.Println("recovered:", recover()) }()
 	var missing *int
 	fmt.Println(*missing)

@@ -1,4 +1,4 @@
-// Package reject carries a server's reason for refusing a connection to its client, as text.
+// Package reject carries a server's reason for rejecting a connection to its client, as text.
 package reject
 
 import (
@@ -16,7 +16,7 @@ const maxReason = 148
 // Send rejects a request to connect.
 func Send(in *rdma.Incoming, reason error) {
 	text := []byte(reason.Error())
-	_ = in.Reject(text[:min(len(text), maxReason)]) // the client may have given up
+	_ = in.Reject(text[:min(len(text), maxReason)]) // The client may have given up.
 }
 
 // Reason returns the text that came with an error of Dial, or "".
