@@ -41,7 +41,8 @@ func (q *queue) connect(r *request) (result uint64, status nvme.Status) {
 		result = nvme.BadQueueSize
 	case s == nil:
 		result = nvme.BadSubsystemNQN
-	case !strings.HasPrefix(host, "nqn.") || len(host) > nvme.MaxNQN:
+	// SPDK's tools may send no host NQN. No allow-list can name such a host.
+	case host != "" && !strings.HasPrefix(host, "nqn."), len(host) > nvme.MaxNQN:
 		result = nvme.BadHostNQN
 	case !s.allows(host):
 		status = nvme.ConnectInvalidHost
