@@ -18,8 +18,8 @@ func (h timerHeap) Less(i, j int) bool { return h[i].when < h[j].when }
 
 func (h timerHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].place = i+1
-	h[j].place = j+1
+	h[i].place = i + 1
+	h[j].place = j + 1
 }
 
 func (h *timerHeap) Push(x any) {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -57,7 +58,7 @@ func openCapture(path string) (file *os.File, err error) {
 	for _, word := range []uint32{pcapNanoseconds, pcapVersion, 0, 0, pcapSnapLength, pcapRawIP} {
 		header = le.AppendUint32(header, word)
 	}
-	if file, err = os.OpenFile(path, os.O_CREATE|os.O_RDWR|os.O_APPEND, 0o600); err != nil {
+	if file, err = fds.OpenFile(path, os.O_CREATE|os.O_RDWR|os.O_APPEND, 0o600); err != nil {
 		return nil, err
 	}
 	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX) // only a race to be first depends on it
@@ -69,7 +70,7 @@ func openCapture(path string) (file *os.File, err error) {
 	}
 	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
 	if err != nil {
-		return nil, errors.Join(err, file.Close())
+		return nil, errors.Join(err, fds.CloseFile(file))
 	}
 	return file, nil
 }
@@ -138,7 +139,7 @@ func (c *capture) write() {
 	_, err := c.file.Write(c.batch)
 	c.batch = c.batch[:0]
 	if err != nil {
-		c.report(fmt.Errorf("the capture has stopped: %w", errors.Join(err, c.file.Close())))
+		c.report(fmt.Errorf("the capture has stopped: %w", errors.Join(err, fds.CloseFile(c.file))))
 		c.file = nil
 	}
 }
@@ -146,7 +147,7 @@ func (c *capture) write() {
 func (c *capture) Close() (err error) {
 	c.write()
 	if c.file != nil {
-		err = c.file.Close()
+		err = fds.CloseFile(c.file)
 	}
 	return errors.Join(err, c.Link.Close())
 }

@@ -323,7 +323,7 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 	}
 	var mutex sync.Mutex
 	before, reported := list(), map[int]bool{}
-	fds.OnDescriptor = func(fd int, open bool) {
+	report := func(fd int, open bool) {
 		mutex.Lock()
 		defer mutex.Unlock()
 		if reported[fd] == open {
@@ -331,7 +331,16 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 		}
 		reported[fd] = open
 	}
-	t.Cleanup(func() { fds.OnDescriptor = nil })
+	adopt, disown := fds.Adopt, fds.Disown
+	fds.Adopt = func(fd int) int {
+		report(fd, true)
+		return fd
+	}
+	fds.Disown = func(fd int) { report(fd, false) }
+	t.Cleanup(func() {
+		fds.Adopt = adopt
+		fds.Disown = disown
+	})
 
 	a := open(t, config)
 	must.Do(a.Join(netip.MustParseAddr("239.7.7.7")))

@@ -7,17 +7,18 @@
 
 #include "cm_abi.h"
 
+#define SV_INHERITED_OBJECT "this process uses an RDMA object that its parent made before the fork, " \
+	"which Linux refuses too: fork first, or make the object again in the child"
+
 enum {
 	/* An entry's result when the object has events that the program has yet to acknowledge. */
 	SV_UNACKNOWLEDGED = -1,
 	/* An entry's result when an rsocket that blocks isn't ready. */
 	SV_MUST_WAIT = -2,
-	SV_MAX_DESCRIPTORS = 1 << 20,
+	/* An entry's result when another thread has closed the channel that it was to take from. */
+	SV_CLOSED = -3,
 	SV_MAX_DEVICES = 32,
-	SV_POLL_BATCH = 16,
 	SV_COMP_VECTORS = 16,
-	/* With SIGURG, the value by which a thread of the engine makes itself known. */
-	SV_ENGINE_THREAD = 0x73767468,
 };
 
 /* A device as the C library lists it, which takes no engine. The engine opens it at its first use. */
@@ -37,8 +38,6 @@ struct sv_process {
 	/* The devices, in the order of their names. The list is complete before any entry needs it. */
 	struct sv_device *devices;
 	int device_count;
-	/* A bit for each descriptor that a forked child must close. */
-	uint32_t descriptors[SV_MAX_DESCRIPTORS / 32];
 };
 
 /* How the data path reaches an object's Go half, which is there only in the generation that made it. */
@@ -70,20 +69,19 @@ struct sv_buffer {
 	uint64_t type;
 };
 
-/* Completions that an extended CQ has taken from the engine. */
-struct sv_batch {
-	struct ibv_wc completions[SV_POLL_BATCH];
-	uint64_t times[SV_POLL_BATCH];
+/* The completion that an extended CQ's readers show. */
+struct sv_completion {
+	struct ibv_wc completion;
+	uint64_t time;
 };
 
 struct sv_cq {
 	struct ibv_cq_ex ex;
 	struct sv_handle handle;
 	bool single_threaded;
-	int next, count;
 	/* The wall clock at timestamp 0. */
 	uint64_t epoch;
-	struct sv_batch *batch;
+	struct sv_completion *current;
 	struct sv_buffer buffer;
 };
 

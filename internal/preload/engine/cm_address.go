@@ -48,7 +48,7 @@ func writeSockaddr(c *C.struct_sockaddr_storage, from netip.AddrPort) {
 func (e *cmID) useDevice() error {
 	context, err := adoptContext(e.dev.c.cm_context)
 	if err == nil && (e.dev.cmDomain == nil || objects[e.dev.cmDomain.memory] != e.dev.cmDomain) {
-		e.dev.cmDomain, err = newDomain(context)
+		e.dev.cmDomain, err = newOwnDomain(context)
 	}
 	if err != nil {
 		return err

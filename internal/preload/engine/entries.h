@@ -19,7 +19,7 @@
 /* The process */
 SV_ENTRY(start, (struct sv_process *process))
 SV_ENTRY(attach, (void))
-SV_ENTRY(settle, (void))
+SV_ENTRY(flush_acks, (void))
 SV_ENTRY(finish, (void))
 SV_ENTRY(present_files, (char *root, size_t size))
 

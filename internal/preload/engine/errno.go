@@ -22,6 +22,10 @@ func errno(err error) C.int {
 		return 0
 	case errors.Is(err, errUnacknowledged):
 		return C.SV_UNACKNOWLEDGED
+	case errors.Is(err, errClosed):
+		return C.SV_CLOSED
+	case errors.Is(err, errInherited):
+		warnInherited()
 	case errors.Is(err, errMustWait):
 		return C.SV_MUST_WAIT
 	case !errors.Is(err, syscall.EAGAIN) && explainer() != nil:

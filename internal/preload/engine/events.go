@@ -115,7 +115,7 @@ func sv_take_async_event(c *C.struct_ibv_context, result *C.struct_ibv_async_eve
 	return locked(func() error {
 		context := findContext(c)
 		if context == nil {
-			return syscall.EBADF // another thread has closed it
+			return errClosed
 		}
 		event, err := context.events.pop()
 		if err != nil {

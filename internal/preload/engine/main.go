@@ -1,25 +1,30 @@
-// Command libsoftverbs, built with -buildmode=c-shared, is the engine behind the drop-in library in
-// c/. It translates the libibverbs and librdmacm ABI to the transport and the connection manager,
-// and holds no protocol logic. entries.h lists what it exports.
+// Command engine, built as a shared library, is the Go half of the preloaded library; the C half is
+// in ../shim. It translates the libibverbs and librdmacm ABI to the transport and the connection
+// manager, and holds no protocol logic. entries.h lists what it exports.
 //
 // No entry point sleeps: the C library does that, so that signals, O_NONBLOCK and thread
 // cancellation behave as they do in a system call.
 package main
 
 // #cgo CFLAGS: -I${SRCDIR}/../../../include
-// #cgo LDFLAGS: -Wl,--wrap=pthread_create
+// #cgo LDFLAGS: -Wl,--wrap=pthread_create -Wl,--wrap=sigaction -Wl,--wrap=mmap -Wl,--wrap=malloc
+// #cgo LDFLAGS: -Wl,--wrap=x_cgo_getstackbound
 // #include "boundary.h"
+// #include "host.h"
 import "C"
 
 import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"sync/atomic"
+	"syscall"
 	"unsafe"
 
+	_ "github.com/softverbs/softverbs/internal/preload/goruntime" // the entry point
 	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
@@ -35,20 +40,12 @@ func main() {}
 //export sv_start
 func sv_start(p *C.struct_sv_process) C.int {
 	process = p
-	fds.OnDescriptor = markDescriptor
+	fds.Adopt = func(fd int) int { return int(C.sv_host_adopt_descriptor(C.int(fd))) }
+	fds.Disown = func(fd int) { C.sv_host_disown_descriptor(C.int(fd)) }
+	// Go would end the process if a warning met a closed pipe. The program's own action is untouched.
+	signal.Ignore(syscall.SIGPIPE)
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcs)
 	return 0
-}
-
-func markDescriptor(fd int, open bool) {
-	if fd >= C.SV_MAX_DESCRIPTORS {
-		return
-	}
-	if word, bit := word(&process.descriptors[fd/32]), uint32(1)<<(fd%32); open {
-		word.Or(bit)
-	} else {
-		word.And(^bit)
-	}
 }
 
 // word gives atomic access to a field that C uses too.
@@ -59,8 +56,8 @@ func word(field *C.uint32_t) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Poi
 //export sv_attach
 func sv_attach() C.int { return 0 }
 
-//export sv_settle
-func sv_settle() C.int {
+//export sv_flush_acks
+func sv_flush_acks() C.int {
 	return locked(func() error {
 		for _, dev := range openDevices {
 			dev.FlushAcks()

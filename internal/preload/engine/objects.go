@@ -6,7 +6,6 @@ import "C"
 import (
 	"errors"
 	"runtime"
-	"syscall"
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/verbs/errs"
@@ -46,7 +45,7 @@ func newHandle() C.uint32_t {
 }
 
 var (
-	errUnknown        = errs.Invalid("the object is null, destroyed, or was made before this process forked")
+	errUnknown        = errs.Invalid("the object is null, or has been destroyed")
 	errNull           = errs.Invalid("a required argument is null")
 	errUnacknowledged = errors.New("the object has events that are not acknowledged")
 )
@@ -76,6 +75,7 @@ func (o *object) forget() {
 		o.pinner.Unpin()
 	}
 	delete(objects, o.memory)
+	noteDestroyed(o.memory)
 }
 
 func destroy[R resource](r R) error {
@@ -90,7 +90,7 @@ func destroy[R resource](r R) error {
 func find[R resource, T any](c *T) (R, error) {
 	r, ok := objects[unsafe.Pointer(c)].(R)
 	if !ok {
-		return r, errUnknown
+		return r, unknownObject(unsafe.Pointer(c))
 	}
 	return r, nil
 }
@@ -136,7 +136,7 @@ func withChannel[R resource, T any](c *T, body func(R) error) C.int {
 	return locked(func() error {
 		r, err := find[R](c)
 		if err != nil {
-			return syscall.EBADF
+			return unknownChannel(unsafe.Pointer(c))
 		}
 		return body(r)
 	})

@@ -33,10 +33,10 @@ func (s *Socket) Send(p []byte) (n int, err error) {
 		if err := st.write(transport.OpWriteImmediate, p[n:n+length], to); err != nil {
 			return n, err
 		}
-		n = n+length
-		st.sent = st.sent+1
-		to.address = to.address+uint64(length)
-		to.length = to.length-uint32(length)
+		n = n + length
+		st.sent = st.sent + 1
+		to.address = to.address + uint64(length)
+		to.length = to.length - uint32(length)
 		st.setTarget(to)
 		if to.length == 0 {
 			st.target = (st.target + 1) % tableSpans
@@ -63,9 +63,9 @@ func (s *Socket) Receive(p []byte, peek bool) (int, error) {
 		return 0, syscall.EFAULT
 	}
 	if !peek {
-		st.inNext = (st.inNext+n)%len(st.in.bytes)
-		st.unread = st.unread-n
-		st.freed = st.freed+n
+		st.inNext = (st.inNext + n) % len(st.in.bytes)
+		st.unread = st.unread - n
+		st.freed = st.freed + n
 		st.sendControls()
 	}
 	return n, nil

@@ -70,7 +70,7 @@ func newStream(s *Socket) (st *stream, err error) {
 	s.ReceiveDepth = depth(s.ReceiveDepth)
 	s.Mappings = min(max(s.Mappings, 0), exactMappings)
 	s.SendBuffer = min(max(s.SendBuffer, minBuffer), maxBuffer)
-	s.ReceiveBuffer = min(max(s.ReceiveBuffer, minBuffer), maxBuffer)&^1
+	s.ReceiveBuffer = min(max(s.ReceiveBuffer, minBuffer), maxBuffer) &^ 1
 
 	st = &stream{socket: s}
 	allocate := func(size int, access verbs.Access) (b buffer) {
@@ -141,9 +141,9 @@ func (st *stream) start(peer hello) {
 	st.readable = true
 	st.writable = true
 	st.setTarget(peer.ring)
-	st.freed = len(st.in.bytes)/2
-	st.nextHalf = len(st.in.bytes)/2
-	st.peerSpan = 1%peer.table.length
+	st.freed = len(st.in.bytes) / 2
+	st.nextHalf = len(st.in.bytes) / 2
+	st.peerSpan = 1 % peer.table.length
 	for range st.socket.ReceiveDepth {
 		_ = st.qp.PostReceive(0, nil) // the queue is this deep
 	}
@@ -222,10 +222,10 @@ func (st *stream) queueCredits() bool {
 	st.credited = st.received
 	if st.freed >= half {
 		c.payload = st.in.span(st.nextHalf, half).append(nil, st.peer.order())
-		c.address = st.peer.table.address+uint64(st.peerSpan)*spanSize
-		st.freed = st.freed-half
-		st.nextHalf = half-st.nextHalf
-		st.peerSpan = (st.peerSpan+1)%st.peer.table.length
+		c.address = st.peer.table.address + uint64(st.peerSpan)*spanSize
+		st.freed = st.freed - half
+		st.nextHalf = half - st.nextHalf
+		st.peerSpan = (st.peerSpan + 1) % st.peer.table.length
 	}
 	st.controls = append(st.controls, c)
 	return true
@@ -249,8 +249,8 @@ func (st *stream) write(op transport.Op, p []byte, to span) error {
 		return syscall.EFAULT
 	}
 	from := st.out.span(st.outNext, len(p))
-	st.outNext = (st.outNext+len(p))%len(st.out.bytes)
-	st.outUsed = st.outUsed+len(p)
+	st.outNext = (st.outNext + len(p)) % len(st.out.bytes)
+	st.outUsed = st.outUsed + len(p)
 	return st.qp.Post(&transport.WorkRequest{ID: uint64(len(p)), Op: op, Immediate: kindData<<valueBits | from.length, Address: to.address, Key: to.key},
 		[]transport.SGE{{Address: from.address, Length: from.length, Key: from.key}})
 }

@@ -15,6 +15,7 @@ static void abort_batch(struct sv_qp *qp) { pthread_mutex_unlock(&qp->ex.qp_base
 
 static int complete(struct sv_qp *qp)
 {
+	sv_order_requests(qp);
 	int error = qp->builder.error ?: sv_is_live(&qp->handle) ? SV_CALL(post_built, qp) : EINVAL;
 
 	abort_batch(qp);

@@ -6,6 +6,7 @@
 /* Destroying an object waits until another thread has acknowledged its events. */
 #define SV_CALL_ACKNOWLEDGED(name, ...) ({ \
 	int outcome; \
+	sv_happens_before(&sv_order_of_events); \
 	while ((outcome = SV_CALL(name, __VA_ARGS__)) == SV_UNACKNOWLEDGED) \
 		usleep(200); \
 	outcome; \
@@ -20,7 +21,7 @@
 	type *name parameters \
 	{ \
 		type *result = NULL; \
-		int error = SV_CALL(name, &result, SV_LIST arguments); \
+		int error = SV_CREATE(name, &result, SV_LIST arguments); \
 		return sv_pointer(error, result); \
 	}
 #include "entries.h"

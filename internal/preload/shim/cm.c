@@ -4,7 +4,7 @@
 PUBLIC struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	struct rdma_event_channel *channel = NULL;
-	int error = SV_CALL(create_event_channel, &channel);
+	int error = SV_CREATE(create_event_channel, &channel);
 
 	return sv_pointer(error, channel);
 }

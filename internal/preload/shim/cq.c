@@ -1,11 +1,26 @@
-/* Completion queues. An extended one takes completions from the engine a batch at a time. */
+/* Completion queues. An extended one takes a completion at a time, so that the engine knows which have been polled. */
 #include "library.h"
+
+enum { COMPLETED_RECEIVE = 1 << 7 }; /* IBV_WC_RECV */
+
+/* A failed completion does not say what it was. */
+static void order_after(struct sv_cq *cq, const struct ibv_wc *completions, int count)
+{
+	sv_happens_after(cq);
+	for (int i = 0; i < count; i++)
+		if (completions[i].status || completions[i].opcode & COMPLETED_RECEIVE)
+			sv_happens_after(&sv_order_of_receives);
+}
 
 static int take(struct sv_cq *cq, int most, struct ibv_wc *completions, uint64_t *times)
 {
 	int error = sv_is_live(&cq->handle) && most >= 0 ? SV_CALL(poll_cq, cq, &most, completions, times) : EINVAL;
 
-	return error ? -sv_errno(error) : most;
+	if (error)
+		return -sv_errno(error);
+	if (__builtin_expect(sv_tools & SV_THREAD_SANITIZER, 0) && most > 0)
+		order_after(cq, completions, most);
+	return most;
 }
 
 static void lock(struct sv_cq *cq)
@@ -20,33 +35,18 @@ static void unlock(struct sv_cq *cq)
 		pthread_mutex_unlock(&cq->ex.sv_base.mutex);
 }
 
-int poll_cq(struct sv_cq *cq, int most, struct ibv_wc *completions)
-{
-	int count = 0;
-
-	if (__builtin_expect(cq->next != cq->count, 0)) {
-		lock(cq);
-		while (count < most && cq->next < cq->count)
-			completions[count++] = cq->batch->completions[cq->next++];
-		unlock(cq);
-	}
-	return count ?: take(cq, most, completions, NULL);
-}
+int poll_cq(struct sv_cq *cq, int most, struct ibv_wc *completions) { return take(cq, most, completions, NULL); }
 
 int req_notify_cq(struct sv_cq *cq, int solicited_only) { return sv_errno(sv_is_live(&cq->handle) ? SV_CALL(arm_cq, cq, solicited_only) : EINVAL); }
 
-static struct ibv_wc *current(struct sv_cq *cq) { return &cq->batch->completions[cq->next - 1]; }
+static struct ibv_wc *current(struct sv_cq *cq) { return &cq->current->completion; }
 
 static int next_poll(struct sv_cq *cq)
 {
-	if (cq->next == cq->count) {
-		int count = take(cq, SV_POLL_BATCH, cq->batch->completions, cq->batch->times);
-		if (count <= 0)
-			return count ? -count : ENOENT;
-		cq->next = 0;
-		cq->count = count;
-	}
-	cq->next++;
+	int count = take(cq, 1, current(cq), &cq->current->time);
+
+	if (count <= 0)
+		return count ? -count : ENOENT;
 	cq->ex.wr_id = current(cq)->wr_id;
 	cq->ex.status = current(cq)->status;
 	return 0;
@@ -66,17 +66,17 @@ static int start_poll(struct sv_cq *cq, struct ibv_poll_cq_attr *attr)
 #define FIELDS(X) X(opcode) X(vendor_err) X(byte_len) X(imm_data) X(qp_num) X(src_qp) X(wc_flags) X(slid) X(sl) X(dlid_path_bits)
 #define DEFINE_READER(field) static uint32_t read_##field(struct sv_cq *cq) { return current(cq)->field; }
 FIELDS(DEFINE_READER)
-static uint64_t read_timestamp(struct sv_cq *cq) { return cq->batch->times[cq->next - 1]; }
+static uint64_t read_timestamp(struct sv_cq *cq) { return cq->current->time; }
 static uint64_t read_wall_clock(struct sv_cq *cq) { return cq->epoch + read_timestamp(cq); }
 
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
 	struct sv_cq *cq;
 
-	if (sv_errno(SV_CALL(create_cq, &cq, context, attr)))
+	if (sv_errno(SV_CREATE(create_cq, &cq, context, attr)))
 		return NULL;
 	struct ibv_pd *pd = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? attr->parent_domain : NULL;
-	if (!(cq->batch = sv_buffer_get(&cq->buffer, pd, sizeof *cq->batch, SV_BUFFER_COMPLETIONS))) {
+	if (!(cq->current = sv_buffer_get(&cq->buffer, pd, sizeof *cq->current, SV_BUFFER_COMPLETIONS))) {
 		destroy_cq(&cq->ex.sv_base);
 		return sv_pointer(ENOMEM, NULL);
 	}

@@ -1,79 +1,76 @@
-/* The engine's life: loading it at first use, again in a forked child, and ending it. */
+/* The engine's life: it starts at the first call that needs it, and again in a forked child. */
 #include "library.h"
 
-#include <fcntl.h>
-#include <limits.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/sendfile.h>
+#include <sched.h>
+#include <stdarg.h>
 
 struct sv_engine sv_engine;
 struct sv_process sv_process = {.generation = 1};
 __thread struct sv_thread sv_thread;
 
+/* Held while the engine starts. A failure is not remembered, since its cause may pass. */
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
-static enum { ABSENT, RUNNING, FAILED } state;
-static int failure;
-/* An ancestor has loaded the engine's file, whose Go runtime didn't survive the fork. */
-static bool inherited;
+static bool running;
 static pid_t owner;
 
 bool sv_is_own_process(void) { return getpid() == owner; }
+bool sv_is_running(void) { return __atomic_load_n(&running, __ATOMIC_ACQUIRE) && sv_is_own_process(); }
 
-/* The loader takes a file that it has seen for the same library, so this makes another. */
-static bool copy_engine(char path[PATH_MAX])
+/* The program's own stderr may be buffered, locked or closed, so this writes to the descriptor. */
+void sv_warn(const char *format, ...)
 {
-	int from = open(path, O_RDONLY | O_CLOEXEC), to = memfd_create("softverbs-engine", MFD_CLOEXEC);
-	ssize_t copied = -1;
+	char text[1024];
+	int saved = errno;
+	va_list arguments;
 
-	while (from >= 0 && to >= 0 && (copied = sendfile(to, from, NULL, INT_MAX)) > 0)
-		;
-	close(from);
-	if (copied) {
-		fprintf(stderr, "softverbs: can't copy %s for a forked process: %m\n", path);
-		close(to);
-		return false;
-	}
-	/* The loader compares names too, so each generation's has another number of slashes. */
-	snprintf(path, PATH_MAX, "/proc/%d/fd%.*s%d", getpid(), sv_process.generation, "////////////////////////////////", to);
-	return true;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof text, format, arguments);
+	va_end(arguments);
+	dprintf(STDERR_FILENO, "softverbs: %s\n", text);
+	errno = saved;
 }
 
-static int load(void)
+static int start_engine(void)
 {
-	char path[PATH_MAX + 32];
-	Dl_info self;
+	int error = 0;
 
-	if (!dladdr(load, &self) || !realpath(self.dli_fname, path))
-		return ENOENT;
-	strcpy(strrchr(path, '/'), "/libsoftverbs-engine.so");
-	if (inherited && !copy_engine(path))
-		return ENOMEM;
-	sv_signals_take_over();
-	sv_thread.loading = inherited = true;
-	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-	sv_thread.loading = false;
-#define SV_ENTRY(name, parameters) library = library && (sv_engine.name = dlsym(library, "sv_" #name)) ? library : NULL;
-#include "entries.h"
-#undef SV_ENTRY
-	if (!library) {
-		fprintf(stderr, "softverbs: can't load the engine: %s\n", dlerror());
-		return ENOENT;
+	pthread_mutex_lock(&starting);
+	if (!running)
+		error = sv_runtime_start();
+	if (!error) {
+		__atomic_store_n(&running, true, __ATOMIC_RELEASE);
+		sv_threads_engine_runs();
 	}
-	return 0;
-}
-
-static int start(void)
-{
-	struct rlimit files;
-
-	getrlimit(RLIMIT_NOFILE, &files);
-	int error = load();
-	sv_list_devices();
-	if (!error)
-		error = sv_engine.start(&sv_process);
-	setrlimit(RLIMIT_NOFILE, &files); /* Go raises it, which breaks programs that use select */
+	pthread_mutex_unlock(&starting);
 	return error;
+}
+
+static void forked(void)
+{
+	owner = getpid();
+	starting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	running = false;
+	sv_signals_forked();
+	sv_descriptors_forked();
+	sv_reserve_forked();
+	sv_threads_forked();
+	if (sv_runtime_forked())
+		sv_process.generation++;
+}
+
+static void begin_once(void)
+{
+	owner = getpid();
+	sv_tools_find();
+	pthread_atfork(NULL, NULL, forked);
+}
+
+/* Another library's constructor may use verbs before this one has run. */
+__attribute__((constructor)) static void begin(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, begin_once);
 }
 
 int sv_enter_first(void)
@@ -83,91 +80,60 @@ int sv_enter_first(void)
 
 	if (sv_thread.inside)
 		return EDEADLK;
+	begin();
 	/* The engine's threads inherit this mask. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &mask);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-	sv_signals_give_stack();
 	sv_thread.inside = true;
+	sv_tools_enter();
 
-	pthread_mutex_lock(&starting);
-	if (state == ABSENT) {
-		failure = start();
-		__atomic_store_n(&state, failure ? FAILED : RUNNING, __ATOMIC_RELEASE);
-	}
-	pthread_mutex_unlock(&starting);
-	if (!failure) {
+	int error = start_engine() ?: sv_signal_stack_give();
+	if (!error) {
 		sv_engine.attach();
 		sv_thread.generation = sv_process.generation;
+		/* A fault in registered memory must reach the engine's handler. */
+		sigdelset(&mask, SIGSEGV);
+		sigdelset(&mask, SIGBUS);
 	}
 
-	/* A fault in registered memory must reach the engine's handler. */
-	sigdelset(&mask, SIGSEGV);
-	sigdelset(&mask, SIGBUS);
 	sv_thread.deferred = 0;
 	pthread_setcancelstate(cancellation, NULL);
 	pthread_sigmask(SIG_SETMASK, &mask, NULL);
-	if (failure)
+	if (error)
 		sv_leave();
-	return failure;
+	return error;
 }
 
-static bool is_running(void) { return __atomic_load_n(&state, __ATOMIC_ACQUIRE) == RUNNING && sv_is_own_process(); }
-
-static void forked(void)
+bool sv_explain_stale_handle(const struct sv_handle *handle)
 {
-	owner = getpid();
-	sv_signals_forked();
-	starting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	if (!inherited)
-		return;
-	/* Holding these would keep the parent's place at its address after its death. */
-	for (int word = 0; word < SV_MAX_DESCRIPTORS / 32; word++)
-		for (uint32_t *bits = &sv_process.descriptors[word]; *bits; *bits &= *bits - 1)
-			close(word * 32 + __builtin_ctz(*bits));
-	state = ABSENT;
-	sv_process.generation++;
+	if (handle->generation)
+		SV_WARN_ONCE(SV_INHERITED_OBJECT);
+	return false;
 }
 
-__attribute__((constructor)) static void begin(void)
+/* This fork runs no handlers. */
+PUBLIC pid_t _Fork(void)
 {
-	owner = getpid();
-	pthread_atfork(NULL, NULL, forked);
+	pid_t child = NEXT(_Fork, "_Fork")();
+
+	if (!child)
+		forked();
+	return child;
 }
 
-__attribute__((destructor)) static void finish(void)
+/* Linux refuses some namespaces to a process with threads, and ours stay where they began. */
+static int explain_namespace(const char *call, int result, bool network)
 {
-	if (is_running())
-		SV_CALL(finish);
+	if (!sv_is_running())
+		return result;
+	if (result && errno == EINVAL)
+		SV_WARN_ONCE("%s may have failed because the device's threads are running: call it before the first use of RDMA, or in a child", call);
+	if (!result && network)
+		SV_WARN_ONCE("%s changed the network namespace, but the device's threads stay in the old one: "
+			     "call it before the first use of RDMA, or in a child", call);
+	return result;
 }
 
-/* These end the process, or its image, without destructors. The engine may owe its peers ACKs. */
-
-PUBLIC void _exit(int status)
-{
-	finish();
-	_Exit(status);
-}
-
-static void settle(void)
-{
-	if (is_running())
-		SV_CALL(settle);
-}
-
-PUBLIC int execve(const char *path, char *const arguments[], char *const environment[])
-{
-	settle();
-	return NEXT(execve, "execve")(path, arguments, environment);
-}
-
-PUBLIC int execv(const char *path, char *const arguments[]) { return execve(path, arguments, environ); }
-
-PUBLIC int execvp(const char *file, char *const arguments[])
-{
-	settle();
-	return execvpe(file, arguments, environ);
-}
-
-/* AddressSanitizer otherwise refuses to start behind a preload. */
-PUBLIC const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+PUBLIC int unshare(int flags) { return explain_namespace("unshare", NEXT(unshare, "unshare")(flags), flags & CLONE_NEWNET); }
+PUBLIC int setns(int fd, int type) { return explain_namespace("setns", NEXT(setns, "setns")(fd, type), !type || type & CLONE_NEWNET); }

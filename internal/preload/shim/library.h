@@ -1,5 +1,5 @@
 /*
- * The drop-in library: it defines the symbols of libibverbs and librdmacm, loads the Go engine at
+ * The shim: it defines the symbols of libibverbs and librdmacm, loads the Go engine at
  * their first use, and does only what Go can't, or can't do quickly. Include this file first.
  */
 #pragma once
@@ -16,6 +16,7 @@
 
 #define PUBLIC __attribute__((visibility("default")))
 #define HIDDEN __attribute__((visibility("hidden")))
+#define COUNT(array) (sizeof array / sizeof *array)
 
 /* The definition that one of ours hides. */
 #define NEXT(type, name) ({ \
@@ -44,35 +45,30 @@ extern struct sv_process sv_process;
 extern __thread struct sv_thread {
 	/* That of the engine that this thread has called before. */
 	unsigned generation;
-	/* Set during a call into Go, and while the engine loads. */
-	volatile bool inside, loading;
+	/* Set during a call into Go, while the engine starts, and always on the engine's own threads. */
+	volatile bool inside;
 	/* Signals that arrived meanwhile, and are blocked until the call ends. */
 	volatile uint64_t deferred;
 	/* A handler without SA_RESTART has run. */
 	volatile bool interrupted;
 } sv_thread __attribute__((tls_model("initial-exec")));
 
-/* engine.c */
-int sv_enter_first(void);
-/* False in a child of vfork, which shares our memory but must not change it. */
-bool sv_is_own_process(void);
-
-/* signals.c */
-void sv_signals_take_over(void);
-void sv_signals_forked(void);
-void sv_signals_give_stack(void);
-void sv_signals_release(void);
+#include "process.h"
 
 static inline int sv_enter(void)
 {
 	if (__builtin_expect(sv_thread.generation != sv_process.generation || sv_thread.inside, 0))
 		return sv_enter_first();
 	sv_thread.inside = true;
+	if (__builtin_expect(sv_tools, 0))
+		sv_tools_enter();
 	return 0;
 }
 
 static inline void sv_leave(void)
 {
+	if (__builtin_expect(sv_tools, 0))
+		sv_tools_leave();
 	sv_thread.inside = false;
 	if (__builtin_expect(sv_thread.deferred != 0, 0))
 		sv_signals_release();
@@ -88,6 +84,16 @@ static inline void sv_leave(void)
 	sv_error; \
 })
 
+/* SV_CALL for an entry that makes an object, and so needs memory to spare. */
+#define SV_CREATE(name, ...) ({ \
+	int sv_error = sv_enter(); \
+	if (!sv_error) { \
+		sv_error = sv_reserve_check() ?: sv_engine.name(__VA_ARGS__); \
+		sv_leave(); \
+	} \
+	sv_error; \
+})
+
 /* Calls an entry that takes from the queue behind fd, and waits as a read of fd would. */
 #define SV_TAKE(fd, name, ...) ({ \
 	int sv_outcome, sv_fd = (fd); \
@@ -95,10 +101,14 @@ static inline void sv_leave(void)
 	pthread_testcancel(); \
 	while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_go_on_waiting(sv_fd))) \
 		sv_waited = true; \
-	sv_outcome == EBADF ? sv_outlast_channel(sv_waited) : sv_outcome; \
+	sv_happens_after(&sv_order_of_events); \
+	sv_outcome == SV_CLOSED ? sv_outlast_channel(sv_waited) : sv_outcome; \
 })
 
-static inline bool sv_is_live(const struct sv_handle *handle) { return handle->generation == sv_process.generation; }
+static inline bool sv_is_live(const struct sv_handle *handle)
+{
+	return __builtin_expect(handle->generation == sv_process.generation, 1) || sv_explain_stale_handle(handle);
+}
 
 /* The three ways in which the ABI reports an errno. */
 static inline int sv_errno(int error) { return error ? (errno = error) : 0; }

@@ -1,7 +1,6 @@
 /* The ABI's names for its numbers. Scripts match these, so they are libibverbs' and librdmacm's. */
 #include "library.h"
 
-#define COUNT(array) (sizeof array / sizeof *array)
 #define NAMES(function, unknown, ...) \
 	PUBLIC const char *function(int value) \
 	{ \

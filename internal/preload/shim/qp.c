@@ -20,7 +20,7 @@ struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr
 
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD))
 		return sv_pointer(attr->qp_type > IBV_QPT_UD ? EOPNOTSUPP : EINVAL, NULL);
-	if (sv_errno(SV_CALL(create_qp, &qp, attr)))
+	if (sv_errno(SV_CREATE(create_qp, &qp, attr)))
 		return NULL;
 	if (init_receives(qp) && (!(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) || sv_builder_init(qp)))
 		return &qp->ex.qp_base;
@@ -61,6 +61,8 @@ PUBLIC int ibv_query_qp_data_in_order(struct ibv_qp *qp, int opcode, uint32_t fl
 int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad)
 {
 	struct ibv_send_wr *failed = list;
+
+	sv_order_requests(qp);
 	int error = sv_is_live(&qp->handle) ? SV_CALL(post_send, qp, list, &failed) : EINVAL;
 
 	if (error && bad)
@@ -71,6 +73,8 @@ int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **b
 int post_srq_recv(struct sv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad)
 {
 	struct ibv_recv_wr *failed = list;
+
+	sv_happens_before(&sv_order_of_receives);
 	int error = sv_is_live(&srq->handle) ? SV_CALL(post_srq_recv, srq, list, &failed) : EINVAL;
 
 	if (error && bad)
@@ -100,6 +104,7 @@ int post_recv(struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **b
 	struct sv_receives *ring = &qp->receives;
 	int error = 0;
 
+	sv_happens_before(qp->ex.qp_base.recv_cq);
 	while (__atomic_exchange_n(&ring->lock, 1, __ATOMIC_ACQUIRE))
 		sched_yield();
 	while (list && !(error = queue_receive(qp, list)))

@@ -1,5 +1,6 @@
-// Package fds reports the descriptors that softverbs holds, so that a forked child, which can't
-// run Go, can close them. It knows nothing of what they are for.
+// Package fds marks the descriptors that softverbs holds. Inside another's program they must keep
+// out of its way, and a forked child, which can't run Go, must close them. The package knows nothing
+// of what they are for.
 package fds
 
 import (
@@ -7,33 +8,44 @@ import (
 	"syscall"
 )
 
-// OnDescriptor, if not nil, is told of each descriptor just after it opens and just before it
-// closes, from any goroutine. Set it before the first device opens.
-var OnDescriptor func(fd int, open bool)
+// Adopt is given each new descriptor, and returns the number that it has from then on. Disown is
+// told just before one closes. Any goroutine may call them, so replace them before a device opens.
+var (
+	Adopt  = func(fd int) int { return fd }
+	Disown = func(int) {}
+)
 
-func report(fd int, open bool) {
-	if OnDescriptor != nil {
-		OnDescriptor(fd, open)
-	}
-}
-
-// Track reports the descriptor that a call opened, unless it failed, and passes its results on.
+// Track adopts the descriptor that a call opened, unless it failed. Only the number that it returns is valid.
 func Track(fd int, err error) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	report(fd, true)
-	return fd, nil
+	return Adopt(fd), nil
 }
 
 // Close closes tracked descriptors in order, skipping negative ones.
 func Close(descriptors ...int) {
 	for _, fd := range descriptors {
 		if fd >= 0 {
-			report(fd, false)
+			Disown(fd)
 			_ = syscall.Close(fd) // the descriptor is gone whatever the result
 		}
 	}
+}
+
+// OpenFile is os.OpenFile for a file that stays open. Close it with CloseFile.
+func OpenFile(path string, flags int, mode os.FileMode) (*os.File, error) {
+	fd, err := Track(syscall.Open(path, flags|syscall.O_CLOEXEC, uint32(mode.Perm())))
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+// CloseFile closes a file from OpenFile.
+func CloseFile(file *os.File) error {
+	Disown(int(file.Fd()))
+	return file.Close()
 }
 
 // Watcher serves a descriptor from Go's poller.
@@ -59,7 +71,7 @@ func Watch(fd int, step func() bool) *Watcher {
 
 // Close waits for the last step and closes the descriptor.
 func (w *Watcher) Close() {
-	report(w.fd, false)
+	Disown(w.fd)
 	_ = w.file.Close() // as in Close
 	<-w.done
 }

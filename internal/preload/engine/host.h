@@ -1,0 +1,23 @@
+/* What the shim does for the engine's Go runtime, in place of the C library. */
+#pragma once
+#include <pthread.h>
+#include <signal.h>
+#include <sys/types.h>
+
+struct sv_host {
+	int (*create_thread)(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *argument);
+	int (*set_action)(int signal, const struct sigaction *action, struct sigaction *old);
+	void *(*map)(void *address, size_t length, int protection, int flags, int fd, off_t offset);
+	void *(*allocate)(size_t size);
+	int (*adopt_descriptor)(int fd);
+	void (*disown_descriptor)(int fd);
+	/* Tells a leak checker that the engine keeps this memory, in a heap that the checker can't see. */
+	void (*keep)(void *memory);
+};
+
+/* The shim sets this before it starts the runtime. In the engine's own Go tests it is null. */
+extern const struct sv_host *sv_host;
+
+int sv_host_adopt_descriptor(int fd);
+void sv_host_disown_descriptor(int fd);
+void sv_host_keep(void *memory);

@@ -1,0 +1,145 @@
+/* The engine's threads, which must neither take the program's signals nor keep its process alive. */
+#include "library.h"
+
+#include <semaphore.h>
+#include <sys/stat.h>
+
+enum {
+	/* How many threads the runtime and one device use. */
+	USUAL_THREADS = 6,
+	RETRY_MICROSECONDS = 10000,
+};
+
+#define THREAD_LIMITS "see the limits on processes (RLIMIT_NPROC, ulimit -u, and the cgroup's pids.max) and on memory"
+
+/* Counts of the engine's threads, accessed atomically. A thread counts itself, so they never run ahead of the kernel's. */
+static unsigned started, ended;
+
+struct start {
+	void *(*run)(void *);
+	void *argument;
+};
+
+static void *run_engine_thread(void *allocated)
+{
+	struct start start = *(struct start *)allocated;
+
+	free(allocated);
+	sv_thread.inside = true;
+	sv_tools_start_thread();
+	__atomic_fetch_add(&started, 1, __ATOMIC_SEQ_CST);
+	void *result = start.run(start.argument);
+	__atomic_fetch_add(&ended, 1, __ATOMIC_SEQ_CST);
+	sv_tools_leave();
+	return result;
+}
+
+/* The runtime would abort the process at a failure, so this waits for room. */
+int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *argument)
+{
+	struct start *start = sv_runtime_allocate(sizeof *start);
+	int error;
+
+	if (!start)
+		return EAGAIN;
+	*start = (struct start){run, argument};
+	while ((error = pthread_create(thread, attr, run_engine_thread, start)) == EAGAIN) {
+		if (sv_reserve_spend())
+			continue;
+		SV_WARN_ONCE("the device waits, because it can't start a thread: " THREAD_LIMITS);
+		usleep(RETRY_MICROSECONDS);
+	}
+	if (error)
+		free(start);
+	return error;
+}
+
+static void *await_release(void *semaphore)
+{
+	while (sem_wait(semaphore))
+		;
+	return NULL;
+}
+
+int sv_threads_check_start(void)
+{
+	pthread_t trials[USUAL_THREADS];
+	sem_t release;
+	int count = 0;
+
+	sem_init(&release, 0, 0);
+	while (count < USUAL_THREADS && !pthread_create(&trials[count], NULL, await_release, &release))
+		count++;
+	for (int i = 0; i < count; i++)
+		sem_post(&release);
+	for (int i = 0; i < count; i++)
+		pthread_join(trials[i], NULL);
+	sem_destroy(&release);
+	if (count == USUAL_THREADS)
+		return 0;
+	SV_WARN_ONCE("the device needs %d threads, and can start only %d: " THREAD_LIMITS, USUAL_THREADS, count);
+	return ENOMEM;
+}
+
+/* The count of links in this directory follows the threads, and reading it takes no descriptor. */
+static bool program_has_threads(void)
+{
+	enum { DOT_ENTRIES = 2, MAIN_AND_WATCHER = 2 };
+	unsigned ended_before = __atomic_load_n(&ended, __ATOMIC_SEQ_CST);
+	unsigned engine_threads = __atomic_load_n(&started, __ATOMIC_SEQ_CST) - ended_before;
+	struct stat tasks;
+
+	if (stat("/proc/self/task", &tasks) || __atomic_load_n(&ended, __ATOMIC_SEQ_CST) != ended_before)
+		return true;
+	return tasks.st_nlink != DOT_ENTRIES + MAIN_AND_WATCHER + engine_threads + sv_tools_threads();
+}
+
+/* The C library exits when the last thread ends, which one of ours never does. */
+static void *exit_after_last_thread(void *unused)
+{
+	do
+		usleep(RETRY_MICROSECONDS);
+	while (program_has_threads());
+	exit(0);
+}
+
+enum { MAIN_ENDED = 1, ENGINE_RUNS = 2 };
+static unsigned conditions;
+
+/* Starts the watcher once both conditions hold. */
+static void note_condition(unsigned condition)
+{
+	sigset_t all, mask;
+	pthread_t watcher;
+
+	if (__atomic_fetch_or(&conditions, condition, __ATOMIC_SEQ_CST) != ((MAIN_ENDED | ENGINE_RUNS) ^ condition))
+		return;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &mask);
+	if (pthread_create(&watcher, NULL, exit_after_last_thread, NULL))
+		SV_WARN_ONCE("the process won't end with its last thread, because the device can't start one: " THREAD_LIMITS);
+	else
+		pthread_detach(watcher);
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+}
+
+void sv_threads_engine_runs(void) { note_condition(ENGINE_RUNS); }
+
+/* Only the main thread has a value for this key, so its destructor runs when that thread calls pthread_exit. */
+static pthread_key_t main_key;
+
+static void main_ended(void *unused) { note_condition(MAIN_ENDED); }
+
+__attribute__((constructor)) static void watch_main_thread(void)
+{
+	if (!pthread_key_create(&main_key, main_ended) && sv_thread_id() == getpid())
+		pthread_setspecific(main_key, &main_key);
+}
+
+void sv_threads_forked(void)
+{
+	started = 0;
+	ended = 0;
+	conditions = 0;
+	pthread_setspecific(main_key, &main_key);
+}
