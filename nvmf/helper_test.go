@@ -48,6 +48,7 @@ func inEachMode(t *testing.T, test func(*testing.T, *rig)) {
 type rig struct {
 	t                  testing.TB
 	mode, directory    string
+	udpPort            uint16
 	device, hostDevice *rdma.Device
 	options            TargetOptions
 	target             *Target
@@ -55,7 +56,7 @@ type rig struct {
 
 func newRig(t testing.TB, mode string) *rig {
 	port := local.UDPPort(t)
-	r := &rig{t: t, mode: mode, directory: t.TempDir(), options: TargetOptions{Port: Port, NoOffload: mode == software}}
+	r := &rig{t: t, mode: mode, udpPort: port, directory: t.TempDir(), options: TargetOptions{Port: Port, NoOffload: mode == software}}
 	if mode == software {
 		mode = offloaded
 	}

@@ -54,8 +54,9 @@ func dialQueue(ctx context.Context, device *rdma.Device, address string, id, con
 	err := q.open(device)
 	if err == nil {
 		asked := nvme.CMRequest{QueueID: id, ReceiveEntries: uint16(entries), SendEntries0: uint16(entries - 1), ControllerID: controller}
+		// Only the target moves data, so the host asks for no READs of its own.
 		q.conn, err = device.Dial(ctx, address, rdma.ConnOptions{
-			QP: q.qp, PrivateData: nvme.Bytes(&asked), Tuning: rdma.Tuning{MaxReadsAndAtomics: entries},
+			QP: q.qp, PrivateData: nvme.Bytes(&asked), ResponderOnly: true, Tuning: rdma.Tuning{MaxReadsAndAtomics: entries},
 		})
 	}
 	if err == nil {

@@ -3,7 +3,11 @@ package nvmf
 import (
 	"testing"
 
+	"github.com/softverbs/softverbs/internal/device/bridge"
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/rdma"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 func TestAHostWithoutAnNQNReachesOnlyOpenSubsystems(t *testing.T) {
@@ -29,4 +33,35 @@ func TestAHostWithoutAnNQNReachesOnlyOpenSubsystems(t *testing.T) {
 	// Having no name doesn't let a host join another's controller.
 	_, named := r.admin(0)
 	connect(r.dial(1, named), testNQN, 1, named, nvme.ConnectInvalidParameter)
+}
+
+// attributes returns those of each QP of a device.
+func attributes(device *rdma.Device) (all []transport.Attributes) {
+	shard := bridge.Shard(device)
+	shard.Lock()
+	defer shard.Unlock()
+	for _, qp := range shard.NIC.QPs() {
+		all = append(all, qp.Query())
+	}
+	return all
+}
+
+func TestOnlyTheTargetMayRead(t *testing.T) {
+	r := newRig(t, offloaded).serve()
+	// A ConnectX takes 16 READs, which is fewer than the target's own limit.
+	card := must.Get(rdma.Profile("cx7"))
+	must.Do(r.hostDevice.Close())
+	r.hostDevice = must.Get(rdma.Open(rdma.Options{UDPPort: r.udpPort, Capabilities: &card}))
+	_, n := r.connect(HostOptions{NQN: testNQN, Queues: 1})
+	must.Get(n.WriteAt(noise(1, 1<<20), 0))
+	host, target := attributes(r.hostDevice), attributes(r.device)
+	if len(host) != 2 || len(target) != 2 {
+		t.Fatalf("the host has %d QPs, and the target %d", len(host), len(target))
+	}
+	for i := range host {
+		got := [4]uint8{host[i].InitiatorDepth, host[i].ResponderResources, target[i].InitiatorDepth, target[i].ResponderResources}
+		if want := [4]uint8{0, 16, 16, 0}; got != want {
+			t.Errorf("the host's and the target's initiator depths and responder resources are %v, want %v", got, want)
+		}
+	}
 }

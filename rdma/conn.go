@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"syscall"
 
@@ -23,6 +24,9 @@ type ConnOptions struct {
 	// QP, if not nil, is a new RC QP to connect, in place of one made from PD and QueueSizes.
 	// It stays the caller's, who posts on it and polls its CQs: Do and Receive are not for it.
 	QP *QP
+	// ResponderOnly says that this side will post no READ, atomic or FLUSH, so the peer need keep no
+	// resources for them. This side's initiator depth is then 0, and such a request would never start.
+	ResponderOnly bool
 	// Of Tuning, the side that dials chooses MTU, Retries and TrafficClass for both.
 	Tuning
 }
@@ -111,8 +115,12 @@ func (c *Conn) freeQueues(pd *PD, cqs ...*CQ) (err error) {
 
 func (c *Conn) params(o ConnOptions) cm.Params {
 	resources := o.resources(c.device.shard.Caps)
+	depth := resources
+	if o.ResponderOnly {
+		depth = 0
+	}
 	return cm.Params{
-		QPN: c.qp.qp.Number(), PrivateData: o.PrivateData, ResponderResources: resources, InitiatorDepth: resources,
+		QPN: c.qp.qp.Number(), PrivateData: o.PrivateData, ResponderResources: resources, InitiatorDepth: depth,
 		RetryCount: retryCount(o.Retries), RNRRetryCount: retryCount(o.RNRRetries), AckTimeout: o.ackTimeoutCode(),
 		TrafficClass: o.TrafficClass, MTU: o.MTU, SRQ: c.qp.qp.Sizes().ReceiveDepth == 0,
 	}
@@ -135,7 +143,9 @@ func (c connEvents) HandleCM(event cm.Event) {
 	case cm.Reply:
 		c.private = event.PrivateData
 		err := c.ready()
-		if err == nil {
+		if err != nil {
+			err = fmt.Errorf("the device can't take the peer's reply: %w", err)
+		} else {
 			err = c.id.Establish(c.device.shard.Now())
 		}
 		c.established = err == nil

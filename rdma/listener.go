@@ -171,8 +171,7 @@ func (in *Incoming) Accept(ctx context.Context, options ConnOptions) (*Conn, err
 		}
 		c.private = in.private
 		c.qp.qp.OnFirstRequest = func() { d.shard.Defer(func() { c.id.Notify(d.shard.Now()) }) }
-		params, offered := c.params(options), in.id.Path()
-		params.InitiatorDepth = min(params.InitiatorDepth, offered.InitiatorDepth)
+		params := in.id.LimitToRequest(c.params(options))
 		if options.AckTimeout == 0 {
 			params.AckTimeout = 0
 		}

@@ -43,7 +43,8 @@ type Tuning struct {
 	// ever. In Dial and Accept it applies to the peer's SENDs.
 	RNRRetries int
 	// MaxReadsAndAtomics is how many READs, atomics and FLUSHes may be outstanding in each
-	// direction: 16 by default, and never more than the device allows.
+	// direction: 16 by default, and never more than the device allows. Accept also gives no more
+	// than the peer's request has asked for or offered.
 	MaxReadsAndAtomics int
 	// TrafficClass is the packets' DSCP and ECN.
 	TrafficClass uint8

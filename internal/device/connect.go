@@ -80,13 +80,20 @@ func (s *Shard) handleMADs(linkIsQuiet bool) (handled bool) {
 // PathAttributes returns a QP's attributes for the connection that an ID describes, as Linux's CM
 // gives them. The caller picks the state and the mask.
 func (s *Shard) PathAttributes(id *cm.ID) transport.Attributes {
-	path, most := id.Path(), uint8(s.Caps.MaxReadsAndAtomics)
+	path := id.Path()
+	// A request is only an offer. A reply is binding, so a depth beyond the profile's must make the
+	// QP's transition fail, as it does in mlx5_ib_modify_qp.
+	if id.Passive() {
+		most := uint8(s.Caps.MaxReadsAndAtomics)
+		path.InitiatorDepth = min(path.InitiatorDepth, most)
+		path.ResponderResources = min(path.ResponderResources, most)
+	}
 	a := transport.Attributes{
 		Port: 1, Access: verbs.RemoteWrite, QKey: path.QKey, MTU: path.MTU, DestQP: path.RemoteQPN,
 		Dest:       transport.Address{GID: id.Remote().Addr().As16(), TrafficClass: path.TrafficClass, HopLimit: path.HopLimit},
 		ReceivePSN: path.ReceivePSN, SendPSN: path.SendPSN,
 		Timeout: path.AckTimeout, Retries: path.RetryCount, RNRRetries: path.RNRRetryCount,
-		InitiatorDepth: min(path.InitiatorDepth, most), ResponderResources: min(path.ResponderResources, most),
+		InitiatorDepth: path.InitiatorDepth, ResponderResources: path.ResponderResources,
 	}
 	if a.ResponderResources > 0 {
 		a.Access |= verbs.RemoteRead | verbs.RemoteAtomic | verbs.FlushGlobal | verbs.FlushPersistent
