@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/softverbs/softverbs/internal/cm"
+	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"
 )
@@ -33,6 +34,12 @@ func request(t *testing.T, options ConnOptions) (in *Incoming, dialed func() (*C
 	}
 }
 
+func attributesOf(c *Conn) transport.Attributes {
+	c.device.shard.Lock()
+	defer c.device.shard.Unlock()
+	return c.qp.qp.Query()
+}
+
 func TestAcceptGivesNoMoreThanWasAsked(t *testing.T) {
 	most := func(count int) ConnOptions { return ConnOptions{Tuning: Tuning{MaxReadsAndAtomics: count}} }
 	for name, c := range map[string]struct {
@@ -47,8 +54,8 @@ func TestAcceptGivesNoMoreThanWasAsked(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			in, dialed := request(t, c.dial)
-			server := must.Get(in.Accept(t.Context(), c.accept)).qp.qp.Query()
-			client := must.Get(dialed()).qp.qp.Query()
+			server := attributesOf(must.Get(in.Accept(t.Context(), c.accept)))
+			client := attributesOf(must.Get(dialed()))
 			got := [4]uint8{client.InitiatorDepth, server.ResponderResources, server.InitiatorDepth, client.ResponderResources}
 			if want := [4]uint8{c.clientReads, c.clientReads, c.serverReads, c.serverReads}; got != want {
 				t.Errorf("got %v, want %v", got, want)
