@@ -42,7 +42,7 @@ func (t *Target) reject(in *rdma.Incoming, status nvme.CMStatus) {
 // checkRequest returns the queue that a host asks for, or the status with which to reject it.
 func (t *Target) checkRequest(in *rdma.Incoming) (*queue, nvme.CMStatus) {
 	asked, whole := nvme.Decode[nvme.CMRequest](in.PrivateData())
-	q := &queue{target: t, peer: in.RemoteAddr().Addr(), id: asked.QueueID, entries: int(asked.SendEntries0) + 1}
+	q := &queue{target: t, local: in.LocalAddr().Addr(), peer: in.RemoteAddr().Addr(), id: asked.QueueID, entries: int(asked.SendEntries0) + 1}
 	switch {
 	case !whole:
 		return nil, nvme.CMInvalidLength

@@ -65,10 +65,12 @@ func (c *controller) discoveryLog() []byte {
 		ControllerID: nvme.AnyController, AdminEntries: adminEntries,
 		QPType: nvme.QPConnected, Provider: nvme.ProviderRoCEv2, CMService: nvme.CMServiceRDMACM,
 	}
-	if t.Addr().Addr().Is6() {
+	// Of the target's addresses, the host is known to reach this one.
+	addr := c.admin.local
+	if addr.Is6() {
 		entry.AddressFamily = nvme.FamilyIPv6
 	}
-	nvme.PutText(entry.Address[:], t.Addr().Addr().WithZone("").String())
+	nvme.PutText(entry.Address[:], addr.String())
 	nvme.PutText(entry.Service[:], strconv.Itoa(int(t.Addr().Port())))
 	header := nvme.DiscoveryHeader{Generation: 1}
 	page := make([]byte, nvme.DiscoveryRecordSize)

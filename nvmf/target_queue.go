@@ -14,10 +14,10 @@ import (
 
 // queue is the target's end of a connection. One goroutine runs it; others may answer its commands.
 type queue struct {
-	target  *Target
-	peer    netip.Addr
-	id      uint16
-	entries int
+	target      *Target
+	local, peer netip.Addr
+	id          uint16
+	entries     int
 	// offload owns the SRQ that the queue is on. It is nil if the QP has its own receives.
 	offload     *offload
 	cq          *rdma.CQ

@@ -8,8 +8,8 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/hostaddr"
+	"github.com/softverbs/softverbs/internal/link"
 )
 
 // resolve turns "host:port" into an address. An empty host means own, and a name means its first
@@ -42,7 +42,7 @@ func resolve(ctx context.Context, address string, own netip.Addr) (netip.AddrPor
 // LocalAddr returns the address of this host from which "host:port" is reached: the one to open a
 // device on. For one of this host's own addresses it is that address. Nothing is sent.
 func LocalAddr(ctx context.Context, address string) (netip.Addr, error) {
-	peer, err := resolve(ctx, address, device.Loopback)
+	peer, err := resolve(ctx, address, link.Loopback)
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -88,7 +88,7 @@ func sharedDevice(addr netip.Addr) (*Device, error) {
 
 // Dial connects to "host:port", with the default options, on a device that the process shares.
 func Dial(ctx context.Context, address string) (*Conn, error) {
-	peer, err := resolve(ctx, address, device.Loopback)
+	peer, err := resolve(ctx, address, link.Loopback)
 	if err != nil {
 		return nil, err
 	}
@@ -103,16 +103,22 @@ func Dial(ctx context.Context, address string) (*Conn, error) {
 	return d.Dial(ctx, peer.String(), ConnOptions{})
 }
 
-// Listen takes connections at "host:port", on a device that the process shares. A device has one
-// address, so an empty or wildcard host means 127.0.0.1. Port 0 picks a free one.
+// Listen takes connections at "host:port", on a device that the process shares. Port 0 picks a free
+// one. An empty or wildcard host means every address of this host, for its own programs only: to take
+// connections from other hosts, name an address, or [Open] a device with [Options].Addrs.
 func Listen(address string) (*Listener, error) {
-	local, err := resolve(context.Background(), address, device.Loopback)
+	wildcard := netip.IPv4Unspecified()
+	local, err := resolve(context.Background(), address, wildcard)
 	if err != nil {
 		return nil, err
 	}
-	d, err := sharedDevice(local.Addr())
+	deviceAddr := local.Addr()
+	if deviceAddr == wildcard {
+		deviceAddr = link.Loopback
+	}
+	d, err := sharedDevice(deviceAddr)
 	if err != nil {
 		return nil, err
 	}
-	return d.Listen(local.Port())
+	return d.listenAt(local)
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/cma"
+	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
@@ -43,8 +45,8 @@ type Conn struct {
 	local, remote netip.AddrPort
 	private       []byte
 
-	// Under the lock:
-	id          *cm.ID
+	// The rest is guarded by the shard's lock.
+	id          *cma.ID
 	tracked     uint64
 	established bool
 	cause       error // why the connection has ended
@@ -56,10 +58,11 @@ type Conn struct {
 }
 
 // newConn takes over id, even when it fails.
-func (d *Device) newConn(id *cm.ID, o ConnOptions) (*Conn, error) {
-	c := &Conn{device: d, id: id, qp: o.QP}
+func (d *Device) newConn(id *cma.ID, o ConnOptions) (*Conn, error) {
+	c := &Conn{device: d, id: id, local: id.Local(), remote: id.Remote(), qp: o.QP}
 	c.tracked = d.track(c)
-	id.Owner = connEvents{c}
+	id.Tune = tuneQP
+	id.Handle(c.handle)
 	err := o.check()
 	switch {
 	case err != nil:
@@ -126,27 +129,19 @@ func (c *Conn) params(o ConnOptions) cm.Params {
 	}
 }
 
-// ready moves the QP to ReadyToSend, on the path that the two sides have agreed.
-func (c *Conn) ready() error {
-	a := c.device.shard.PathAttributes(c.id)
+// tuneQP grants the peer what this side's resources allow, whatever the peer has asked for.
+func tuneQP(a *transport.Attributes) {
 	a.RNRTimer = rnrTimer
-	c.local = c.id.Local()
-	c.remote = c.id.Remote()
-	return device.Ready(c.qp.qp, a)
+	a.Access = cma.AccessFor(a.ResponderResources)
 }
 
-// connEvents keeps HandleCM out of Conn's public methods.
-type connEvents struct{ *Conn }
-
-func (c connEvents) HandleCM(event cm.Event) {
+func (c *Conn) handle(event cma.Event) {
 	switch event.Kind {
 	case cm.Reply:
 		c.private = event.PrivateData
-		err := c.ready()
+		err := c.id.Establish(c.qp.qp)
 		if err != nil {
 			err = fmt.Errorf("the device can't take the peer's reply: %w", err)
-		} else {
-			err = c.id.Establish(c.device.shard.Now())
 		}
 		c.established = err == nil
 		if err != nil {
@@ -156,7 +151,7 @@ func (c connEvents) HandleCM(event cm.Event) {
 		c.established = true
 	case cm.Rejected:
 		c.end(&RejectedError{Reason: int(event.Reason), PrivateData: event.PrivateData, cause: event.Err})
-	case cm.Unreachable, cm.ConnectError, cm.Disconnected:
+	case cm.Unreachable, cm.ConnectError, cm.Disconnected, cm.DeviceRemoved:
 		c.end(event.Err)
 	}
 	c.changed.Broadcast()
@@ -190,7 +185,7 @@ func (c *Conn) end(cause error) {
 	if c.qp != nil {
 		c.qp.qp.Fail(cause)
 	}
-	c.id.Close(c.device.shard.Now())
+	c.id.Close()
 	c.changed.Broadcast()
 }
 

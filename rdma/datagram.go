@@ -7,6 +7,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/cma"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
@@ -29,7 +30,7 @@ type Destination struct {
 }
 
 func (d Destination) address() transport.Address {
-	return transport.Address{GID: d.Addr.As16(), TrafficClass: d.TrafficClass, HopLimit: d.HopLimit}
+	return transport.Address{GID: d.Addr.As16(), SourceIndex: transport.AnySource, TrafficClass: d.TrafficClass, HopLimit: d.HopLimit}
 }
 
 // Sender returns where to answer a datagram, given its receive's completion and memory.
@@ -37,17 +38,14 @@ func (d *Device) Sender(c Completion, received []byte, qkey uint32) (Destination
 	if len(received) < GRHSize {
 		return Destination{}, errs.Invalid("a UD receive starts with %d bytes of header, but there are only %d", GRHSize, len(received))
 	}
-	addr := netip.AddrFrom16([16]byte(received[8:]))
-	if d.addr.Is4() {
-		addr = netip.AddrFrom4([4]byte(received[32:]))
-	}
+	addr, _, _ := wire.ParseGRH((*[GRHSize]byte)(received))
 	return Destination{Addr: addr, QP: c.SourceQP, QKey: qkey}, nil
 }
 
 // announcement answers lookups for one UD QP.
 type announcement struct {
 	qp      *QP
-	id      *cm.ID
+	id      *cma.ID
 	tracked uint64
 }
 
@@ -60,7 +58,7 @@ func (qp *QP) Announce(port uint16) (io.Closer, error) {
 		if qp.qp.Kind() != verbs.UD || port == 0 {
 			return errs.Invalid("only a UD QP can be announced, and not on port 0")
 		}
-		if a.id, err = d.listen(mad.SpaceUDP, port, a); err == nil {
+		if a.id, err = d.listen(mad.SpaceUDP, netip.AddrPortFrom(netip.IPv6Unspecified(), port), a.handle); err == nil {
 			a.tracked = d.track(a)
 		}
 		return err
@@ -70,11 +68,10 @@ func (qp *QP) Announce(port uint16) (io.Closer, error) {
 	return a, nil
 }
 
-func (a *announcement) HandleCM(event cm.Event) {
-	now := a.qp.pd.device.shard.Now()
+func (a *announcement) handle(event cma.Event) {
 	// If this fails, Close refuses the lookup.
-	_ = event.ID.Accept(now, cm.Params{QPN: a.qp.qp.Number(), QKey: a.qp.qp.Query().QKey})
-	event.ID.Close(now)
+	_ = event.Request.Accept(nil, cm.Params{QPN: a.qp.qp.Number(), QKey: a.qp.qp.Query().QKey})
+	event.Request.Close()
 }
 
 func (a *announcement) Close() error {
@@ -83,43 +80,45 @@ func (a *announcement) Close() error {
 
 func (a *announcement) end(error) {
 	d := a.qp.pd.device
-	a.id.Close(d.shard.Now())
+	a.id.Close()
 	delete(d.open, a.tracked)
 }
 
 // lookup waits for the answer to a Lookup.
 type lookup struct {
-	answer  cm.Event
+	answer  cma.Event
 	arrived device.Signal
 }
 
-func (l *lookup) HandleCM(event cm.Event) {
-	l.answer = event
+func (l *lookup) handle(event cma.Event) {
+	if event.Kind != cm.AddressChanged {
+		l.answer = event
+	}
 	l.arrived.Broadcast()
 }
 
 // Lookup asks "host:port" which UD QP serves that port (the connection manager's SIDR).
 func (d *Device) Lookup(ctx context.Context, address string) (found Destination, err error) {
-	peer, err := resolve(ctx, address, d.addr)
+	peer, err := resolve(ctx, address, d.Addr())
 	if err != nil {
 		return found, err
 	}
 	err = d.do(func() error {
-		id, err := d.shard.CM.NewID(mad.SpaceUDP)
+		id, err := d.resolveID(mad.SpaceUDP, peer)
 		if err != nil {
 			return err
 		}
-		defer func() { id.Close(d.shard.Now()) }()
+		defer id.Close()
 		l := new(lookup)
-		id.Owner = l
-		if err := id.Connect(d.shard.Now(), peer, cm.Params{}); err != nil {
+		id.Handle(l.handle)
+		if err := id.Connect(cm.Params{}); err != nil {
 			return err
 		}
 		if err := d.await(ctx, &l.arrived, func() bool { return l.answer.Kind != 0 }); err != nil {
 			return err
 		}
 		if l.answer.Err == nil {
-			found = Destination{Addr: id.Remote().Addr(), QP: uint32(id.Path().RemoteQPN), QKey: id.Path().QKey}
+			found = Destination{Addr: id.Path().Dest, QP: uint32(id.Path().RemoteQPN), QKey: id.Path().QKey}
 		}
 		return l.answer.Err
 	})

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/bridge"
@@ -21,10 +22,18 @@ const (
 	LinkSHM  Link = "shm" // shared memory alone
 )
 
-// Options describes a device. The zero value gives one with every capability, at 127.0.0.1.
+// Options describes a device. The zero value gives one with every capability, through which
+// programs on this host reach each other at any of its addresses, and which no other host can reach.
 type Options struct {
 	// Addr is one of this host's addresses. Many devices and processes of one user can share it.
 	Addr netip.Addr
+	// Addrs names more: each is an IP address, the name of a network interface, or "all" for every
+	// interface that is up. The device follows an interface's addresses as they change. For a device
+	// on each interface, as C programs get, open one with each name.
+	Addrs []string
+	// Group is the name or number of a group of users. They and root may share the device's addresses,
+	// if they name it too.
+	Group string
 	// UDPPort replaces RoCEv2's port, 4791, and must then be the same on every peer.
 	UDPPort      uint16
 	Link         Link
@@ -36,11 +45,12 @@ type Options struct {
 	Explain func(cause error)
 }
 
-// Device is an RDMA device with one port and one address. Its work runs on one core at a time, so
+// Device is an RDMA device with one port. Its work runs on one core at a time, so
 // open one for each core that should move data.
 type Device struct {
 	shard *device.Shard
-	addr  netip.Addr
+	// addr is the port's first address, for reading without the lock.
+	addr atomic.Pointer[netip.Addr]
 
 	// The rest is guarded by the shard's lock.
 	events  []Event
@@ -65,8 +75,12 @@ func Open(options Options) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	var addrs []string
+	if options.Addr.IsValid() {
+		addrs = []string{options.Addr.String()}
+	}
 	shard, err := device.OpenShard(device.Config{
-		Caps: &c, Addr: options.Addr, UDPPort: options.UDPPort, Link: string(options.Link),
+		Caps: &c, Addrs: append(addrs, options.Addrs...), Group: options.Group, UDPPort: options.UDPPort, Link: string(options.Link),
 		SocketBuffer: options.SocketBuffer, Explain: options.Explain,
 	})
 	if err != nil {
@@ -78,7 +92,8 @@ func Open(options Options) (*Device, error) {
 func newDevice(shard *device.Shard) *Device {
 	shard.Lock()
 	defer shard.Unlock()
-	d := &Device{shard: shard, addr: shard.Info().Addr, open: map[uint64]ender{}}
+	d := &Device{shard: shard, open: map[uint64]ender{}}
+	d.addr.Store(new(shard.Port.Addr()))
 	shard.OnEvent = d.queueEvent
 	return d
 }
@@ -109,8 +124,17 @@ func (d *Device) track(object ender) uint64 {
 	return d.lastOpen
 }
 
-// Addr returns the device's address, which is its GID.
-func (d *Device) Addr() netip.Addr { return d.addr }
+// Addr returns the device's first address, which is its GID 0 and what its QPs send from unless the
+// connection manager picks another.
+func (d *Device) Addr() netip.Addr { return *d.addr.Load() }
+
+// Addrs returns all of the device's addresses. [EventGIDChange] says when they have changed.
+func (d *Device) Addrs() []netip.Addr {
+	return get(d, func() []netip.Addr {
+		d.shard.Refresh()
+		return d.shard.Port.Addrs()
+	})
+}
 
 // MTU returns the largest path MTU that fits the network interface: 256 to 4096.
 func (d *Device) MTU() int { return get(d, d.shard.NIC.MTU) }

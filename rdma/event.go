@@ -18,11 +18,12 @@ const (
 	EventAccessError    = EventType(verbs.EventAccessError)    // a QP failed on a bad key, range or right
 	EventEstablished    = EventType(verbs.EventEstablished)    // a QP in ReadyToReceive got its first packet
 	EventSQDrained      = EventType(verbs.EventSQDrained)      // see QP.Drain
-	EventDeviceFatal    = EventType(verbs.EventDeviceFatal)    // this and the next two come from injected faults
-	EventPortActive     = EventType(verbs.EventPortActive)
+	EventDeviceFatal    = EventType(verbs.EventDeviceFatal)    // the network interface is gone, or a fault was injected
+	EventPortActive     = EventType(verbs.EventPortActive)     // this and the next follow the interface, or an injected fault
 	EventPortError      = EventType(verbs.EventPortError)
-	EventSRQLimit       = EventType(verbs.EventSRQLimit) // see SRQ.SetLimit
-	EventLastWQE        = EventType(verbs.EventLastWQE)  // a failed QP will take no more receives from its SRQ
+	EventSRQLimit       = EventType(verbs.EventSRQLimit)  // see SRQ.SetLimit
+	EventLastWQE        = EventType(verbs.EventLastWQE)   // a failed QP will take no more receives from its SRQ
+	EventGIDChange      = EventType(verbs.EventGIDChange) // see Device.Addrs
 
 	EventNVMePCIError      = EventType(verbs.EventNVMePCIError)      // an NVMeController's drive has failed
 	EventNVMeTimeout       = EventType(verbs.EventNVMeTimeout)       // or has left a command unanswered
@@ -45,6 +46,9 @@ type Event struct {
 const maxEvents = 4096
 
 func (d *Device) queueEvent(e transport.Event) {
+	if e.Type == verbs.EventGIDChange {
+		d.addr.Store(new(d.shard.Port.Addr()))
+	}
 	event := Event{Type: EventType(e.Type)}
 	if e.QP != nil {
 		event.QP, _ = e.QP.Owner.(*QP)

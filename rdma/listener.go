@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/cma"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
@@ -18,51 +20,76 @@ type Listener struct {
 	device *Device
 	addr   netip.AddrPort
 
-	// Under the lock:
-	id      *cm.ID
+	// The rest is guarded by the shard's lock.
+	id      *cma.ID
 	tracked uint64
 	waiting []*Incoming
 	cause   error
 	arrived device.Signal
 }
 
-// Listen takes connections on a port of the connection manager's, which is no TCP or UDP port.
-// Port 0 picks a free one.
+// Listen takes connections at all of the device's addresses, on a port of the connection manager's,
+// which is no TCP or UDP port. Port 0 picks a free one.
 func (d *Device) Listen(port uint16) (*Listener, error) {
+	return d.listenAt(netip.AddrPortFrom(netip.IPv6Unspecified(), port))
+}
+
+func (d *Device) listenAt(local netip.AddrPort) (*Listener, error) {
 	return create(d, func() (l *Listener, err error) {
 		l = &Listener{device: d}
-		if l.id, err = d.listen(mad.SpaceTCP, port, listenerEvents{l}); err != nil {
+		l.id, err = d.listen(mad.SpaceTCP, local, l.handle)
+		if err != nil {
 			return nil, err
 		}
-		l.addr = l.id.Local()
+		l.addr = d.dialable(l.id.Local())
 		l.tracked = d.track(l)
 		return l, nil
 	})
 }
 
-func (d *Device) listen(space mad.PortSpace, port uint16, owner device.CMHandler) (*cm.ID, error) {
-	id, err := d.shard.CM.NewID(space)
+// dialable puts the device's first address in place of a wildcard.
+func (d *Device) dialable(local netip.AddrPort) netip.AddrPort {
+	if local.Addr().IsUnspecified() {
+		return netip.AddrPortFrom(d.shard.Port.Addr(), local.Port())
+	}
+	return local
+}
+
+func (d *Device) listen(space mad.PortSpace, local netip.AddrPort, handler func(cma.Event)) (*cma.ID, error) {
+	id, err := cma.New(cma.Only(d.shard), space)
 	if err != nil {
 		return nil, err
 	}
-	id.Owner = owner
-	if err = id.Bind(port); err == nil {
-		err = id.Listen(0)
+	id.Handle(handler)
+	if local.Addr().IsUnspecified() {
+		_ = id.SetAFOnly(false) // A new ID takes any option.
 	}
-	if err != nil {
-		id.Close(d.shard.Now())
-		return nil, fmt.Errorf("listen on %v: %w", netip.AddrPortFrom(d.addr, port), err)
+	err = id.Bind(local)
+	if err == nil {
+		err = id.Listen()
 	}
-	return id, nil
+	if err == nil {
+		return id, nil
+	}
+	id.Close()
+	// Where a wildcard is involved Linux says EADDRNOTAVAIL, which no Go program expects.
+	if cm.IsPortInUse(err) && local.Port() != 0 {
+		err = errs.New(syscall.EADDRINUSE, "the RDMA address %v is already in use", d.dialable(local))
+	}
+	return nil, fmt.Errorf("listen on %v: %w", d.dialable(local), err)
 }
 
-type listenerEvents struct{ *Listener }
-
-func (l listenerEvents) HandleCM(event cm.Event) {
-	in := &Incoming{listener: l.Listener, id: event.ID, remote: event.ID.Remote(), private: event.PrivateData}
-	event.ID.Owner = incomingEvents{in}
-	l.waiting = append(l.waiting, in)
-	l.arrived.Broadcast()
+func (l *Listener) handle(event cma.Event) {
+	switch event.Kind {
+	case cm.Request:
+		in := &Incoming{listener: l, id: event.Request, local: event.Request.Local(), remote: event.Request.Remote(), private: event.PrivateData}
+		in.id.Handle(in.handle)
+		l.waiting = append(l.waiting, in)
+		l.arrived.Broadcast()
+	case cm.DeviceRemoved:
+		l.end(event.Err)
+	default:
+	}
 }
 
 // Addr returns the address that peers dial.
@@ -111,12 +138,12 @@ func (l *Listener) end(cause error) {
 	if l.cause != nil {
 		return
 	}
-	now, waiting := l.device.shard.Now(), l.waiting
+	waiting := l.waiting
 	l.cause = cause
 	l.waiting = nil
-	l.id.Close(now)
+	l.id.Close()
 	for _, in := range waiting {
-		in.id.Close(now)
+		in.id.Close()
 	}
 	delete(l.device.open, l.tracked)
 	l.arrived.Broadcast()
@@ -124,12 +151,12 @@ func (l *Listener) end(cause error) {
 
 // Incoming is a peer's request to connect.
 type Incoming struct {
-	listener *Listener
-	remote   netip.AddrPort
-	private  []byte
+	listener      *Listener
+	local, remote netip.AddrPort
+	private       []byte
 
-	// Under the lock:
-	id    *cm.ID
+	// The rest is guarded by the shard's lock.
+	id    *cma.ID
 	cause error // why it can't be answered any more
 }
 
@@ -138,17 +165,18 @@ var (
 	errAnswered   = errs.Invalid("the request has been answered already")
 )
 
-type incomingEvents struct{ *Incoming }
-
-func (in incomingEvents) HandleCM(event cm.Event) {
+func (in *Incoming) handle(event cma.Event) {
 	if event.Err == nil {
 		return
 	}
 	l := in.listener
 	in.cause = fmt.Errorf("%w: %w", errPeerGaveUp, event.Err)
-	in.id.Close(l.device.shard.Now())
-	l.waiting = slices.DeleteFunc(l.waiting, func(other *Incoming) bool { return other == in.Incoming })
+	in.id.Close()
+	l.waiting = slices.DeleteFunc(l.waiting, func(other *Incoming) bool { return other == in })
 }
+
+// LocalAddr returns the address that the peer dialled.
+func (in *Incoming) LocalAddr() netip.AddrPort { return in.local }
 
 // RemoteAddr returns the peer's address.
 func (in *Incoming) RemoteAddr() netip.AddrPort { return in.remote }
@@ -170,15 +198,11 @@ func (in *Incoming) Accept(ctx context.Context, options ConnOptions) (*Conn, err
 			return nil, err
 		}
 		c.private = in.private
-		c.qp.qp.OnFirstRequest = func() { d.shard.Defer(func() { c.id.Notify(d.shard.Now()) }) }
 		params := in.id.LimitToRequest(c.params(options))
 		if options.AckTimeout == 0 {
 			params.AckTimeout = 0
 		}
-		// The lock is held throughout, so the QP is ready before the peer can act on the reply.
-		if err = in.id.Accept(d.shard.Now(), params); err == nil {
-			err = c.ready()
-		}
+		err = in.id.Accept(c.qp.qp, params)
 		ours := err != nil
 		if err = c.awaitEstablished(ctx, err); err != nil && !ours && ctx.Err() == nil && !d.shard.Closed() {
 			err = fmt.Errorf("%w: %w", errPeerGaveUp, err)
@@ -187,18 +211,17 @@ func (in *Incoming) Accept(ctx context.Context, options ConnOptions) (*Conn, err
 	})
 }
 
-// Reject refuses the connection, with up to 148 bytes for the peer's [RejectedError].
+// Reject turns down the connection, with up to 148 bytes for the peer's [RejectedError].
 func (in *Incoming) Reject(privateData []byte) error {
-	e := in.listener.device.shard
 	return in.listener.device.do(func() error {
 		if in.cause != nil {
 			return in.cause
 		}
-		if err := in.id.Reject(e.Now(), privateData); err != nil {
+		if err := in.id.Reject(mad.ReasonConsumer, privateData); err != nil {
 			return err
 		}
 		in.cause = errAnswered
-		in.id.Close(e.Now())
+		in.id.Close()
 		return nil
 	})
 }

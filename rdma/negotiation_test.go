@@ -68,7 +68,7 @@ func TestDialRefusesAReplyBeyondItsProfile(t *testing.T) {
 	for _, reply := range []cm.Params{{QPN: 17, ResponderResources: 17}, {QPN: 17, InitiatorDepth: 128}} {
 		in, dialed := request(t, ConnOptions{})
 		server := in.listener.device
-		must.Do(server.do(func() error { return in.id.Accept(server.shard.Now(), reply) }))
+		must.Do(server.do(func() error { return in.id.Accept(nil, reply) }))
 		if _, err := dialed(); !errors.Is(err, syscall.EINVAL) || !strings.Contains(err.Error(), "cx7 allows 0 to 16") {
 			t.Errorf("a reply with %+v gave %v", reply, err)
 		}

@@ -144,12 +144,12 @@ func newBenchServe() *cobra.Command {
 		Use: "serve", Short: "Be the peer of other hosts' benchmarks", Args: cobra.NoArgs,
 		Example: "  softverbs bench serve --listen 192.0.2.1:7472",
 	}
-	listen := cmd.Flags().String("listen", "127.0.0.1:7472", "`HOST:PORT` to serve at")
+	listen := listenFlag(cmd, "7472")
 	dir := cmd.Flags().String("dir", "", dirUsage)
 	device := deviceFlags(cmd)
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, _ []string) error {
-		return serveScratch(ctx, cmd, device, *listen, *dir, *asJSON, "benchmarks", bench.Serve)
+		return serveScratch(ctx, cmd, device, listen(device), *dir, *asJSON, "benchmarks", bench.Serve)
 	})
 	return cmd
 }

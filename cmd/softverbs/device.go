@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 
 	"github.com/spf13/cobra"
@@ -87,13 +88,32 @@ func openClient(ctx context.Context, device *settings.Device, peer string) (*rdm
 	return openDevice(device, local)
 }
 
+// openServerDevice starts a device at a server's address alone, or for a wildcard at all that --addr names.
+func openServerDevice(device *settings.Device, addr netip.Addr) (*rdma.Device, error) {
+	if !addr.IsUnspecified() {
+		device.Addr = ""
+	}
+	return openDevice(device, addr)
+}
+
+// listenFlag gives a server the flag that says where it listens, and returns what gives its value.
+func listenFlag(cmd *cobra.Command, port string) func(*settings.Device) string {
+	listen := cmd.Flags().String("listen", "", "`HOST:PORT` to serve at (default port "+port+" of 127.0.0.1, or of all that --addr names)")
+	return func(device *settings.Device) string {
+		if cmd.Flags().Changed("listen") {
+			return *listen
+		}
+		return net.JoinHostPort(device.DefaultHost(), port)
+	}
+}
+
 // openServer starts a device at "host:port" and listens there. Closing the device closes both.
 func openServer(ctx context.Context, device *settings.Device, listen string) (*rdma.Listener, error) {
 	addr, err := device.ListenAddr(ctx, listen)
 	if err != nil {
 		return nil, err
 	}
-	d, err := openDevice(device, addr.Addr())
+	d, err := openServerDevice(device, addr.Addr())
 	if err != nil {
 		return nil, err
 	}

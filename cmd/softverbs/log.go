@@ -42,12 +42,12 @@ func newLogServe() *cobra.Command {
 	}
 	size := config.Size(1 << 30)
 	cmd.Flags().Var(&size, "size", "`SIZE` of a new log, all allocated at once")
-	listen := cmd.Flags().String("listen", "127.0.0.1:7471", "`HOST:PORT` to serve at")
+	listen := listenFlag(cmd, "7471")
 	device := deviceFlags(cmd)
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = interruptible(func(ctx context.Context, cmd *cobra.Command, args []string) error {
 		// Listening comes first, so that a port in use leaves no new file.
-		listener, err := openServer(ctx, device, *listen)
+		listener, err := openServer(ctx, device, listen(device))
 		if err != nil {
 			return err
 		}

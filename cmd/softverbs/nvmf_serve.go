@@ -114,7 +114,7 @@ func nvmfServe(ctx context.Context, cmd *cobra.Command, config nvmftool.Config, 
 		}
 		defer metrics.Close()
 	}
-	device, err := openDevice(settings, listen.Addr())
+	device, err := openServerDevice(settings, listen.Addr())
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -37,8 +36,7 @@ func startServer(ctx context.Context, device *settings.Device, args ...string) (
 	if _, err := device.Config(); err != nil {
 		return nil, err
 	}
-	host := cmp.Or(device.Addr, "127.0.0.1")
-	return child.Start(ctx, device.Environ(), append(args, "--json", "--listen", net.JoinHostPort(host, "0"))...)
+	return child.Start(ctx, device.Environ(), append(args, "--json", "--listen", net.JoinHostPort(device.DefaultHost(), "0"))...)
 }
 
 // checkDir refuses at the start a --dir that a server would otherwise trip over later.

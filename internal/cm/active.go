@@ -2,7 +2,7 @@ package cm
 
 import (
 	"cmp"
-	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/verbs/errs"
@@ -10,8 +10,9 @@ import (
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
-// Connect asks dest for a connection, or for UD looks up its QP. The outcome is an event.
-func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
+// Connect asks a resolved ID's destination for a connection, or for UD looks up its QP.
+// The outcome is an event.
+func (id *ID) Connect(now time.Duration, p Params) error {
 	if id.space == mad.SpaceUDP || id.space == mad.SpaceIPoIB {
 		p.Type = UD
 	}
@@ -25,8 +26,11 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 	if p.Type == UD && id.space == mad.SpaceTCP {
 		return errs.Invalid("a UD QP can't use the TCP port space")
 	}
-	if err := id.Resolve(dest); err != nil {
-		return err
+	if id.state != idle {
+		return id.wrongState("connect")
+	}
+	if !id.remote.IsValid() {
+		return errs.Invalid("can't connect: there is no destination address")
 	}
 	m, path := id.manager, &id.path
 	path.Type = p.Type
@@ -35,9 +39,9 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 	path.TrafficClass = p.TrafficClass
 	path.HopLimit = cmp.Or(p.HopLimit, DefaultHopLimit)
 	id.state = requesting
-	m.register(id)
+	id.search.privateData = slices.Clone(p.PrivateData)
 	if p.Type == UD {
-		id.lookUp(now, p.PrivateData)
+		id.sendRequest(now)
 		return nil
 	}
 
@@ -47,44 +51,33 @@ func (id *ID) Connect(now time.Duration, dest netip.AddrPort, p Params) error {
 	path.AckTimeout = cmp.Or(p.AckTimeout, defaultAckTimeout)
 	id.ackTimeout = p.AckTimeout
 	id.request = &mad.REQ{
-		LocalID: id.ids.Local, Service: id.space.Service(dest.Port()), GUID: m.guid,
+		Service: id.space.Service(id.remote.Port()), GUID: m.guid,
 		QPN: p.QPN, PSN: path.ReceivePSN, Transport: mad.RC,
 		ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth,
 		RetryCount: path.RetryCount, RNRRetryCount: min(p.RNRRetryCount, 7),
 		FlowControl: p.FlowControl, SRQ: p.SRQ,
 		RemoteResponseTimeout: responseTimeout, LocalResponseTimeout: responseTimeout, MaxRetries: maxCMRetries,
-		PKey: wire.DefaultPKey, MTU: path.MTU,
-		LocalGID: mad.GID(id.local.Addr()), RemoteGID: mad.GID(id.remote.Addr()),
+		PKey:         wire.DefaultPKey,
 		TrafficClass: path.TrafficClass, HopLimit: path.HopLimit, AckTimeout: path.AckTimeout,
 	}
 	if p.Type == UC {
 		id.request.Transport = mad.UC
 	}
-	id.putRequestData(id.request.Private[:], p.PrivateData)
-	id.sendUntilAnswered(now, id.request, firstRetry)
+	id.sendRequest(now)
 	return nil
 }
 
-func (id *ID) putRequestData(private, data []byte) {
-	mad.IPHeader{Source: id.local, Dest: id.remote.Addr()}.Put(private)
-	copy(private[mad.IPHeaderSize:], data)
-}
-
-// lowerMTU asks again, under a new communication ID so that copies of the REJ miss it.
+// lowerMTU asks again with the MTU that the peer offers, or else with half.
 func (id *ID) lowerMTU(now time.Duration, offered int) {
 	if offered == 0 || offered >= id.path.MTU {
 		offered = id.path.MTU / 2
 	}
-	id.manager.register(id)
 	id.path.MTU = offered
-	id.ids.Remote = 0
-	id.request.LocalID = id.ids.Local
-	id.request.MTU = offered
-	id.sendUntilAnswered(now, id.request, firstRetry)
+	id.sendRequest(now)
 }
 
 func (id *ID) abandonRequest(now time.Duration) {
-	if id.path.Type != UD {
+	if id.path.Type != UD && !id.search.paused {
 		id.sendREJ(mad.ReasonTimeout, nil)
 	}
 	id.end(now)
@@ -130,6 +123,7 @@ func (id *ID) takeReply(in arrival, rep *mad.REP) {
 		return
 	}
 	id.track()
+	id.manager.config.Host.DREQChanged(id)
 	id.emit(Event{Kind: Reply, PrivateData: rep.Private[:]})
 }
 

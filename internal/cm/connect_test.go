@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
-	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
@@ -30,7 +29,7 @@ func TestHandshakeGivesEachSideItsPath(t *testing.T) {
 	equal(t, "listener", request.Listener, listener)
 	equal(t, "request data", string(request.PrivateData), padded("hello", 56))
 	equal(t, "passive path", passive.Path(), Path{
-		Type: UC, RemoteQPN: 17, SendPSN: req.PSN, ReceivePSN: passive.Path().ReceivePSN, MTU: 4096,
+		Way: Way{serverAddr, clientAddr}, Type: UC, RemoteQPN: 17, SendPSN: req.PSN, ReceivePSN: passive.Path().ReceivePSN, MTU: 4096,
 		ResponderResources: 8, InitiatorDepth: 4, RetryCount: 7, RNRRetryCount: 5, AckTimeout: 14,
 		TrafficClass: 0x68, HopLimit: 64, RemoteSRQ: true,
 	})
@@ -41,7 +40,7 @@ func TestHandshakeGivesEachSideItsPath(t *testing.T) {
 	net.run(0)
 	equal(t, "reply data", string(client.expect(Reply).PrivateData), padded("hi", 196))
 	equal(t, "active path", active.Path(), Path{
-		Type: UC, LocalQPN: 17, RemoteQPN: 33, SendPSN: passive.Path().ReceivePSN, ReceivePSN: req.PSN, MTU: 4096,
+		Way: Way{clientAddr, serverAddr}, Type: UC, LocalQPN: 17, RemoteQPN: 33, SendPSN: passive.Path().ReceivePSN, ReceivePSN: req.PSN, MTU: 4096,
 		ResponderResources: 3, InitiatorDepth: 2, RetryCount: 7, RNRRetryCount: 6, AckTimeout: 14,
 		TrafficClass: 0x68, HopLimit: 64,
 	})
@@ -56,7 +55,7 @@ func TestConnectsToItselfOverIPv6(t *testing.T) {
 	n := net.add(netip.MustParseAddr("2001:db8::1"), 3)
 	n.listen(mad.SpaceIB, 0)
 	active := n.id(mad.SpaceIB)
-	n.must(active.Connect(0, netip.AddrPortFrom(netip.IPv6Unspecified(), port), Params{QPN: 17}))
+	n.must(dial(active, 0, netip.AddrPortFrom(n.addr, port), Params{QPN: 17}))
 	net.run(0)
 	passive := n.expect(Request).ID
 	n.must(passive.Accept(0, Params{QPN: 18}))
@@ -69,19 +68,21 @@ func TestConnectsToItselfOverIPv6(t *testing.T) {
 func TestBindReservesPorts(t *testing.T) {
 	_, _, n := newNetwork(t, 1)
 	first := n.listen(mad.SpaceTCP, 0)
-	fails(t, "the same port", n.id(mad.SpaceTCP).Bind(port), syscall.EADDRINUSE)
-	n.must(n.id(mad.SpaceUDP).Bind(port))
+	fails(t, "the same port", n.id(mad.SpaceTCP).Bind(netip.AddrPortFrom(serverAddr, port), BindOptions{}), syscall.EADDRINUSE)
+	n.must(n.id(mad.SpaceUDP).Bind(netip.AddrPortFrom(serverAddr, port), BindOptions{}))
 	first.Close(0)
-	n.must(n.id(mad.SpaceTCP).Bind(port))
+	n.must(n.id(mad.SpaceTCP).Bind(netip.AddrPortFrom(serverAddr, port), BindOptions{}))
 
 	for p := range uint16(ephemeralPorts) {
-		n.claims[mad.SpaceTCP.Service(firstEphemeral+p)] = p != 100
+		if p != 100 {
+			n.claims[mad.SpaceTCP.Service(firstEphemeral+p)] = -1
+		}
 	}
-	fails(t, "another device's port", n.id(mad.SpaceTCP).Bind(firstEphemeral), syscall.EADDRINUSE)
+	fails(t, "another device's port", n.id(mad.SpaceTCP).Bind(netip.AddrPortFrom(serverAddr, firstEphemeral), BindOptions{}), syscall.EADDRINUSE)
 	last := n.id(mad.SpaceTCP)
-	n.must(last.Listen(0))
+	n.must(last.Bind(netip.AddrPortFrom(serverAddr, 0), BindOptions{}))
 	equal(t, "the last free port", last.Local().Port(), firstEphemeral+100)
-	fails(t, "no free port", n.id(mad.SpaceTCP).Bind(0), syscall.EADDRNOTAVAIL)
+	fails(t, "no free port", n.id(mad.SpaceTCP).Bind(netip.AddrPortFrom(serverAddr, 0), BindOptions{}), syscall.EADDRNOTAVAIL)
 }
 
 func TestMisuseIsRefusedAndChangesNothing(t *testing.T) {
@@ -90,22 +91,22 @@ func TestMisuseIsRefusedAndChangesNothing(t *testing.T) {
 	_, badSpace := client.NewID(5)
 	for what, err := range map[string]error{
 		"port space":        badSpace,
-		"long data":         id.Connect(0, dest, Params{PrivateData: make([]byte, 57)}),
-		"UD over TCP":       id.Connect(0, dest, Params{Type: UD}),
-		"odd MTU":           id.Connect(0, dest, Params{MTU: 1500}),
-		"wide QPN":          id.Connect(0, dest, Params{QPN: 1 << 24}),
-		"no address":        id.Connect(0, netip.AddrPort{}, Params{}),
-		"other family":      id.Connect(0, netip.MustParseAddrPort("[::1]:1"), Params{}),
+		"long data":         dial(id, 0, dest, Params{PrivateData: make([]byte, 57)}),
+		"UD over TCP":       dial(id, 0, dest, Params{Type: UD}),
+		"odd MTU":           dial(id, 0, dest, Params{MTU: 1500}),
+		"wide QPN":          dial(id, 0, dest, Params{QPN: 1 << 24}),
+		"no address":        dial(id, 0, netip.AddrPort{}, Params{}),
+		"other family":      dial(id, 0, netip.MustParseAddrPort("[::1]:1"), Params{}),
 		"accept idle":       id.Accept(0, Params{}),
 		"reject idle":       id.Reject(0, nil),
 		"establish idle":    id.Establish(0),
 		"disconnect idle":   id.Disconnect(0),
-		"connect listening": listener.Connect(0, dest, Params{}),
-		"bind twice":        listener.Bind(1),
+		"connect listening": dial(listener, 0, dest, Params{}),
+		"bind twice":        listener.Bind(netip.AddrPortFrom(serverAddr, 1), BindOptions{}),
 	} {
 		fails(t, what, err, syscall.EINVAL)
 	}
-	client.must(id.Connect(0, dest, Params{PrivateData: make([]byte, 56)}))
+	client.must(dial(id, 0, dest, Params{PrivateData: make([]byte, 56)}))
 	net.run(0)
 	passive := server.expect(Request).ID
 	fails(t, "long accept", passive.Accept(0, Params{PrivateData: make([]byte, 197)}), syscall.EINVAL)
@@ -179,23 +180,14 @@ func TestMTURejectionsWithoutAHintEndAtTheSmallest(t *testing.T) {
 	equal(t, "reason", client.expect(Rejected).Reason, 26)
 }
 
-func TestAnAbsentPeerIsUnreachable(t *testing.T) {
-	for _, c := range []struct {
-		presence    link.Presence
-		early, late time.Duration
-		cause       error
-	}{
-		{link.Unknown, 7 * time.Second, time.Second, syscall.ETIMEDOUT},
-		{link.Gone, 400 * time.Millisecond, 600 * time.Millisecond, syscall.ECONNREFUSED},
-	} {
-		net, client, server := newNetwork(t, 1)
-		server.paused, client.presence = true, c.presence
-		client.connect(Params{})
-		net.run(c.early)
-		client.expect()
-		net.run(c.late)
-		client.expectCause(Unreachable, c.cause)
-	}
+func TestASilentPeerIsUnreachable(t *testing.T) {
+	net, client, server := newNetwork(t, 1)
+	server.paused = true
+	client.connect(Params{})
+	net.run(7 * time.Second)
+	client.expect()
+	net.run(time.Second)
+	client.expectCause(Unreachable, syscall.ETIMEDOUT)
 }
 
 func TestMRAsKeepASlowHandshakeAlive(t *testing.T) {
@@ -268,7 +260,7 @@ func TestUDLookup(t *testing.T) {
 	net, client, server := newNetwork(t, 1)
 	lookUp := func() *ID {
 		id := client.id(mad.SpaceUDP)
-		client.must(id.Connect(net.now, dest, Params{PrivateData: []byte("who")}))
+		client.must(dial(id, net.now, dest, Params{PrivateData: []byte("who")}))
 		net.run(time.Second)
 		return id
 	}

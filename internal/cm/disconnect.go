@@ -23,12 +23,12 @@ func (id *ID) Disconnect(now time.Duration) error {
 
 // PendingDREQ returns the DREQ that would end the connection, for another process to send if this one
 // is killed. It is nil before Accept or the Reply event, and after the end.
-func (id *ID) PendingDREQ() (to netip.Addr, datagram []byte) {
+func (id *ID) PendingDREQ() (from, to netip.Addr, datagram []byte) {
 	switch id.state {
 	case replied, accepted, established, disconnecting:
-		return id.remote.Addr(), id.marshal(id.dreq())
+		return id.path.Source, id.path.Dest, id.marshal(id.dreq())
 	default:
-		return netip.Addr{}, nil
+		return netip.Addr{}, netip.Addr{}, nil
 	}
 }
 

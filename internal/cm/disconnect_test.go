@@ -72,6 +72,7 @@ func TestCloseDuringTheHandshakeRejects(t *testing.T) {
 		net.run(time.Minute)
 		equal(t, "reason", other.expect(Rejected).Reason, reason)
 		active.Close(net.now)
+		passive.Close(net.now)
 		client.expectEmpty()
 		server.expectEmpty()
 	}
@@ -89,16 +90,16 @@ func TestMessagesForUnknownConnectionsAreAnswered(t *testing.T) {
 
 func TestOnlyThePeerCanEndAConnection(t *testing.T) {
 	_, client, server, active, passive := connected(t)
-	to, will := active.PendingDREQ()
+	_, to, dreq := active.PendingDREQ()
 	equal(t, "address", to, serverAddr)
-	server.Receive(0, otherAddr, will)
+	server.Receive(0, otherAddr, server.addr, dreq)
 	server.inject(otherAddr, &mad.REJ{IDs: active.ids, Reason: mad.ReasonTimeout, GUID: client.GUID()})
 	server.inject(otherAddr, &mad.Keepalive{Kind: mad.KeepaliveGone, Asker: server.GUID(), Target: client.GUID()})
 	server.inject(clientAddr, &mad.Keepalive{Kind: mad.KeepaliveGone, Asker: server.GUID(), Target: client.GUID()})
 	server.inject(clientAddr, &mad.DREQ{IDs: active.ids, RemoteQPN: passive.Path().LocalQPN + 1})
 	server.inject(clientAddr, &mad.DREQ{IDs: mad.IDs{Local: 1, Remote: active.ids.Remote}, RemoteQPN: passive.Path().LocalQPN})
 	server.expect()
-	server.Receive(0, clientAddr, will)
+	server.Receive(0, clientAddr, server.addr, dreq)
 	server.expectCause(Disconnected, errPeerDisconnected)
 }
 

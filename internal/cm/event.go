@@ -30,12 +30,16 @@ const (
 	Disconnected
 	// TimewaitExit follows Disconnected, once the QP can safely be used again.
 	TimewaitExit
+	// AddressChanged says that the device has lost the ID's address. The ID carries on.
+	AddressChanged
+	// DeviceRemoved says that the ID is of no more use. It may follow any other event.
+	DeviceRemoved
 )
 
 var eventNames = [...]string{
 	Request: "request", Reply: "reply", Established: "established", Rejected: "rejected",
 	Unreachable: "unreachable", ConnectError: "connect error", Disconnected: "disconnected",
-	TimewaitExit: "timewait exit",
+	TimewaitExit: "timewait exit", AddressChanged: "address changed", DeviceRemoved: "device removed",
 }
 
 func (k EventKind) String() string {
@@ -54,7 +58,8 @@ type Event struct {
 	PrivateData []byte
 	Reason      mad.Reason     // of Rejected
 	Status      mad.SIDRStatus // of an Unreachable that the peer sent
-	// Err is the cause of Rejected, Unreachable, ConnectError and Disconnected, and never nil there.
+	// Err is the cause of Rejected, Unreachable, ConnectError, Disconnected and DeviceRemoved, and
+	// never nil there.
 	Err error
 }
 

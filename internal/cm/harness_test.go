@@ -54,7 +54,7 @@ type node struct {
 	counters stats.Counters
 	mtu      int
 	presence link.Presence
-	claims   map[uint64]bool
+	claims   map[uint64]int
 	paused   bool // neither runs nor receives
 
 	handler func(Event)
@@ -69,16 +69,16 @@ func newNetwork(t testing.TB, seed uint64) (net *network, client, server *node) 
 }
 
 func (net *network) add(addr netip.Addr, slot uint8) *node {
-	n := &node{net: net, addr: addr, mtu: 4096, claims: map[uint64]bool{}}
+	n := &node{net: net, addr: addr, mtu: 4096, claims: map[uint64]int{}}
 	n.Manager = New(Config{
-		Addr: addr, Slot: slot, Rand: rand.New(rand.NewPCG(net.random.Uint64(), 0)),
+		Slot: slot, Rand: rand.New(rand.NewPCG(net.random.Uint64(), 0)),
 		Counters: &n.counters, Host: n, MTU: func() int { return n.mtu },
 	})
 	net.nodes = append(net.nodes, n)
 	return n
 }
 
-func (n *node) Send(to netip.Addr, datagram []byte) {
+func (n *node) Send(way Way, datagram []byte) {
 	net := n.net
 	transaction, message, err := mad.Parse(datagram)
 	if err != nil {
@@ -91,20 +91,43 @@ func (n *node) Send(to netip.Addr, datagram []byte) {
 	for more := true; more; more = net.random.Float64() < net.duplication {
 		if net.random.Float64() >= net.loss {
 			delay := time.Duration(net.random.Int64N(int64(net.jitter) + 1))
-			net.flights = append(net.flights, flight{net.now + delay, n.addr, to, datagram})
+			net.flights = append(net.flights, flight{net.now + delay, way.Source, way.Dest, datagram})
 		}
 	}
 }
 
-func (n *node) Claim(service uint64) error {
-	if n.claims[service] {
+// Claim counts the node's own claims in n.claims. A negative count is another device's.
+func (n *node) Claim(b link.Binding) error {
+	if n.claims[b.Service] < 0 {
 		return syscall.EADDRINUSE
 	}
-	n.claims[service] = true
+	n.claims[b.Service]++
 	return nil
 }
 
-func (n *node) Release(service uint64)                      { delete(n.claims, service) }
+func (n *node) Release(b link.Binding) {
+	n.claims[b.Service]--
+	if n.claims[b.Service] == 0 {
+		delete(n.claims, b.Service)
+	}
+}
+
+func (n *node) GIDs() []netip.Addr { return []netip.Addr{n.addr} }
+func (n *node) DREQChanged(*ID)    {}
+
+// dial connects an ID by the one way from its node's address.
+func dial(id *ID, now time.Duration, to netip.AddrPort, p Params) error {
+	own := id.manager.config.Host.GIDs()[0]
+	route := Route{Local: own, Remote: to.Addr()}
+	if to.IsValid() {
+		route.Ways = []Way{{own, to.Addr()}}
+	}
+	if err := id.Resolve(route, to.Port()); err != nil {
+		return err
+	}
+	return id.Connect(now, p)
+}
+
 func (n *node) Presence(netip.Addr, wire.QPN) link.Presence { return n.presence }
 
 func (n *node) Event(e Event) {
@@ -131,7 +154,7 @@ func (net *network) run(d time.Duration) {
 			}
 			for _, f := range due {
 				if f.to == n.addr {
-					n.Receive(net.now, f.from, f.datagram)
+					n.Receive(net.now, f.from, n.addr, f.datagram)
 				}
 			}
 			n.Expire(net.now)
@@ -164,14 +187,14 @@ func (n *node) id(space mad.PortSpace) *ID {
 
 func (n *node) listen(space mad.PortSpace, backlog int) *ID {
 	id := n.id(space)
-	n.must(id.Bind(port))
+	n.must(id.Bind(netip.AddrPortFrom(n.addr, port), BindOptions{}))
 	n.must(id.Listen(backlog))
 	return id
 }
 
 func (n *node) connect(p Params) *ID {
 	id := n.id(mad.SpaceTCP)
-	n.must(id.Connect(n.net.now, dest, p))
+	n.must(dial(id, n.net.now, dest, p))
 	return id
 }
 
@@ -221,7 +244,7 @@ func (n *node) expectCause(kind EventKind, cause error) {
 }
 
 func (n *node) inject(from netip.Addr, message mad.Message) {
-	n.Receive(n.net.now, from, mad.Marshal(0x1234, message))
+	n.Receive(n.net.now, from, n.addr, mad.Marshal(0x1234, message))
 }
 
 // sentOne checks that exactly one message was sent, and forgets it.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
@@ -42,6 +43,8 @@ type ID struct {
 	local, remote netip.AddrPort
 	path          Path
 
+	// binding has a valid address once the ID is bound.
+	binding        link.Binding
 	ownsSourcePort bool
 	backlog        int // of a listener
 	waiting        int // a listener's half-open IDs
@@ -54,6 +57,7 @@ type ID struct {
 	request     *mad.REQ // while requesting, to try a lower MTU
 	ackTimeout  uint8    // as the active side's application set it
 
+	search      search
 	timer       timer
 	retry       retry
 	finalAnswer mad.Message // the REJ or SIDR reply that a repeated message gets again
@@ -62,35 +66,45 @@ type ID struct {
 	outcome                   EventKind // the final event, once it has been emitted
 	cause                     error
 
-	peer                     *peer
-	peerEntry, timewaitEntry *list.Element
+	peer                                *peer
+	openEntry, peerEntry, timewaitEntry *list.Element
+}
+
+// TypeOf returns the usual type of the IDs in a port space.
+func TypeOf(space mad.PortSpace) (Type, error) {
+	switch space {
+	case mad.SpaceTCP, mad.SpaceIB:
+		return RC, nil
+	case mad.SpaceUDP, mad.SpaceIPoIB:
+		return UD, nil
+	}
+	return 0, errs.Invalid("port space %#x is not TCP, UDP, IB or IPoIB", uint16(space))
 }
 
 // NewID returns an idle ID in a port space.
 func (m *Manager) NewID(space mad.PortSpace) (*ID, error) {
-	switch space {
-	case mad.SpaceTCP, mad.SpaceIB:
-		return m.newID(space, RC), nil
-	case mad.SpaceUDP, mad.SpaceIPoIB:
-		return m.newID(space, UD), nil
+	kind, err := TypeOf(space)
+	if err != nil {
+		return nil, err
 	}
-	return nil, errs.Invalid("port space %#x is not TCP, UDP, IB or IPoIB", uint16(space))
+	return m.newID(space, kind), nil
 }
 
 func (m *Manager) newID(space mad.PortSpace, kind Type) *ID {
-	id := &ID{manager: m, space: space, local: netip.AddrPortFrom(m.config.Addr, 0)}
+	id := &ID{manager: m, space: space}
 	id.path = Path{Type: kind, ReceivePSN: wire.NewPSN(m.config.Rand.Uint32()), HopLimit: DefaultHopLimit}
 	if kind == UD {
 		id.path.QKey = DefaultQKey
 	}
 	id.timer.owner = id
+	id.openEntry = m.open.PushBack(id)
 	return id
 }
 
 // Space is the ID's port space.
 func (id *ID) Space() mad.PortSpace { return id.space }
 
-// Local is the ID's address, with port 0 until it has one.
+// Local is the ID's address, once it is bound or resolved.
 func (id *ID) Local() netip.AddrPort { return id.local }
 
 // Remote is the peer's address, if there is one.
@@ -106,6 +120,8 @@ func (id *ID) Close(now time.Duration) {
 		return
 	}
 	id.releasePort()
+	id.leaveBacklog()
+	id.manager.open.Remove(id.openEntry)
 	switch id.state {
 	case idle, listening:
 		id.state = ended
@@ -140,4 +156,4 @@ func (id *ID) wrongState(action string) error {
 
 func (id *ID) marshal(message mad.Message) []byte { return mad.Marshal(id.transaction, message) }
 
-func (id *ID) send(message mad.Message) { id.manager.send(id.remote.Addr(), id.marshal(message)) }
+func (id *ID) send(message mad.Message) { id.manager.send(id.path.Way, id.marshal(message)) }

@@ -3,7 +3,6 @@ package cm
 import (
 	"container/list"
 	"errors"
-	"net/netip"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/link"
@@ -29,7 +28,8 @@ const (
 type peer struct {
 	manager *Manager
 	key     deviceKey
-	addr    netip.Addr
+	// way is that of the newest connection.
+	way     Way
 	slot    uint8
 	members list.List // of *ID
 
@@ -48,10 +48,11 @@ func (id *ID) joinPeer() {
 	}
 	p := m.peers[id.device]
 	if p == nil {
-		p = &peer{manager: m, key: id.device, addr: id.remote.Addr(), slot: uint8(id.ids.Remote >> 24)}
+		p = &peer{manager: m, key: id.device, slot: uint8(id.ids.Remote >> 24)}
 		p.timer.owner = p
 		m.peers[p.key] = p
 	}
+	p.way = id.path.Way
 	id.peer = p
 	id.peerEntry = p.members.PushBack(id)
 }
@@ -85,7 +86,7 @@ func (p *peer) expire(now time.Duration) {
 	if p.heard {
 		p.misses = 0
 	} else {
-		switch presence := m.config.Host.Presence(p.addr, wire.NewQPN(p.slot, 0)); {
+		switch presence := m.config.Host.Presence(p.way.Dest, wire.NewQPN(p.slot, 0)); {
 		case presence == link.Gone:
 			p.lose(now, errPeerDied)
 			return
@@ -101,7 +102,7 @@ func (p *peer) expire(now time.Duration) {
 	}
 	p.heard = false
 	m.timers.set(&p.timer, now+interval)
-	m.send(p.addr, mad.Marshal(p.nonce, &mad.Keepalive{
+	m.send(p.way, mad.Marshal(p.nonce, &mad.Keepalive{
 		IDs:  mad.IDs{Local: uint32(m.config.Slot) << 24, Remote: uint32(p.slot) << 24},
 		Kind: mad.KeepaliveAsk, Asker: m.guid, Target: p.key.guid,
 	}))

@@ -15,8 +15,9 @@ import (
 
 // Limits on what peers can make a manager hold.
 const (
-	// MaxHalfOpen bounds the incoming requests that are neither established nor ended, over all
-	// listeners. Further ones are rejected.
+	// MaxHalfOpen bounds the incoming requests that are not yet connections, over all listeners.
+	// Further ones are rejected. One that its peer abandons counts until the application has dealt
+	// with it, so this bounds the application's queue too.
 	MaxHalfOpen = 4096
 	// maxTimewait bounds the ended connections that are remembered; the oldest makes room. It also
 	// bounds the closed IDs that repeat their DREQ; further ones send it once.
@@ -25,12 +26,16 @@ const (
 
 // Host is what a manager needs from its device. Only Event may call back into the manager.
 type Host interface {
-	// Send transmits a MAD to QP 1 at an address. It must not change the MAD.
-	Send(to netip.Addr, mad []byte)
+	// GIDs returns the device's addresses. Invalid ones and repeats don't matter.
+	GIDs() []netip.Addr
+	// Send transmits a MAD to QP 1. It must not change the MAD.
+	Send(way Way, mad []byte)
 	// Claim, Release and Presence are those of link.Link. QPN 1 stands for anyone at the address.
-	Claim(service uint64) error
-	Release(service uint64)
+	Claim(link.Binding) error
+	Release(link.Binding)
 	Presence(addr netip.Addr, qpn wire.QPN) link.Presence
+	// DREQChanged says that an ID's PendingDREQ may have come or gone.
+	DREQChanged(*ID)
 	// Event is called before the call that caused the event returns, when the manager's state is
 	// whole. Calls never nest: what a handler causes is reported after it returns.
 	Event(Event)
@@ -38,7 +43,6 @@ type Host interface {
 
 // Config describes a manager's device.
 type Config struct {
-	Addr     netip.Addr
 	Slot     uint8
 	Rand     *rand.Rand
 	Counters *stats.Counters
@@ -52,8 +56,9 @@ type Manager struct {
 	config Config
 	guid   uint64
 
-	bound       map[uint64]*ID  // by service ID, each with a claim
-	sourcePorts map[uint64]bool // service IDs of the ports taken without a claim
+	open        list.List        // of *ID, all that are not closed
+	bound       map[uint64][]*ID // by service ID, each with a claim
+	sourcePorts map[uint64]bool  // service IDs of the ports taken without a claim
 	byLocalID   map[uint32]*ID
 	requests    map[remoteKey]*ID // passive IDs, by the peer's communication ID
 	remoteQPs   map[remoteKey]*ID // live connections, by the peer's QPN
@@ -82,14 +87,13 @@ type remoteKey struct {
 
 // New returns a manager with no IDs.
 func New(config Config) *Manager {
-	config.Addr = config.Addr.Unmap()
 	if config.MTU == nil {
 		config.MTU = func() int { return wire.MaxMTU }
 	}
 	return &Manager{
 		config:      config,
 		guid:        guidPrefix<<guidRandomBits | config.Rand.Uint64N(1<<guidRandomBits),
-		bound:       map[uint64]*ID{},
+		bound:       map[uint64][]*ID{},
 		sourcePorts: map[uint64]bool{},
 		byLocalID:   map[uint32]*ID{},
 		requests:    map[remoteKey]*ID{},
@@ -105,7 +109,7 @@ func (m *Manager) GUID() uint64 { return m.guid }
 func (m *Manager) Lingering() bool { return m.closingIDs > 0 }
 
 // Receive handles the payload of a packet to QP 1, and keeps no reference to it.
-func (m *Manager) Receive(now time.Duration, from netip.Addr, payload []byte) {
+func (m *Manager) Receive(now time.Duration, from, to netip.Addr, payload []byte) {
 	transaction, message, err := mad.Parse(payload)
 	if errors.Is(err, mad.ErrUnsupported) {
 		m.config.Counters.Inc(stats.DroppedForeign)
@@ -115,7 +119,7 @@ func (m *Manager) Receive(now time.Duration, from netip.Addr, payload []byte) {
 		return
 	}
 	m.config.Counters.Inc(stats.CMReceived)
-	in := arrival{now: now, from: from.Unmap(), transaction: transaction}
+	in := arrival{now: now, from: from.Unmap(), to: to.Unmap(), transaction: transaction}
 	switch message := message.(type) {
 	case *mad.REQ:
 		m.onREQ(in, message)
@@ -144,15 +148,18 @@ func (m *Manager) Receive(now time.Duration, from netip.Addr, payload []byte) {
 // arrival is the circumstances of a received message.
 type arrival struct {
 	now         time.Duration
-	from        netip.Addr
+	from, to    netip.Addr
 	transaction uint64
 }
+
+// back returns the way of an answer.
+func (in arrival) back() Way { return Way{Source: in.to, Dest: in.from} }
 
 func (in arrival) device(guid uint64) deviceKey { return deviceKey{mad.GID(in.from), guid} }
 
 // find returns the ID with a local communication ID, if the message came from its peer's address.
 func (m *Manager) find(in arrival, localID uint32) *ID {
-	if id := m.byLocalID[localID]; id != nil && mad.GID(id.remote.Addr()) == mad.GID(in.from) {
+	if id := m.byLocalID[localID]; id != nil && id.path.Dest == in.from {
 		return id
 	}
 	return nil
@@ -180,11 +187,11 @@ func (m *Manager) register(id *ID) {
 	id.transaction = uint64(m.config.Rand.Uint32())<<32 | uint64(id.ids.Local)
 }
 
-func (m *Manager) send(to netip.Addr, datagram []byte) {
+func (m *Manager) send(way Way, datagram []byte) {
 	m.config.Counters.Inc(stats.CMSent)
-	m.config.Host.Send(to, datagram)
+	m.config.Host.Send(way, datagram)
 }
 
 func (m *Manager) answer(in arrival, message mad.Message) {
-	m.send(in.from, mad.Marshal(in.transaction, message))
+	m.send(in.back(), mad.Marshal(in.transaction, message))
 }

@@ -1,6 +1,8 @@
 package cm
 
 import (
+	"net/netip"
+
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -54,9 +56,21 @@ type Params struct {
 	MTU          int   // a limit in bytes below the device's, or 0
 }
 
+// Way is the GIDs of a connection's two ends, seen from this side.
+type Way struct{ Source, Dest netip.Addr }
+
+// Route is how a destination is reached.
+type Route struct {
+	// Local and Remote are the two ends as the application sees them.
+	Local, Remote netip.Addr
+	// Ways starts with the way to ask by first. The others are tried while nothing listens there.
+	Ways []Way
+}
+
 // Path is what the local QP needs, seen from this side. It is whole from the Request or Reply
 // event on, or for a UD lookup from Established. Accept then puts in its own resources and timeout.
 type Path struct {
+	Way
 	Type                Type
 	LocalQPN, RemoteQPN wire.QPN
 	SendPSN, ReceivePSN wire.PSN

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
@@ -15,11 +16,11 @@ func (m *Manager) onREQ(in arrival, req *mad.REQ) {
 		id.onRepeatedREQ()
 		return
 	}
-	listener := m.listenerFor(req.Service)
 	header, headerErr := mad.ParseIPHeader(req.Private[:])
+	listener := m.listenerFor(in, req.Service, header.Dest)
 	rej := mad.REJ{IDs: mad.IDs{Remote: req.LocalID}, Subject: mad.AboutREQ}
 	switch mtu := m.config.MTU(); {
-	case req.LocalGID != mad.GID(in.from) || req.RemoteGID != mad.GID(m.config.Addr):
+	case req.LocalGID != mad.GID(in.from) || req.RemoteGID != mad.GID(in.to):
 		rej.Reason = mad.ReasonInvalidGID
 	// This comes before the stale check: a late copy of a REQ with too large an MTU must not end
 	// the connection that its successor made.
@@ -92,8 +93,12 @@ func (id *ID) newChild(in arrival, kind Type, device deviceKey, remoteID uint32,
 	child.state = requested
 	child.passive = true
 	child.listener = id
-	child.local = id.local
+	child.path.Way = in.back()
+	child.local = netip.AddrPortFrom(link.Requested(in.from, in.to, header.Dest), id.local.Port())
 	child.remote = netip.AddrPortFrom(in.from, header.Source.Port())
+	if child.local.Addr() != in.to {
+		child.remote = netip.AddrPortFrom(child.local.Addr(), header.Source.Port())
+	}
 	child.ids.Remote = remoteID
 	child.transaction = in.transaction
 	child.device = device
@@ -136,6 +141,7 @@ func (id *ID) Accept(now time.Duration, p Params) error {
 	}
 	copy(rep.Private[:], p.PrivateData)
 	id.state = accepted
+	id.manager.config.Host.DREQChanged(id)
 	id.sendUntilAnswered(now, rep, firstRetry)
 	return nil
 }

@@ -162,7 +162,7 @@ func FuzzReceive(f *testing.F) {
 		net, client, server, active, passive := connected(t)
 		client.handler, server.handler = nil, nil
 		ids = append(ids, active, passive, server.listen(mad.SpaceUDP, 0), client.id(mad.SpaceUDP))
-		client.must(ids[3].Connect(0, dest, Params{}))
+		client.must(dial(ids[3], 0, dest, Params{}))
 		ids = append(ids, client.connect(Params{QPN: 1}), client.connect(Params{QPN: 2}))
 		net.run(0)
 		server.must(server.events[1].ID.Accept(0, Params{QPN: 1}))
@@ -184,12 +184,12 @@ func FuzzReceive(f *testing.F) {
 		net, client, server, ids := prepare(t)
 		for len(input) > 0 {
 			size := min(len(input), mad.Size)
-			server.Receive(net.now, clientAddr, input[:size])
-			client.Receive(net.now, serverAddr, input[:size])
+			server.Receive(net.now, clientAddr, server.addr, input[:size])
+			client.Receive(net.now, serverAddr, client.addr, input[:size])
 			net.run(50 * time.Millisecond)
 			input = input[size:]
 		}
-		server.listenerFor(mad.SpaceTCP.Service(port)).Close(net.now)
+		server.listenerAt(mad.SpaceTCP.Service(port), serverAddr).Close(net.now)
 		for _, e := range server.events {
 			ids = append(ids, e.ID)
 		}

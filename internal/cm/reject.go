@@ -37,6 +37,7 @@ func (id *ID) reject(now time.Duration, reason mad.Reason, private []byte) {
 		return
 	}
 	id.sendREJ(reason, private)
+	id.leaveBacklog()
 	id.outcome = Rejected
 	if id.state != accepted {
 		id.end(now)
@@ -69,11 +70,17 @@ func (m *Manager) onREJ(in arrival, rej *mad.REJ) {
 		id.finish(in.now, Event{Kind: Disconnected, Err: errLocalDisconnect})
 	case id.state == requesting && rej.Reason == mad.ReasonInvalidMTU && id.path.MTU > wire.MinMTU:
 		id.lowerMTU(in.now, rej.MTU)
+	case id.state == requesting && rej.Reason == mad.ReasonNoListener:
+		id.foundNoListener(in.now)
 	default:
-		id.finish(in.now, Event{
-			Kind: Rejected, Reason: rej.Reason, PrivateData: rej.Private[:],
-			Err: errs.New(syscall.ECONNREFUSED, "the peer rejected the connection: %v", rej.Reason),
-		})
+		id.finish(in.now, rejection(rej))
+	}
+}
+
+func rejection(rej *mad.REJ) Event {
+	return Event{
+		Kind: Rejected, Reason: rej.Reason, PrivateData: rej.Private[:],
+		Err: errs.New(syscall.ECONNREFUSED, "the peer rejected the connection: %v", rej.Reason),
 	}
 }
 

@@ -1,8 +1,5 @@
 package cm
 
-// Passive reports whether the ID came from a peer's request, not from Connect.
-func (id *ID) Passive() bool { return id.passive }
-
 // LimitToRequest lowers the READ depths of an accept to those that the peer's request gave, in both
 // directions. The active side's QP takes whatever the reply says (cm_rep_handler, in Linux's cm.c),
 // so its connection fails if that is more than its device allows.

@@ -20,8 +20,6 @@ const (
 	answerTimeout = 7500 * time.Millisecond
 	// maxAnswerTimeout bounds what MRAs can add.
 	maxAnswerTimeout = 5 * time.Minute
-	// absenceGrace lets a peer that is just starting open its device.
-	absenceGrace = 500 * time.Millisecond
 
 	// What we tell peers, as timeout codes.
 	responseTimeout = 18 // 1 s, after which Linux repeats its REP or DREQ
@@ -40,7 +38,7 @@ type retry struct {
 // sendUntilAnswered sends a message, and repeats it until the state changes.
 func (id *ID) sendUntilAnswered(now time.Duration, message mad.Message, interval time.Duration) {
 	id.repeatUntilAnswered(now, message, interval)
-	id.manager.send(id.remote.Addr(), id.retry.datagram)
+	id.manager.send(id.path.Way, id.retry.datagram)
 }
 
 func (id *ID) repeatUntilAnswered(now time.Duration, message mad.Message, interval time.Duration) {
@@ -51,12 +49,13 @@ func (id *ID) repeatUntilAnswered(now time.Duration, message mad.Message, interv
 func (id *ID) stopRepeating() {
 	id.retry = retry{}
 	id.request = nil
+	id.search = search{}
 	id.manager.timers.stop(&id.timer)
 }
 
 func (id *ID) repeat() {
 	id.manager.config.Counters.Inc(stats.CMRetries)
-	id.manager.send(id.remote.Addr(), id.retry.datagram)
+	id.manager.send(id.path.Way, id.retry.datagram)
 }
 
 func (id *ID) expire(now time.Duration) {
@@ -64,11 +63,16 @@ func (id *ID) expire(now time.Duration) {
 		id.leaveTimewait()
 		return
 	}
-	r, addr := &id.retry, id.remote.Addr()
+	if id.search.paused {
+		id.searchAgain(now)
+		return
+	}
+	r := &id.retry
 	r.waited += r.interval
 	switch {
-	case r.waited >= absenceGrace && id.manager.config.Host.Presence(addr, wire.ManagementQP) == link.Gone:
-		id.giveUp(now, errs.New(syscall.ECONNREFUSED, "nobody is listening at %v: no process has an RDMA device open at that address", id.remote))
+	case id.state == requesting && id.presence(id.path.Way) == link.Gone:
+		id.search.repeats = maxSearches // The pauses have been waited out already.
+		id.foundNoListener(now)
 	case r.waited >= r.limit:
 		id.giveUp(now, errs.New(syscall.ETIMEDOUT, "no answer from %v in %v", id.remote, r.waited.Round(time.Second)))
 	default:

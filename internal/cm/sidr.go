@@ -7,19 +7,16 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
-	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
-
-func (id *ID) lookUp(now time.Duration, data []byte) {
-	req := &mad.SIDRREQ{RequestID: id.ids.Local, PKey: wire.DefaultPKey, Service: id.space.Service(id.remote.Port())}
-	id.putRequestData(req.Private[:], data)
-	id.sendUntilAnswered(now, req, firstSIDRRetry)
-}
 
 func (m *Manager) onSIDRREP(in arrival, rep *mad.SIDRREP) {
 	id := m.find(in, rep.RequestID)
 	if id == nil || id.state != requesting || id.path.Type != UD {
+		return
+	}
+	if rep.Status == mad.SIDRNoListener {
+		id.foundNoListener(in.now)
 		return
 	}
 	if rep.Status != mad.SIDRSuccess {
@@ -42,8 +39,8 @@ func (m *Manager) onSIDRREQ(in arrival, req *mad.SIDRREQ) {
 		}
 		return
 	}
-	listener := m.listenerFor(req.Service)
 	header, headerErr := mad.ParseIPHeader(req.Private[:])
+	listener := m.listenerFor(in, req.Service, header.Dest)
 	rejection := mad.SIDRREP{RequestID: req.RequestID, Service: req.Service}
 	switch {
 	case listener == nil:
@@ -79,6 +76,7 @@ func (id *ID) answerLookup(now time.Duration, rep *mad.SIDRREP, data []byte) {
 	copy(rep.Private[:], data)
 	id.finalAnswer = rep
 	id.send(rep)
+	id.leaveBacklog()
 	id.end(now)
 }
 

@@ -31,7 +31,9 @@ func (id *ID) end(now time.Duration) {
 		m.closingIDs--
 	}
 	id.stopRepeating()
-	id.leaveBacklog()
+	if id.state != requested {
+		id.leaveBacklog() // A request stays in it until the application answers or closes it.
+	}
 	id.releaseRemoteQP()
 	id.leavePeer()
 	if m.timewait.Len() >= maxTimewait {
@@ -41,6 +43,7 @@ func (id *ID) end(now time.Duration) {
 	id.state = ended
 	id.timewaitEntry = m.timewait.PushBack(id)
 	m.timers.set(&id.timer, now+timewaitPeriod)
+	m.config.Host.DREQChanged(id)
 }
 
 func (id *ID) leaveTimewait() {

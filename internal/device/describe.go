@@ -11,7 +11,7 @@ func (d *Device) describe() monitor.Device {
 	first := d.First()
 	info := first.Info()
 	described := monitor.Device{
-		Addr: info.Addr.String(), UDPPort: info.Port, Profile: first.Caps.Profile,
+		Addr: first.Port.Addr().String(), UDPPort: info.Port, Profile: first.Caps.Profile,
 		Keys: first.NIC.Keys.Keys(), QPs: []monitor.QP{}, Counters: d.Counters(),
 	}
 	for _, shard := range d.shards {

@@ -2,6 +2,7 @@ package device
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 
 	"github.com/softverbs/softverbs/internal/device/monitor"
@@ -15,21 +16,37 @@ const MaxShards = 16
 // and QPs. They share the keys and the limits, which change only between Lock and Unlock, and the
 // first one's connection manager serves all.
 type Device struct {
-	shards []*Shard
+	shards  []*Shard
+	network *network
 	// next is the shard for the next QP whose queues are new. It needs every lock.
 	next int
 }
 
 // Open starts a device with as many shards as the configuration asks for.
 func Open(config Config) (*Device, error) {
-	d := new(Device)
+	network, host, err := openNetwork(config)
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{network: network}
+	addresses, interfaces := network.addresses(host), network.selection.Interfaces(host)
+	port := &Port{LocalOnly: addresses.Carries, Up: anyUp(interfaces)}
+	var bound []netip.Addr
+	for _, addr := range addresses.Bound {
+		bound = append(bound, addr.WithZone(""))
+	}
+	port.update(host, interfaces, bound)
 	for len(d.shards) < max(config.Shards, 1) {
-		shard, err := openShard(config, d.shards)
+		shard, err := d.openShard(config, addresses, port)
 		if err != nil {
+			if len(d.shards) == 0 {
+				network.close() // Otherwise the first shard does.
+			}
 			return nil, errors.Join(err, d.Close())
 		}
 		d.shards = append(d.shards, shard)
 	}
+	d.watchNetwork()
 	d.First().monitor, _ = monitor.Serve(d.describe) // the device works as well unseen
 	return d, nil
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/transport"
@@ -64,7 +65,7 @@ func (s *sharded) connect(qps []*transport.QP, a transport.Attributes) {
 	s.Lock()
 	defer s.Unlock()
 	for i, qp := range qps {
-		a.Port, a.Access, a.MTU, a.Dest.GID, a.DestQP = 1, verbs.RemoteWrite, 1024, Loopback.As16(), qps[i^1].Number()
+		a.Port, a.Access, a.MTU, a.Dest.GID, a.DestQP = 1, verbs.RemoteWrite, 1024, link.Loopback.As16(), qps[i^1].Number()
 		must.Do(Ready(qp, a))
 	}
 }

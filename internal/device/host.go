@@ -12,7 +12,7 @@ type nicHost struct{ *Shard }
 
 func (h nicHost) Event(event transport.Event) { h.Raise(event) }
 
-func (h nicHost) Management(from netip.Addr, mad []byte) { h.queueMAD(from, mad) }
+func (h nicHost) Management(from, to netip.Addr, mad []byte) { h.queueMAD(from, to, mad) }
 
 func (h nicHost) Sync(store mr.Store, memory []byte, done func(error)) {
 	h.readied = true

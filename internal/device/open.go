@@ -4,7 +4,6 @@ import (
 	cryptorand "crypto/rand"
 	"errors"
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
@@ -13,14 +12,20 @@ import (
 	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/mr/pmem"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // Config describes a device on this host's network. Every zero field has a default.
 type Config struct {
-	Caps    *verbs.Caps
-	Addr    netip.Addr
+	Caps *verbs.Caps
+	// Addrs names the device's addresses, as hostaddr.Select takes them.
+	Addrs []string
+	// OneOfSeveral says that the process has other devices, so 127.0.0.1 alone is not the default one.
+	OneOfSeveral bool
+	// Group names the other users who may share them.
+	Group   string
 	UDPPort uint16
 	// Link is "auto", "udp" or "shm".
 	Link string
@@ -40,9 +45,6 @@ type Config struct {
 // the one beneath.
 type Instrument func(*Parts) (attach func(*Shard), err error)
 
-// Loopback is the default address.
-var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
 // OpenShard starts a device with one shard.
 func OpenShard(config Config) (*Shard, error) {
 	config.Shards = 1
@@ -53,8 +55,8 @@ func OpenShard(config Config) (*Shard, error) {
 	return d.First(), nil
 }
 
-func openShard(config Config, siblings []*Shard) (*Shard, error) {
-	parts := Parts{Caps: verbs.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
+func (d *Device) openShard(config Config, addresses link.Addresses, port *Port) (*Shard, error) {
+	parts := Parts{Port: port, Caps: verbs.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
 	if config.Caps != nil {
 		parts.Caps = *config.Caps
 	}
@@ -64,18 +66,20 @@ func openShard(config Config, siblings []*Shard) (*Shard, error) {
 	if parts.Storage == nil {
 		parts.Storage = pmem.Files{}
 	}
-	if len(siblings) > 0 {
-		parts.Sibling = siblings[0]
+	if len(d.shards) > 0 {
+		parts.Sibling = d.First()
 	}
 	// Keys and first PSNs come from here, and must not be guessed.
 	var seed [32]byte
 	_, _ = cryptorand.Read(seed[:]) // it never fails
 	parts.Rand = rand.New(rand.NewChaCha8(seed))
 
-	var err error
-	if parts.Link, err = openLink(config, parts.Counters); err != nil {
+	opened, err := openLink(config, addresses, parts.Counters)
+	if err != nil {
 		return nil, err
 	}
+	parts.Link = opened
+	d.network.links = append(d.network.links, opened)
 	attachments := make([]func(*Shard), len(config.Instruments))
 	for i, instrument := range config.Instruments {
 		if attachments[i], err = instrument(&parts); err != nil {
@@ -89,6 +93,7 @@ func openShard(config Config, siblings []*Shard) (*Shard, error) {
 	parts.Driver = t
 	shard := NewShard(parts)
 	t.shard = shard
+	shard.device = d
 	shard.Lock()
 	defer shard.Unlock()
 	for _, attach := range attachments {
@@ -108,21 +113,21 @@ func CheckLink(name string) error {
 	return nil
 }
 
-func openLink(config Config, counters *stats.Counters) (link.Link, error) {
+func openLink(config Config, addresses link.Addresses, counters *stats.Counters) (shm.Base, error) {
 	if err := CheckLink(config.Link); err != nil {
 		return nil, err
 	}
-	addr := config.Addr.Unmap()
-	if !addr.IsValid() {
-		addr = Loopback
+	group, err := unixsock.LookUpGroup(config.Group)
+	if err != nil {
+		return nil, errs.Invalid("%v", err)
 	}
 	wire, err := udp.Open(udp.Config{
-		Addr: addr, Port: config.UDPPort, Counters: counters, SocketBuffer: config.SocketBuffer, NoOffload: config.NoOffload,
+		Addresses: addresses, Group: group, Port: config.UDPPort, Counters: counters, SocketBuffer: config.SocketBuffer, NoOffload: config.NoOffload,
 	})
 	if err != nil || config.Link == "udp" {
 		return wire, err
 	}
-	shared, err := shm.Over(wire, config.Link == "shm", counters)
+	shared, err := shm.Over(wire, config.Link == "shm", group, counters)
 	switch {
 	case err == nil:
 		return shared, nil

@@ -23,6 +23,7 @@ import (
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // Never is the deadline of a shard with nothing to do.
@@ -43,6 +44,8 @@ type Parts struct {
 	// Watcher and Relax are those of transport.Config.
 	Watcher transport.Watcher
 	Relax   bool
+	// Port may be nil, for a link whose one address never changes.
+	Port *Port
 	// Sibling, if not nil, is another shard of the same device.
 	Sibling *Shard
 }
@@ -52,10 +55,13 @@ type Parts struct {
 type Shard struct {
 	NIC      *transport.NIC
 	CM       *cm.Manager
+	Port     *Port
 	Caps     *verbs.Caps
 	Counters *stats.Counters
 	// OnEvent, if not nil, takes the asynchronous events.
 	OnEvent func(transport.Event)
+	// OnConnection, if not nil, is called when a connection's PendingDREQ may have changed.
+	OnConnection func(*cm.ID)
 	// PortDown says that an injected fault has cut the device off.
 	PortDown bool
 
@@ -79,6 +85,8 @@ type Shard struct {
 	readied   bool          // a goroutine has been woken or started
 	lingering Signal
 	monitor   *fds.Watcher
+	// device is nil for a shard that was assembled alone.
+	device *Device
 }
 
 // NewShard assembles a shard. Its driver calls Step when packets arrive and when Schedule says.
@@ -90,14 +98,18 @@ func NewShard(parts Parts) *Shard {
 		sibling = parts.Sibling.NIC
 		s.syncs = parts.Sibling.syncs
 	}
+	info := s.link.Info()
+	s.Port = parts.Port
+	if s.Port == nil {
+		s.Port = fixedPort(info.Addr)
+	}
 	s.NIC = transport.NewNIC(transport.Config{
 		Caps: s.Caps, Network: s.link, Host: nicHost{s}, Storage: parts.Storage,
 		Rand: parts.Rand, Counters: s.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
-		Sibling: sibling,
+		Sibling: sibling, GIDs: s.Port.GIDs[:],
 	})
-	info := s.link.Info()
 	s.CM = cm.New(cm.Config{
-		Addr: info.Addr, Slot: info.Slot, Rand: parts.Rand, Counters: s.Counters, Host: cmHost{s.link, s}, MTU: s.NIC.MTU,
+		Slot: info.Slot, Rand: parts.Rand, Counters: s.Counters, Host: cmHost{s.link, s}, MTU: s.NIC.MTU,
 	})
 	return s
 }
@@ -140,6 +152,30 @@ func (s *Shard) Closed() bool { return s.closed }
 
 // Info describes the link. It needs the lock.
 func (s *Shard) Info() link.Info { return s.link.Info() }
+
+// Refresh is Device.Refresh for the shard's device, if it has one.
+func (s *Shard) Refresh() {
+	if s.device != nil {
+		s.device.Refresh()
+	}
+}
+
+// Active says whether the port is up.
+func (s *Shard) Active() bool { return s.Port.Up && !s.PortDown }
+
+// FindQP returns one of the device's QPs and its shard, or nil. It needs every lock of the device.
+func (s *Shard) FindQP(number wire.QPN) (*transport.QP, *Shard) {
+	shards := []*Shard{s}
+	if s.device != nil {
+		shards = s.device.shards
+	}
+	for _, shard := range shards {
+		if qp := shard.NIC.QP(number); qp != nil {
+			return qp, shard
+		}
+	}
+	return nil, nil
+}
 
 // Explain passes on why a call or a connection was refused, if the user asked to be told.
 func (s *Shard) Explain(cause error) {
@@ -242,6 +278,9 @@ func (s *Shard) Close() error {
 		return nil
 	}
 	s.driver.Stop()
+	if s.device != nil && s.device.First() == s {
+		s.device.network.close()
+	}
 	if s.monitor != nil {
 		s.monitor.Close()
 	}

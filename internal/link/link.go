@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/softverbs/softverbs/internal/sys/netdev"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -45,26 +46,54 @@ type Link interface {
 	// ReportHopLimits makes Packet.HopLimit valid from now on. It costs time, and only UD needs it.
 	ReportHopLimits()
 
-	// Claim makes this device the one at its address that gets connection requests for a service
-	// ID, until Release. It fails with EADDRINUSE if another device holds it.
-	Claim(service uint64) error
-	Release(service uint64)
+	// Claim has the connection requests that a binding takes sent to this device, until Release. It
+	// fails as Binding.Conflict does if another device's binding is in the way. The caller checks
+	// this device's own, and releases a binding as often as it has claimed it.
+	Claim(Binding) error
+	Release(Binding)
 
 	// Join starts the delivery of a multicast group's packets, until Leave.
 	Join(group netip.Addr) error
 	Leave(group netip.Addr)
 
-	// Presence says whether the process that owns a QP number at an address still exists.
+	// Presence says whether the process that owns a QP number at an address still exists. For
+	// QP 1 it says whether any process has a device there.
 	Presence(addr netip.Addr, qpn wire.QPN) Presence
 
 	Close() error
 }
+
+// Addressed is a link whose addresses can change. It too is called under the shard's lock.
+type Addressed interface {
+	// SetAddresses gives the link its addresses, and leaves out any that it reports an error for.
+	SetAddresses(Addresses) error
+	// Bound returns the addresses at which the link has sockets.
+	Bound() []netip.Addr
+	// Locate returns where on this host the socket of a slot that answers to an address is bound.
+	Locate(addr netip.Addr, slot uint8) netip.Addr
+}
+
+// Addresses says where a link is.
+type Addresses struct {
+	Host netdev.Host
+	// Bound holds the addresses to open sockets at. A link-local one has its interface as its zone.
+	Bound []netip.Addr
+	// Carries makes the link answer, to this host alone, at every other address that Host has.
+	Carries bool
+	// Interface and MTU are the name and the MTU of the device's network interface.
+	Interface string
+	MTU       int
+}
+
+// Loopback is the address of the links that carry the host's other addresses.
+var Loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // ErrBusy means that the destination has no room now; the packet should be sent again later.
 var ErrBusy = errors.New("the link has no room")
 
 // Info describes a link.
 type Info struct {
+	// Addr is the first of the link's addresses, and Interface the one that has it.
 	Addr      netip.Addr
 	Port      uint16
 	Interface string
@@ -85,6 +114,8 @@ const PacketOverhead = 512
 
 // Route is where a packet goes.
 type Route struct {
+	// Source is one of the device's addresses. If it is invalid, the link picks one.
+	Source       netip.Addr
 	Addr         netip.Addr
 	QPN          wire.QPN
 	TrafficClass uint8 // DSCP and ECN

@@ -19,6 +19,8 @@ type Completion struct {
 	Status       verbs.Status
 	Kind         verbs.CompletionKind
 	Flags        verbs.CompletionFlags
+	// IPv6 says which kind of header a datagram's GRH holds.
+	IPv6 bool
 }
 
 // Event is an asynchronous event. It concerns one of the objects, or else the device.

@@ -15,14 +15,32 @@ import (
 
 // CheckAddress refuses a destination that this device can't reach.
 func (n *NIC) CheckAddress(a Address) error {
-	ip := a.IP()
+	ip, source := a.IP(), n.sourceOf(a)
 	switch {
 	case ip.IsUnspecified():
 		return errs.Invalid("the destination GID is zero: RoCE needs the peer's GID, with is_global set")
-	case ip.Is4() != n.addr.Is4():
-		return errs.Invalid("GID %v and this device's, %v, are of different IP versions: check the GID index on each side", ip, n.addr)
+	case !source.IsValid():
+		return errs.Invalid("the device has no GID at index %d: use 0", a.SourceIndex)
+	case ip.Is4() != source.Is4():
+		return errs.Invalid("GID %v and this device's, %v, are of different IP versions: check the GID index on each side", ip, source)
 	}
 	return nil
+}
+
+// sourceOf returns the GID that packets to an address are sent from, which is invalid if there is none.
+func (n *NIC) sourceOf(a Address) netip.Addr {
+	if int(a.SourceIndex) < len(n.GIDs) {
+		return n.GIDs[a.SourceIndex]
+	}
+	if a.SourceIndex != AnySource {
+		return netip.Addr{}
+	}
+	for _, gid := range n.GIDs {
+		if gid.IsValid() && gid.Is4() == a.IP().Is4() {
+			return gid
+		}
+	}
+	return n.GIDs[0]
 }
 
 // HoldAddress accounts for an address handle, until ReleaseAddress. Requests carry the Address itself.
@@ -71,6 +89,7 @@ func (qp *QP) receiveDatagram(p *link.Packet) {
 	case failure == nil:
 		c := receiveCompletion(p, opcode.Traits(), uint64(wire.GRHSize+len(data)), deth.SourceQP())
 		c.Flags |= verbs.WithGRH
+		c.IPv6 = p.Source.Is6()
 		qp.completeReceive(c, p.Data.BTH().Solicited())
 	case failure.status == verbs.LocalLengthError:
 		// Anyone can send a datagram, so a long one must not end the QP.

@@ -97,12 +97,11 @@ func (n *NIC) deliverManagement(p *link.Packet) {
 		n.drop(stats.DroppedForeign, p, "QP 1 takes management datagrams only")
 		return
 	}
-	n.Host.Management(p.Source, p.Payload())
+	n.Host.Management(p.Source, p.Dest, p.Payload())
 }
 
 // SendManagement sends a datagram to QP 1 at an address. Its sender repeats it if it is lost.
-func (n *NIC) SendManagement(to netip.Addr, mad []byte) {
-	header := wire.BTHFields{Opcode: wire.UD | wire.SendOnly, DestQP: wire.ManagementQP}.Append(n.header[:0])
-	header = wire.AppendDETH(header, wire.ManagementQKey, wire.ManagementQP)
-	_ = n.Network.Send(&link.Route{Addr: to, QPN: wire.ManagementQP}, header, [][]byte{mad})
+func (n *NIC) SendManagement(from, to netip.Addr, mad []byte) {
+	header := wire.AppendManagementHeader(n.header[:0])
+	_ = n.Network.Send(&link.Route{Source: from, Addr: to, QPN: wire.ManagementQP}, header, [][]byte{mad})
 }

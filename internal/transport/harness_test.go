@@ -98,13 +98,13 @@ func (*node) Info() link.Info {
 	return link.Info{Addr: ownAddr, MTU: wire.MaxMTU, Slot: 1, Window: 1 << 20}
 }
 
-func (n *node) Segment(*link.Route) int          { return n.options.segment }
-func (*node) ReportHopLimits()                   {}
-func (*node) Join(netip.Addr) error              { return nil }
-func (*node) Leave(netip.Addr)                   {}
-func (n *node) Event(e Event)                    { n.events = append(n.events, e.Type) }
-func (*node) Management(netip.Addr, []byte)      {}
-func (*node) Sync(mr.Store, []byte, func(error)) {}
+func (n *node) Segment(*link.Route) int            { return n.options.segment }
+func (*node) ReportHopLimits()                     {}
+func (*node) Join(netip.Addr) error                { return nil }
+func (*node) Leave(netip.Addr)                     {}
+func (n *node) Event(e Event)                      { n.events = append(n.events, e.Type) }
+func (*node) Management(_, _ netip.Addr, _ []byte) {}
+func (*node) Sync(mr.Store, []byte, func(error))   {}
 
 func (n *node) Send(_ *link.Route, header []byte, payload [][]byte) error {
 	if n.busy {

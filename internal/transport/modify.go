@@ -166,7 +166,7 @@ func (qp *QP) setAttributes(a *Attributes, mask verbs.Mask) {
 		to.MTU = qp.nic.MTU()
 	}
 	qp.mtu = int64(to.MTU)
-	qp.route = link.Route{Addr: to.Dest.IP(), QPN: to.DestQP, TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit, MayBeRxe: true}
+	qp.route = link.Route{Source: qp.nic.sourceOf(to.Dest), Addr: to.Dest.IP(), QPN: to.DestQP, TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit, MayBeRxe: true}
 }
 
 func setIf[T any](chosen verbs.Mask, field *T, value T) {

@@ -29,15 +29,17 @@ type Host interface {
 	// Event reports an asynchronous event.
 	Event(Event)
 	// Management takes a datagram for QP 1, which is valid only during the call.
-	Management(from netip.Addr, mad []byte)
+	Management(from, to netip.Addr, mad []byte)
 	// Sync takes memory to storage, and later calls done as it would any other method.
 	Sync(store mr.Store, memory []byte, done func(error))
 }
 
 // Config is what a NIC is made from.
 type Config struct {
-	Caps     *verbs.Caps
-	Network  Network
+	Caps    *verbs.Caps
+	Network Network
+	// GIDs is the GID table, which the caller may change between calls. Nil stands for the link's address.
+	GIDs     []netip.Addr
 	Host     Host
 	Storage  mr.Storage
 	Rand     *rand.Rand
@@ -61,7 +63,6 @@ type NIC struct {
 	OnOperation func(*QP)
 
 	now     time.Duration
-	addr    netip.Addr
 	slot    uint8
 	nextQPN uint16
 	qps     map[wire.QPN]*QP
@@ -95,12 +96,14 @@ func NewNIC(config Config) *NIC {
 	info := config.Network.Info()
 	n := &NIC{
 		Config:  config,
-		addr:    info.Addr,
 		slot:    info.Slot,
 		nextQPN: uint16(config.Rand.Uint32()),
 		qps:     map[wire.QPN]*QP{},
 		groups:  map[netip.Addr][]*QP{},
 		cwnd:    newCongestionWindow(info.Window),
+	}
+	if n.GIDs == nil {
+		n.GIDs = []netip.Addr{info.Addr}
 	}
 	if sibling := config.Sibling; sibling != nil {
 		n.Keys = sibling.Keys

@@ -81,7 +81,12 @@ type Address struct {
 	GID          [16]byte
 	TrafficClass uint8
 	HopLimit     uint8
+	// SourceIndex is the index of this side's GID, or AnySource.
+	SourceIndex uint8
 }
+
+// AnySource stands for the first GID of the destination's IP version.
+const AnySource = 0xff
 
 // IP returns the GID as an IP address.
 func (a Address) IP() netip.Addr { return netip.AddrFrom16(a.GID).Unmap() }

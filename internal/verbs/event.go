@@ -18,6 +18,7 @@ const (
 	EventPortError      EventType = 10
 	EventSRQLimit       EventType = 15
 	EventLastWQE        EventType = 16
+	EventGIDChange      EventType = 18
 
 	// Those of NVMe-oF offload lie far above libibverbs' own.
 	EventNVMePCIError      EventType = 0x5600
@@ -37,6 +38,7 @@ var eventNames = map[EventType]string{
 	EventSQDrained:         "send queue drained",
 	EventSRQLimit:          "SRQ limit reached",
 	EventLastWQE:           "last WQE reached",
+	EventGIDChange:         "GID table change",
 	EventNVMePCIError:      "NVMe PCI error",
 	EventNVMeTimeout:       "NVMe timeout",
 	EventUnsupportedNVMfOp: "unsupported NVMe-oF operation",

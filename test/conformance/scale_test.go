@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"io"
+	"net/netip"
 	"os"
 	"runtime"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/internal/device/cma"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 	"github.com/softverbs/softverbs/rdma"
@@ -112,9 +114,10 @@ func TestAFloodOfRequestsIsBoundedAndSparesConnections(t *testing.T) {
 	for sent := 0; sent < 2*cm.MaxHalfOpen; {
 		flooder.Lock()
 		for range 64 {
-			id := must.Get(flooder.CM.NewID(mad.SpaceTCP))
+			id := must.Get(cma.New(cma.Only(flooder), mad.SpaceTCP))
 			sent++
-			must.Do(id.Connect(flooder.Now(), listener.Addr(), cm.Params{QPN: wire.QPN(sent + 1)}))
+			must.Do(id.Resolve(netip.Addr{}, listener.Addr()))
+			must.Do(id.Connect(cm.Params{QPN: wire.QPN(sent + 1)}))
 		}
 		flooder.Unlock()
 		must.Do(conn.Do(ctx, rdma.Write(a.region.All(), b.remote)))

@@ -70,7 +70,7 @@ type setup struct {
 }
 
 func openDevice(t *testing.T, addr netip.Addr, noOffload bool) *rdma.Device {
-	device := bridge.Wrap(must.Get(device.OpenShard(device.Config{Addr: addr, NoOffload: noOffload}))).(*rdma.Device)
+	device := bridge.Wrap(must.Get(device.OpenShard(device.Config{Addrs: []string{addr.String()}, NoOffload: noOffload}))).(*rdma.Device)
 	t.Cleanup(func() { must.Do(device.Close()) })
 	return device
 }

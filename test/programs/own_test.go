@@ -86,7 +86,7 @@ func TestRunIsTransparent(t *testing.T) {
 		t.Errorf("run printed %q", text)
 	}
 	h.start("no-such-program").exits(127, "can't run no-such-program")
-	h.start("--addr 203.0.113.1 ibv_devinfo").exits(1, "no network interface has the address")
+	h.start("--addr 203.0.113.1 ibv_devinfo").exits(255, "no network interface has the address")
 	h.start("ldconfig --version").exits(0, "is statically linked")
 	h.start("mount --version").exits(0, "is setuid")
 	h.shell(`eval "$(softverbs env --addr 127.0.0.9)" && ibv_devinfo -v`).exits(0, "::ffff:127.0.0.9")

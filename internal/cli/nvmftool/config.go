@@ -194,9 +194,9 @@ func (n Namespace) check() (field string, err error) {
 	return "metadata_size", drive.ValidateFormat(format)
 }
 
-// ListenAddr returns where to listen: by default, at the device's address and the usual port.
+// ListenAddr returns where to listen: by default, at the device's addresses and the usual port.
 func (c *Config) ListenAddr(ctx context.Context, device settings.Device) (netip.AddrPort, error) {
-	listen, err := nvme.WithPort(cmp.Or(c.Listen, device.Addr, "127.0.0.1"))
+	listen, err := nvme.WithPort(cmp.Or(c.Listen, device.DefaultHost()))
 	if err != nil {
 		return netip.AddrPort{}, c.errorf("listen", "%w", err)
 	}

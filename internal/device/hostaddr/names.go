@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -25,7 +26,7 @@ func Split(address string) (host string, port uint16, err error) {
 // container has no /etc/hosts.
 func LookUp(ctx context.Context, host string) ([]netip.Addr, error) {
 	if strings.EqualFold(host, "localhost") {
-		return []netip.Addr{localhost4, netip.IPv6Loopback()}, nil
+		return []netip.Addr{link.Loopback, netip.IPv6Loopback()}, nil
 	}
 	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	if err != nil {

@@ -2,14 +2,16 @@ package settings
 
 import (
 	"fmt"
-	"net/netip"
 	"os"
 	"strconv"
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/config"
+	"github.com/softverbs/softverbs/internal/device/hostaddr"
 	"github.com/softverbs/softverbs/internal/fault"
 	"github.com/softverbs/softverbs/internal/link/pcap"
+	"github.com/softverbs/softverbs/internal/sys/netdev"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -86,11 +88,21 @@ func (p *parsed) profile(text string) error {
 	return err
 }
 
-func (p *parsed) addr(text string) (err error) {
-	if p.config.Addr, err = netip.ParseAddr(text); err != nil {
-		return fmt.Errorf("%q is not an IP address: type one of this host's, such as 127.0.0.1 or ::1", text)
+func (p *parsed) addrs(text string) error {
+	p.config.Addrs = Device{Addr: text}.Addrs()
+	host, _ := netdev.Read() // Opening the device reports the error.
+	for _, name := range p.config.Addrs {
+		if err := hostaddr.Check(host, name); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func (p *parsed) group(text string) error {
+	p.config.Group = text
+	_, err := unixsock.LookUpGroup(text)
+	return err
 }
 
 func (p *parsed) udpPort(text string) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/device"
@@ -15,8 +16,8 @@ import (
 
 // Device holds each setting as the user typed it; empty means the default.
 type Device struct {
-	Profile, Addr, UDPPort, Link, SocketBuffer   string
-	Faults, CheckFlush, Explain, Capture, Shards string
+	Profile, Addr, Group, UDPPort, Link, SocketBuffer string
+	Faults, CheckFlush, Explain, Capture, Shards      string
 }
 
 // Setting is one of a Device's fields.
@@ -53,8 +54,11 @@ func (d *Device) Settings() []Setting {
 		Flag: "profile", Value: &d.Profile, parse: (*parsed).profile,
 		Usage: "device `PROFILE`: a name from 'softverbs profiles', or a TOML file",
 	}, {
-		Flag: "addr", Value: &d.Addr, parse: (*parsed).addr,
-		Usage: "the device's own `IP` address (default 127.0.0.1, or the one that reaches the peer)",
+		Flag: "addr", Value: &d.Addr, parse: (*parsed).addrs, List: true,
+		Usage: "take traffic from other hosts at `ADDR`: an IP address, an interface's name or all; may be repeated (default this host only, or the address that reaches the peer)",
+	}, {
+		Flag: "group", Value: &d.Group, parse: (*parsed).group,
+		Usage: "share addresses with root and the users in `GROUP`, if they name it too",
 	}, {
 		Flag: "udp-port", Value: &d.UDPPort, parse: (*parsed).udpPort,
 		Usage: "UDP `PORT` of RoCEv2, the same on every peer (default 4791)",
@@ -85,22 +89,37 @@ func (d *Device) Settings() []Setting {
 // OpenShard starts the device with one shard.
 func (d Device) OpenShard() (*device.Shard, error) {
 	d.Shards = ""
-	dev, err := d.Open()
+	dev, err := d.Open(false)
 	if err != nil {
 		return nil, err
 	}
 	return dev.First(), nil
 }
 
-// Open starts the device. On the way it points out mistyped variables, which would do nothing.
-func (d Device) Open() (*device.Device, error) {
+// Addrs returns the items of the Addr setting.
+func (d Device) Addrs() []string {
+	if d.Addr == "" {
+		return nil
+	}
+	return strings.Split(d.Addr, ",")
+}
+
+// pointOutSlips tells the user of mistyped variables, which would do nothing.
+var pointOutSlips = sync.OnceFunc(func() {
 	for _, slip := range mistyped(os.Environ()) {
 		fmt.Fprintln(os.Stderr, "softverbs:", slip)
 	}
+})
+
+// Open starts one device with all the addresses that the settings name. oneOfSeveral is that of
+// device.Config.
+func (d Device) Open(oneOfSeveral bool) (*device.Device, error) {
+	pointOutSlips()
 	c, err := d.Config()
 	if err != nil {
 		return nil, err
 	}
+	c.OneOfSeveral = oneOfSeveral
 	dev, err := device.Open(c)
 	if errors.Is(err, syscall.EADDRNOTAVAIL) {
 		if usable := hostaddr.Usable(); len(usable) > 0 {

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
-	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -30,7 +28,6 @@ type Link struct {
 	config  Config
 	slot    uint8
 	inbox   []datagram
-	claimed map[uint64]bool
 	// freeAt is when the last packet has left.
 	freeAt time.Duration
 	// unread is how many bytes wait in the lossless ring to each address. busy says that one was full.
@@ -43,7 +40,7 @@ var errICRC = errors.New("the packet's ICRC is wrong: it was damaged")
 // Attach adds a link, in place of any other at its address.
 func (n *Network) Attach(config Config) *Link {
 	const slots = 254
-	l := &Link{network: n, config: config, slot: uint8(1 + n.rand.IntN(slots)), claimed: map[uint64]bool{}, unread: map[netip.Addr]int{}}
+	l := &Link{network: n, config: config, slot: uint8(1 + n.rand.IntN(slots)), unread: map[netip.Addr]int{}}
 	n.links[config.Addr] = l
 	return l
 }
@@ -119,17 +116,11 @@ func (*Link) Unpark(bool) {}
 // ReportHopLimits implements link.Link.
 func (*Link) ReportHopLimits() {}
 
-// Claim implements link.Link.
-func (l *Link) Claim(service uint64) error {
-	if l.claimed[service] {
-		return errs.New(syscall.EADDRINUSE, "port %d is in use", uint16(service))
-	}
-	l.claimed[service] = true
-	return nil
-}
+// Claim implements link.Link. No other device shares the address.
+func (*Link) Claim(link.Binding) error { return nil }
 
 // Release implements link.Link.
-func (l *Link) Release(service uint64) { delete(l.claimed, service) }
+func (*Link) Release(link.Binding) {}
 
 // Join implements link.Link.
 func (l *Link) Join(group netip.Addr) error {

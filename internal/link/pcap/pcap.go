@@ -2,6 +2,7 @@
 package pcap
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -80,7 +81,7 @@ func (c *capture) Send(to *link.Route, header []byte, payload [][]byte) error {
 	c.route.AtFlush = true
 	err := c.Link.Send(&c.route, header, payload)
 	if err == nil {
-		c.record(&link.Packet{Source: c.addr, Dest: to.Addr, TrafficClass: to.TrafficClass, HopLimit: to.HopLimit}, header, payload)
+		c.record(&link.Packet{Source: cmp.Or(to.Source, c.addr), Dest: to.Addr, TrafficClass: to.TrafficClass, HopLimit: to.HopLimit}, header, payload)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -12,8 +13,9 @@ import (
 )
 
 // Devices meet at abstract Unix sockets, which belong to a network namespace as addresses do. The
-// writer connects and sends a greeting, its address, with the ring's file. It needs no answer, so
-// it can write at once. The connection then carries the doorbells, and its end tells each side that
+// writer connects and sends a greeting with the ring's file. The greeting is its address, and then the
+// reader's if that is not the one in the socket's name. It needs no answer, so it can write at once.
+// The connection then carries the doorbells, and its end tells each side that
 // the other has gone.
 
 // version is that of the greeting and the ring. Devices of different versions don't find each
@@ -26,6 +28,12 @@ type endpoint struct {
 	slot uint8
 }
 
+// path names a ring from its writer's side: the address that it sends from, and where to.
+type path struct {
+	source netip.Addr
+	endpoint
+}
+
 func (e endpoint) socketName(port uint16) string {
 	return fmt.Sprintf("@softverbs/shm%d/%v/%d", version, netip.AddrPortFrom(e.addr, port), e.slot)
 }
@@ -35,8 +43,9 @@ func listen(at endpoint, port uint16) (int, error) {
 }
 
 // connect makes a ring, and hands it to the device that will read it.
-func connect(from netip.Addr, to endpoint, port uint16) (*writer, error) {
-	socket, err := unixsock.Dial(unix.SOCK_STREAM, to.socketName(port))
+func (l *Link) connect(to path) (*writer, error) {
+	at := endpoint{l.base.Locate(to.addr, to.slot), to.slot}
+	socket, err := l.group.Dial(unix.SOCK_STREAM, at.socketName(l.own.Port))
 	if err != nil {
 		return nil, err
 	}
@@ -46,8 +55,12 @@ func connect(from netip.Addr, to endpoint, port uint16) (*writer, error) {
 		return nil, err
 	}
 	defer fds.Close(file)
-	greeting := from.As16()
-	if err := unixsock.Send(socket, greeting[:], file); err != nil {
+	source, dest := cmp.Or(to.source, l.own.Addr).As16(), to.addr.As16()
+	greeting := source[:]
+	if at.addr != to.addr {
+		greeting = append(greeting, dest[:]...)
+	}
+	if err := unixsock.Send(socket, greeting, file); err != nil {
 		created.unmap()
 		fds.Close(socket)
 		return nil, err
@@ -57,16 +70,20 @@ func connect(from netip.Addr, to endpoint, port uint16) (*writer, error) {
 
 // greet reads the writer's greeting. It returns EAGAIN if that hasn't come.
 func (r *reader) greet() error {
-	var addr [16]byte
-	n, files, err := unixsock.Receive(r.socket, addr[:])
+	const addrSize = 16
+	var greeting [2 * addrSize]byte
+	n, files, err := unixsock.Receive(r.socket, greeting[:])
 	if err != nil {
 		return err
 	}
 	defer fds.Close(files...)
-	if n != len(addr) || len(files) != 1 {
+	if n != addrSize && n != 2*addrSize || len(files) != 1 {
 		return errors.New("a shared-memory peer sent no address or no ring")
 	}
-	r.packet.Source = netip.AddrFrom16(addr).Unmap()
+	r.packet.Source = netip.AddrFrom16([addrSize]byte(greeting[:])).Unmap()
+	if n > addrSize {
+		r.packet.Dest = netip.AddrFrom16([addrSize]byte(greeting[addrSize:])).Unmap()
+	}
 	r.ring, err = mapRing(files[0])
 	return err
 }

@@ -6,6 +6,8 @@ package shm
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -22,6 +25,8 @@ import (
 type Link struct {
 	// Link is the base link.
 	link.Link
+	base     link.Addressed
+	group    unixsock.Group
 	counters *stats.Counters
 	// only says that packets for a peer without shared memory are lost.
 	only bool
@@ -29,16 +34,18 @@ type Link struct {
 	// unparked says that a full ring needs no doorbell, since somebody keeps trying it.
 	unparked bool
 
-	poller, listener int
-	writers          map[endpoint]*writer
-	last             *writer
-	unflushed        []*writer
-	readers          []*reader
+	poller int
+	// listeners holds the address of each listening socket.
+	listeners map[int]netip.Addr
+	writers   map[path]*writer
+	last      *writer
+	unflushed []*writer
+	readers   []*reader
 	// sockets holds the *reader or *writer of each connected socket.
 	sockets map[int32]any
 	events  [64]unix.EpollEvent
 	// absent holds when each peer without a ring was last looked for.
-	absent map[endpoint]time.Time
+	absent map[path]time.Time
 	drops  []drop
 
 	sentPackets, sentBytes  int
@@ -49,7 +56,7 @@ type Link struct {
 }
 
 type drop struct {
-	peer  endpoint
+	peer  path
 	cause error
 }
 
@@ -67,14 +74,21 @@ const (
 
 var errNoRing = errors.New("the link is shm, but the peer is on another host, belongs to another user or uses the udp link: use the auto link")
 
+// Base is a link that shared memory can sit on.
+type Base interface {
+	link.Link
+	link.Addressed
+}
+
 // Over returns a link on top of base, which it closes when it is closed.
-func Over(base link.Link, only bool, counters *stats.Counters) (*Link, error) {
+func Over(base Base, only bool, group unixsock.Group, counters *stats.Counters) (*Link, error) {
 	l := &Link{
-		Link: base, counters: counters, only: only, own: base.Info(), listener: -1,
-		writers: map[endpoint]*writer{}, sockets: map[int32]any{}, absent: map[endpoint]time.Time{},
+		Link: base, base: base, group: group, counters: counters, only: only, own: base.Info(), listeners: map[int]netip.Addr{},
+		writers: map[path]*writer{}, sockets: map[int32]any{}, absent: map[path]time.Time{},
 	}
 	if err := l.openSockets(); err != nil {
-		fds.Close(l.poller, l.listener)
+		l.closeListeners(nil)
+		fds.Close(l.poller)
 		return nil, fmt.Errorf("set up shared memory: %w", err)
 	}
 	return l, nil
@@ -85,12 +99,56 @@ func (l *Link) openSockets() (err error) {
 	if err != nil {
 		return err
 	}
-	l.listener, err = listen(endpoint{l.own.Addr, l.own.Slot}, l.own.Port)
-	if err != nil {
-		return err
-	}
-	return errors.Join(l.watch(l.listener), l.watch(l.own.FD))
+	return errors.Join(l.openListeners(), l.watch(l.own.FD))
 }
+
+// openListeners listens at each address that the base link has sockets at, and at no other.
+func (l *Link) openListeners() error {
+	bound := l.base.Bound()
+	l.closeListeners(bound)
+	listening := slices.Collect(maps.Values(l.listeners))
+	for _, addr := range bound {
+		if slices.Contains(listening, addr) {
+			continue
+		}
+		listener, err := listen(endpoint{addr, l.own.Slot}, l.own.Port)
+		if err != nil {
+			return err
+		}
+		l.listeners[listener] = addr
+		if err := l.watch(listener); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Link) closeListeners(except []netip.Addr) {
+	for listener, addr := range l.listeners {
+		if !slices.Contains(except, addr) {
+			l.closeListener(listener)
+		}
+	}
+}
+
+func (l *Link) closeListener(listener int) {
+	delete(l.listeners, listener)
+	l.closeSocket(listener)
+}
+
+// SetAddresses implements link.Addressed.
+func (l *Link) SetAddresses(addresses link.Addresses) error {
+	err := l.base.SetAddresses(addresses)
+	l.own = l.Link.Info()
+	_ = l.openListeners() // Peers use the base link where there is no listener.
+	return err
+}
+
+// Bound implements link.Addressed.
+func (l *Link) Bound() []netip.Addr { return l.base.Bound() }
+
+// Locate implements link.Addressed.
+func (l *Link) Locate(addr netip.Addr, slot uint8) netip.Addr { return l.base.Locate(addr, slot) }
 
 // Info implements link.Link.
 func (l *Link) Info() link.Info {
@@ -107,12 +165,12 @@ func (l *Link) Segment(to *link.Route) int {
 	return maxPayload
 }
 
-func endpointOf(to *link.Route) endpoint { return endpoint{to.Addr, to.QPN.Slot()} }
+func pathOf(to *link.Route) path { return path{to.Source, endpoint{to.Addr, to.QPN.Slot()}} }
 
 func isForBase(to *link.Route) bool { return to.QPN == wire.ManagementQP || to.QPN == wire.MulticastQP }
 
 func (l *Link) writerFor(to *link.Route) *writer {
-	peer := endpointOf(to)
+	peer := pathOf(to)
 	if l.last != nil && l.last.to == peer {
 		return l.last
 	}
@@ -126,11 +184,11 @@ func (l *Link) writerFor(to *link.Route) *writer {
 	return w
 }
 
-func (l *Link) lookFor(peer endpoint) *writer {
+func (l *Link) lookFor(peer path) *writer {
 	if looked, known := l.absent[peer]; known && time.Since(looked) < lookAgain || len(l.writers) >= maxPeers {
 		return nil
 	}
-	w, err := connect(l.own.Addr, peer, l.own.Port)
+	w, err := l.connect(peer)
 	if err != nil {
 		if len(l.absent) >= 4*maxPeers {
 			clear(l.absent)
@@ -152,7 +210,7 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	w := l.writerFor(to)
 	if w == nil {
 		if l.only && !isForBase(to) {
-			l.lose(endpointOf(to), errNoRing)
+			l.lose(pathOf(to), errNoRing)
 			return nil
 		}
 		l.baseUnflushed = true
@@ -182,7 +240,7 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	return nil
 }
 
-func (l *Link) lose(peer endpoint, cause error) {
+func (l *Link) lose(peer path, cause error) {
 	l.counters.Inc(stats.SendErrors)
 	if len(l.drops) < maxDrops {
 		l.drops = append(l.drops, drop{peer, cause})
@@ -287,7 +345,7 @@ func (l *Link) Close() error {
 		return nil
 	}
 	l.Flush()
-	fds.Close(l.listener)
+	l.closeListeners(nil)
 	for _, end := range l.sockets {
 		switch end := end.(type) {
 		case *reader:

@@ -15,8 +15,11 @@ import (
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp"
+	"github.com/softverbs/softverbs/internal/sys/netdev"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/test/local"
+	"github.com/softverbs/softverbs/test/must"
 )
 
 type collector struct {
@@ -33,7 +36,7 @@ func (c *collector) Deliver(p *link.Packet) {
 }
 
 func openUDP(t *testing.T, port uint16) *udp.Link {
-	base, err := udp.Open(udp.Config{Addr: netip.MustParseAddr("127.0.0.1"), Port: port})
+	base, err := udp.Open(udp.Config{Addresses: link.Addresses{Host: must.Get(netdev.Read()), Bound: []netip.Addr{link.Loopback}}, Port: port})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +45,7 @@ func openUDP(t *testing.T, port uint16) *udp.Link {
 }
 
 func open(t *testing.T, port uint16, only bool) *Link {
-	l, err := Over(openUDP(t, port), only, new(stats.Counters))
+	l, err := Over(openUDP(t, port), only, unixsock.Group{}, new(stats.Counters))
 	if err != nil {
 		t.Fatal(err)
 	}

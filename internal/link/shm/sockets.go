@@ -49,8 +49,8 @@ func (l *Link) serveSockets(parking bool) (news bool) {
 			}
 		default:
 			news = true
-			if int(event.Fd) == l.listener {
-				l.accept()
+			if _, listens := l.listeners[int(event.Fd)]; listens {
+				l.accept(int(event.Fd))
 			} else {
 				l.baseCredit = basePolls
 			}
@@ -65,16 +65,15 @@ func takeDoorbells(socket int) {
 	_, _ = unix.Read(socket, bells[:])
 }
 
-func (l *Link) accept() {
+func (l *Link) accept(listener int) {
 	for range len(l.events) {
-		socket, err := unixsock.Accept(l.listener)
+		socket, err := l.group.Accept(listener)
 		if errors.Is(err, unixsock.ErrOtherUser) {
 			continue
 		}
 		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 			// The peers that wait, and all later ones, use the base link instead.
-			l.closeSocket(l.listener)
-			l.listener = -1
+			l.closeListener(listener)
 		}
 		if err != nil {
 			return
@@ -84,7 +83,7 @@ func (l *Link) accept() {
 			continue
 		}
 		r := &reader{socket: socket}
-		r.packet.Dest = l.own.Addr
+		r.packet.Dest = l.listeners[listener]
 		r.packet.Segmented = true
 		l.sockets[int32(socket)] = r
 		l.greet(r)

@@ -13,7 +13,7 @@ import (
 type writer struct {
 	ring
 	socket    int
-	to        endpoint
+	to        path
 	position  uint64
 	published uint64
 	// read is the reader's position when it was last seen.

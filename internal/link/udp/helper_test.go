@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/sys/netdev"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/test/must"
 )
@@ -44,10 +45,10 @@ func TestMain(m *testing.M) {
 
 // runMember is a process that claims the service numbered as its slot, prints its slot, and
 // answers each packet with one for the QP that the PSN names, until its input ends.
-func runMember(at netip.AddrPort) {
-	l, err := Open(Config{Addr: at.Addr(), Port: at.Port()})
+func runMember(where netip.AddrPort) {
+	l, err := Open(Config{Addresses: at(where.Addr()), Port: where.Port()})
 	if err == nil {
-		err = l.Claim(uint64(l.Info().Slot))
+		err = l.Claim(onPort(uint64(l.Info().Slot)))
 	}
 	if err != nil {
 		fmt.Println(err)
@@ -161,6 +162,24 @@ func freePort(t testing.TB) uint16 {
 	return 0
 }
 
+// at returns the addresses of a link that has sockets at some, and carries no others.
+func at(bound ...netip.Addr) link.Addresses {
+	host := must.Get(netdev.Read())
+	addresses := link.Addresses{Host: host, Bound: bound}
+	if owner := host.Owner(bound[0]); owner != nil {
+		addresses.Interface = owner.Name
+		addresses.MTU = owner.MTU
+	}
+	return addresses
+}
+
+// onPort returns a binding that takes every request for a service.
+func onPort(service uint64) link.Binding {
+	return link.Binding{Service: service, Addr: netip.IPv6Unspecified()}
+}
+
+func (p *peer) local() netip.AddrPort { return p.endpoints[0].AddrPort }
+
 // peer is a link with a receiver that keeps everything.
 type peer struct {
 	*Link
@@ -194,7 +213,7 @@ func (p *peer) qpn() wire.QPN { return wire.NewQPN(p.Info().Slot, 7) }
 
 func (p *peer) route() *link.Route { return &link.Route{Addr: p.Info().Addr, QPN: p.qpn()} }
 
-// step sleeps as the engine does, and receives if the descriptor says so.
+// step sleeps as the progress thread does, and receives if the descriptor says so.
 func (p *peer) step(limit time.Duration) {
 	if p.Park() {
 		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(p.Info().FD), Events: unix.POLLIN}}, int(limit.Milliseconds())); n <= 0 {
@@ -235,8 +254,8 @@ func header(qpn wire.QPN, psn wire.PSN, payload int) []byte {
 	return wire.BTHFields{Opcode: wire.SendOnly, DestQP: qpn, PSN: psn, Pad: uint8(wire.Padding(payload))}.Append(nil)
 }
 
-// mad returns a CM packet whose body starts with two words and a service ID.
-func mad(psn wire.PSN, attribute uint16, first, second uint32, service uint64) []byte {
+// cmPacket returns a CM packet whose body starts with two words and a service ID.
+func cmPacket(psn wire.PSN, attribute uint16, first, second uint32, service uint64) []byte {
 	b := wire.BTHFields{Opcode: wire.UD | wire.SendOnly, DestQP: wire.ManagementQP, PSN: psn}.Append(nil)
 	b = wire.AppendDETH(b, wire.ManagementQKey, wire.ManagementQP)
 	b = append(append(b, 1, 7, 2, 3), make([]byte, 12)...)

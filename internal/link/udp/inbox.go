@@ -76,13 +76,9 @@ func (in *inbox) get(index int, a *arrival) {
 }
 
 // prepareToReceive sizes a socket's buffer, and asks for the options that get reads.
-func (l *Link) prepareToReceive(fd int) error {
-	hops := 0
-	if l.hopLimits || fd != l.member.Socket {
-		hops = 1
-	}
-	buffer := setting{unix.SOL_SOCKET, unix.SO_RCVBUF, l.socketBuffer}
-	if l.local.Addr().Is4() {
+func (e *endpoint) prepareToReceive(fd int, hopLimits bool) error {
+	hops, buffer := flag(hopLimits), setting{unix.SOL_SOCKET, unix.SO_RCVBUF, e.link.socketBuffer}
+	if e.Addr().Is4() {
 		return configure(fd, buffer, setting{unix.SOL_IP, unix.IP_RECVTOS, 1}, setting{unix.SOL_IP, unix.IP_RECVTTL, hops})
 	}
 	// Cards leave the UDP checksum 0, on IPv6 too.
@@ -94,6 +90,8 @@ func (l *Link) prepareToReceive(fd int) error {
 func (l *Link) ReportHopLimits() {
 	if !l.hopLimits {
 		l.hopLimits = true
-		_ = l.prepareToReceive(l.member.Socket) // the same options have been set once already
+		for _, e := range l.endpoints {
+			_ = e.prepareToReceive(e.member.Socket, true) // The same options have been set once already.
+		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/netip"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
@@ -19,11 +21,13 @@ const (
 
 // Why a packet is dropped.
 var (
-	errRunt = errors.New("the datagram is too short to be a RoCEv2 packet")
-	errICRC = errors.New("the packet's ICRC is wrong: it was damaged or isn't RoCEv2, or, if all are, NAT has changed an address or port")
+	errRunt    = errors.New("the datagram is too short to be a RoCEv2 packet")
+	errNotOurs = errors.New("the packet is for an address of this host that the device doesn't have")
+	errICRC    = errors.New("the packet's ICRC is wrong: it was damaged or isn't RoCEv2, or, if all are, NAT has changed an address or port")
 )
 
-// Receive passes waiting packets to r. It makes one system call, unless groups are joined.
+// Receive passes waiting packets to r. It makes one system call, unless the link has several
+// addresses or has joined groups.
 func (l *Link) Receive(r link.Receiver) int {
 	if l.closed {
 		return 0
@@ -32,14 +36,38 @@ func (l *Link) Receive(r link.Receiver) int {
 	if l.pending.waiting.Load() {
 		packets += l.deliverPending(r)
 	}
-	packets += l.receiveFrom(l.member.Socket, l.local, r)
-	if len(l.groups) > 0 {
-		packets += l.receiveGroups(r)
+	if len(l.endpoints) > 0 {
+		first := l.endpoints[0]
+		packets += l.receiveFrom(first.member.Socket, first, first.AddrPort, r)
+	}
+	if len(l.endpoints) > 1 || len(l.groups) > 0 {
+		packets += l.receiveOthers(r)
 	}
 	return packets
 }
 
-func (l *Link) receiveFrom(fd int, to netip.AddrPort, r link.Receiver) (packets int) {
+// receiveOthers reads the sockets, other than the first endpoint's, that the poller finds readable.
+func (l *Link) receiveOthers(r link.Receiver) (packets int) {
+	var events [8]unix.EpollEvent
+	ready, _ := unix.EpollWait(l.poller, events[:], 0) // It gives -1 if interrupted.
+	for i := range ready {
+		fd := int(events[i].Fd)
+		for index, e := range l.endpoints {
+			if index > 0 && fd == e.member.Socket {
+				packets += l.receiveFrom(fd, e, e.AddrPort, r)
+			}
+		}
+		for group, socket := range l.groups {
+			if fd == socket {
+				packets += l.receiveFrom(fd, nil, netip.AddrPortFrom(group, l.port), r)
+			}
+		}
+	}
+	return packets
+}
+
+// receiveFrom reads an endpoint's socket or, if e is nil, a multicast group's.
+func (l *Link) receiveFrom(fd int, e *endpoint, to netip.AddrPort, r link.Receiver) (packets int) {
 	limit := receiveBatch
 	switch {
 	case l.drained:
@@ -53,19 +81,42 @@ func (l *Link) receiveFrom(fd int, to netip.AddrPort, r link.Receiver) (packets 
 	for i := range arrivals {
 		l.in.get(i, &a)
 		l.bulk = len(a.data) >= bulkBytes
-		if l.isForwarded(a.data) {
-			l.packet = unwrap(a.data, to.Addr())
-			r.Deliver(&l.packet)
+		if e != nil && len(a.data) > 0 && a.data[0] >= carriedOpcode && l.deliverEnvelope(&a, e, r) {
 			packets++
 			continue
 		}
-		packets += l.deliver(&a, to, r)
+		packets += l.deliver(&a, e, to, r)
 	}
 	return packets
 }
 
+// deliverEnvelope delivers a packet that was forwarded or carried, and reports whether it was.
+func (l *Link) deliverEnvelope(a *arrival, e *endpoint, r link.Receiver) (ok bool) {
+	l.packet, ok = e.unwrap(a)
+	if ok {
+		r.Deliver(&l.packet)
+		return true
+	}
+	l.packet, ok = l.uncarry(a)
+	if !ok {
+		return false
+	}
+	// A router has counted what is for QP 1, and the connection manager rejects a wrong address.
+	if l.packet.Data.BTH().DestQP() != wire.ManagementQP {
+		l.counters.Inc(stats.PacketsReceived)
+		l.counters.Add(stats.BytesReceived, len(l.packet.Data))
+		if l.packet.Dest != e.Addr() && !l.addresses.Load().Carries {
+			l.counters.Inc(stats.DroppedForeign)
+			r.Dropped(l.packet.Source, errNotOurs)
+			return true
+		}
+	}
+	r.Deliver(&l.packet)
+	return true
+}
+
 // deliver splits an arrival into packets, and returns how many it held.
-func (l *Link) deliver(a *arrival, to netip.AddrPort, r link.Receiver) int {
+func (l *Link) deliver(a *arrival, e *endpoint, to netip.AddrPort, r link.Receiver) int {
 	packets := 1
 	if a.segment < len(a.data) {
 		packets = (len(a.data) + a.segment - 1) / a.segment
@@ -86,9 +137,12 @@ func (l *Link) deliver(a *arrival, to netip.AddrPort, r link.Receiver) int {
 		predicted = id + 1
 		l.packet = a.packet(datagram, to.Addr())
 		// GRO may have joined packets for others to one for this slot.
-		if datagram[reuseport.SteeringByte] == l.member.Slot || to != l.local || !l.forward(&l.packet) {
-			r.Deliver(&l.packet)
+		if e != nil && datagram[reuseport.SteeringByte] != l.slot {
+			if slot, _ := e.addressee(&l.packet); e.forward(&l.packet, slot) {
+				continue
+			}
 		}
+		r.Deliver(&l.packet)
 	}
 	return packets
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
 	"github.com/softverbs/softverbs/internal/sys/fds"
 	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
 // What routing needs to know of a management datagram (MAD), as offsets in the packet.
@@ -21,6 +22,9 @@ const (
 	madRequestID = madBody     // of a SIDR_REP
 	madRemoteID  = madBody + 4 // the receiver's communication ID
 	madServiceID = madBody + 8 // of a REQ or SIDR_REQ
+	// These are where rdma_cm's header starts.
+	madREQPrivate     = madBody + 140
+	madSIDRREQPrivate = madBody + 16
 
 	classCM          = 0x07
 	attributeREQ     = 0x10
@@ -39,50 +43,71 @@ const (
 	envelopeSize   = envelopeSource + 16
 )
 
-// router reads the socket that all members share, from a goroutine of its own.
+func putEnvelope(envelope []byte, opcode, slot uint8, p *link.Packet) {
+	envelope[0] = opcode
+	envelope[reuseport.SteeringByte] = slot
+	envelope[envelopeClass] = p.TrafficClass
+	envelope[envelopeHops] = p.HopLimit
+}
+
+func addrAt(b []byte) netip.Addr { return netip.AddrFrom16([16]byte(b)).Unmap() }
+
+// router reads the socket that all members at an address share, from a goroutine of its own.
 type router struct {
 	watcher *fds.Watcher
 	flow    wire.Flow
-	outlet  int      // the socket that forwards
-	self    sockaddr // where to
+	// outlet is the socket that forwards, to self.
+	outlet int
+	self   sockaddr
 }
 
-func (l *Link) startRouter(outlet int) error {
-	common, err := l.member.Common()
+func (e *endpoint) startRouter() error {
+	common, err := e.member.Common()
 	if err != nil {
 		return err
 	}
-	if err := l.prepareToReceive(common); err != nil {
+	if err := e.prepareToReceive(common, true); err != nil {
 		fds.Close(common)
 		return err
 	}
-	l.router.outlet = outlet
-	l.router.self.set(l.local.Addr(), l.local.Port(), l.device.index)
+	e.router.outlet = e.sources.open[0].fd
+	e.router.self.set(e.Addr(), e.Port(), e.Interface)
 	// One packet at a time: what a member has read is stuck if it is stopped.
-	in := newInbox(1, wire.MaxHeaderSize+wire.MaxMTU+wire.ICRCSize)
-	l.router.watcher = fds.Watch(common, func() bool {
+	in := newInbox(1, carriedSize+wire.MaxHeaderSize+wire.MaxMTU+wire.ICRCSize)
+	e.router.watcher = fds.Watch(common, func() bool {
 		if in.read(common, 1) == 0 {
 			return false
 		}
 		var a arrival
 		in.get(0, &a)
-		l.route(&a)
+		e.route(&a)
 		return true
 	})
 	return nil
 }
 
 // route passes a datagram from the common socket to the member that it is for, or else to this one.
-func (l *Link) route(a *arrival) {
+func (e *endpoint) route(a *arrival) {
+	l := e.link
 	l.counters.Inc(stats.PacketsReceived)
 	l.counters.Add(stats.BytesReceived, len(a.data))
-	l.router.flow.Set(a.from, l.local)
-	if _, err := l.check(&l.router.flow, a.data, 0); err != nil {
-		l.pending.push(pendingPacket{packet: link.Packet{Source: a.from.Addr()}, cause: err})
+	packet, carried := l.uncarry(a)
+	if !carried {
+		e.router.flow.Set(a.from, e.AddrPort)
+		if _, err := l.check(&e.router.flow, a.data, 0); err != nil {
+			l.pending.push(pendingPacket{packet: link.Packet{Source: a.from.Addr()}, cause: err})
+			return
+		}
+		packet = a.packet(a.data, e.Addr())
+	}
+	slot, isRequest := e.addressee(&packet)
+	// Linux drops an IPv4 packet from outside that claims a source of this host, but not an IPv6 one.
+	fromThisHost := carried || packet.Source.IsLoopback() || packet.Source.Is4() && l.isLocal(packet.Source)
+	if isRequest && slot == 0 && fromThisHost && l.mayBeCarried(e.Addr()) && l.directory.Serves(link.Loopback) {
+		l.carry(link.Loopback, 0, &packet) // A device without settings may be listening.
 		return
 	}
-	packet := a.packet(a.data, l.local.Addr())
-	if l.forward(&packet) {
+	if e.forward(&packet, slot) {
 		return
 	}
 	packet.Data = slices.Clone(packet.Data)
@@ -91,50 +116,71 @@ func (l *Link) route(a *arrival) {
 	}
 }
 
-// addressee returns the slot that a packet is for, or 0.
-func (l *Link) addressee(p wire.Packet) uint8 {
+// namedSlot returns the slot that a packet names, or 0. A connection request names none, and for
+// one it returns the private data instead.
+func namedSlot(p wire.Packet) (slot uint8, request []byte) {
 	if qpn := p.BTH().DestQP(); qpn != wire.ManagementQP {
-		return qpn.Slot()
+		return qpn.Slot(), nil
 	}
-	if len(p) < madServiceID+8 || p.BTH().Opcode() != wire.UD|wire.SendOnly || p[madClass] != classCM {
-		return 0
+	if len(p) < madREQPrivate || p.BTH().Opcode() != wire.UD|wire.SendOnly || p[madClass] != classCM {
+		return 0, nil
 	}
 	switch be.Uint16(p[madAttribute:]) {
-	case attributeREQ, attributeSIDRREQ:
-		return l.member.Claimant(be.Uint64(p[madServiceID:]))
+	case attributeREQ:
+		return 0, p[madREQPrivate:]
+	case attributeSIDRREQ:
+		return 0, p[madSIDRREQPrivate:]
 	case attributeSIDRREP:
-		return p[madRequestID]
+		return p[madRequestID], nil
 	}
-	return p[madRemoteID]
+	return p[madRemoteID], nil
 }
 
-// forward sends a packet on if it is for another member, and reports whether it was.
-func (l *Link) forward(p *link.Packet) bool {
-	slot := l.addressee(p.Data)
-	if slot == 0 || slot > reuseport.Slots || slot == l.member.Slot || !l.member.Holds(l.local.Addr(), slot) {
+// addressee returns the slot that a packet is for, or 0.
+func (e *endpoint) addressee(p *link.Packet) (slot uint8, isRequest bool) {
+	slot, request := namedSlot(p.Data)
+	if request == nil {
+		return slot, false
+	}
+	header, _ := mad.ParseIPHeader(request) // The addressee rejects a bad one.
+	service := be.Uint64(p.Data[madServiceID:])
+	slot = e.claimant(service, link.Requested(p.Source, p.Dest, header.Dest))
+	// On a device without IPv4, its wildcard stands for the other.
+	if slot == 0 && !slices.ContainsFunc(e.link.addresses.Load().Bound, netip.Addr.Is4) {
+		slot = e.claimant(service, netip.IPv4Unspecified())
+	}
+	return slot, true
+}
+
+// forward sends a packet on if a slot is another member's, and reports whether it is.
+func (e *endpoint) forward(p *link.Packet, slot uint8) bool {
+	l := e.link
+	if slot == 0 || slot > reuseport.Slots || slot == l.slot || !l.directory.Holds(e.Addr(), slot) {
 		return false
 	}
+	if p.Dest != e.Addr() {
+		l.carry(e.Addr(), slot, p)
+		return true
+	}
 	envelope := make([]byte, envelopeSize, envelopeSize+len(p.Data))
-	envelope[0] = envelopeOpcode
-	envelope[reuseport.SteeringByte] = slot
-	envelope[envelopeClass] = p.TrafficClass
-	envelope[envelopeHops] = p.HopLimit
-	copy(envelope[envelopeSecret:], l.member.Secret[:])
+	putEnvelope(envelope, envelopeOpcode, slot, p)
+	copy(envelope[envelopeSecret:], e.member.Secret[:])
 	*(*[16]byte)(envelope[envelopeSource:]) = p.Source.As16()
-	if sendTo(l.router.outlet, append(envelope, p.Data...), &l.router.self) != 0 {
+	if sendTo(e.router.outlet, append(envelope, p.Data...), &e.router.self) != 0 {
 		l.counters.Inc(stats.SendErrors)
 	}
 	return true
 }
 
-func (l *Link) isForwarded(datagram []byte) bool {
-	return len(datagram) >= envelopeSize+wire.BTHSize && datagram[0] == envelopeOpcode &&
-		subtle.ConstantTimeCompare(datagram[envelopeSecret:envelopeSource], l.member.Secret[:]) == 1
-}
-
-func unwrap(envelope []byte, to netip.Addr) link.Packet {
-	return link.Packet{
-		Data: envelope[envelopeSize:], Source: netip.AddrFrom16([16]byte(envelope[envelopeSource:])).Unmap(), Dest: to,
-		TrafficClass: envelope[envelopeClass], HopLimit: envelope[envelopeHops],
+// unwrap returns the packet in an arrival, if another member has forwarded it.
+func (e *endpoint) unwrap(a *arrival) (p link.Packet, ok bool) {
+	envelope := a.data
+	if len(envelope) < envelopeSize+wire.BTHSize || envelope[0] != envelopeOpcode ||
+		subtle.ConstantTimeCompare(envelope[envelopeSecret:envelopeSource], e.member.Secret[:]) != 1 {
+		return p, false
 	}
+	return link.Packet{
+		Data: envelope[envelopeSize:], Source: addrAt(envelope[envelopeSource:]), Dest: e.Addr(),
+		TrafficClass: envelope[envelopeClass], HopLimit: envelope[envelopeHops],
+	}, true
 }

@@ -1,9 +1,11 @@
 package udp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +27,7 @@ const (
 // path is what the packets of a run have in common. The slot is part of it because the receiving
 // host steers a run as a whole.
 type path struct {
-	addr                         netip.Addr
+	from, addr                   netip.Addr
 	slot, trafficClass, hopLimit uint8
 }
 
@@ -61,26 +63,39 @@ func (o *outbox) init(gso bool) {
 // Send adds a packet to the batch, and transmits the batch if that fills it. It never returns
 // link.ErrBusy: what the socket has no room for is lost, as in a switch.
 func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
-	if to.MayBeRxe && wire.BTH(header).Opcode() == wire.Flush {
-		return errors.Join(l.add(to, header, payload, false), l.add(to, header, payload, true))
+	if l.closed {
+		return nil
 	}
-	return l.add(to, header, payload, false)
+	carried, err := l.add(to, header, payload, false)
+	if !carried && to.MayBeRxe && wire.BTH(header).Opcode() == wire.Flush {
+		_, copyErr := l.add(to, header, payload, true)
+		return errors.Join(err, copyErr)
+	}
+	return err
 }
 
-func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool) error {
+// add adds a packet to the batch, unless it must be carried, and then sends it at once.
+func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool) (carried bool, err error) {
 	o := &l.out
 	size := wire.SealedSize(header, payload)
-	way := path{to.Addr.Unmap(), wire.BTH(header).DestQP().Slot(), to.TrafficClass, to.HopLimit}
+	way := path{to.Source, to.Addr.Unmap(), wire.BTH(header).DestQP().Slot(), to.TrafficClass, to.HopLimit}
 	r := o.open
 	// A run of its own is never sealed again.
-	if r == nil || rxeICRC || size > r.segment || r.path != way {
-		r = l.beginRun(way, size)
+	if r == nil || rxeICRC || size > r.segment || r.path != way || way.slot == 0 && wire.BTH(header).DestQP() == wire.ManagementQP {
+		from := l.senderFor(way)
+		if at, must := l.mustCarry(from, way, header, payload); must {
+			if from != nil {
+				way.from = from.Addr()
+			}
+			return true, l.sendCarried(at, way.from, to, header, payload)
+		}
+		r = l.beginRun(from, way, size)
 		if r == nil {
-			return nil
+			return false, nil
 		}
 	}
 	if err := o.flow.Seal(o.buffer[o.used:o.used+size], header, payload, uint16(r.packets)); err != nil {
-		return err
+		return false, err
 	}
 	if rxeICRC {
 		wire.ToRxeICRC(o.buffer[o.used : o.used+size])
@@ -101,29 +116,54 @@ func (l *Link) add(to *link.Route, header []byte, payload [][]byte, rxeICRC bool
 			l.Flush()
 		}
 	}
-	return nil
+	return false, nil
+}
+
+// senderFor returns the endpoint that a path starts at, or nil if its source has no socket. Any
+// endpoint will do for a multicast group, which isn't carried.
+func (l *Link) senderFor(way path) *endpoint {
+	e := l.endpointAt(way.from)
+	if e == nil && (!way.from.IsValid() || way.addr.IsMulticast()) {
+		return l.endpointLike(way.addr)
+	}
+	return e
+}
+
+// mustCarry reports whether a packet stays on this host with an end that has no socket at its
+// address, and returns where the receiver's socket is.
+func (l *Link) mustCarry(from *endpoint, way path, header []byte, payload [][]byte) (at netip.Addr, must bool) {
+	slot := way.slot
+	if slot == 0 && len(payload) == 1 && wire.BTH(header).DestQP() == wire.ManagementQP && l.mayBeCarried(way.addr) {
+		slot, _ = namedSlot(slices.Concat(header, payload[0]))
+	}
+	at = l.Locate(way.addr, slot)
+	if from == nil {
+		return at, l.isLocal(way.from) && l.isLocal(way.addr)
+	}
+	return at, at != way.addr
 }
 
 // beginRun prepares the next run, which counts once it has a packet. It returns nil if the packet
 // can't be sent.
-func (l *Link) beginRun(way path, size int) *run {
+func (l *Link) beginRun(from *endpoint, way path, size int) *run {
 	o := &l.out
 	switch {
-	case l.closed:
+	case from == nil && way.from.IsValid():
+		l.refused(way, 1, size, unix.ENETUNREACH)
 		return nil
-	case way.addr.BitLen() != l.local.Addr().BitLen():
-		l.refused(way.addr, 1, size, unix.EAFNOSUPPORT)
+	case from == nil || way.addr.BitLen() != from.Addr().BitLen():
+		l.refused(way, 1, size, unix.EAFNOSUPPORT)
 		return nil
 	case size > maxRunBytes:
-		l.refused(way.addr, 1, size, unix.EMSGSIZE)
+		l.refused(way, 1, size, unix.EMSGSIZE)
 		return nil
 	case o.used >= flushBytes || o.count == maxRuns:
 		l.Flush()
 	}
 	o.open = nil
 	r := &o.runs[o.count]
-	*r = run{path: way, source: l.sourceFor(way.addr, way.slot), start: o.used, segment: size}
-	o.flow.Set(r.source.addr, netip.AddrPortFrom(way.addr, l.local.Port()))
+	*r = run{path: way, source: from.sourceFor(way.addr, way.slot), start: o.used, segment: size}
+	o.flow.Set(r.source.addr, netip.AddrPortFrom(way.addr, l.port))
 	return r
 }
 
@@ -156,7 +196,7 @@ func (l *Link) Flush() {
 // describe fills in the message for a run.
 func (l *Link) describe(index int) {
 	r, p := &l.out.runs[index], &l.out.parts[index]
-	p.peer.set(r.addr, l.local.Port(), l.device.index)
+	p.peer.set(r.addr, l.port, r.source.interfaceIndex)
 	p.data.Base = &l.out.buffer[r.start]
 	p.data.SetLen(r.end - r.start)
 
@@ -215,16 +255,16 @@ func (l *Link) recoverRun(index int, errno unix.Errno) {
 	r := &o.runs[index]
 	whole := *r
 	if whole.packets == 1 || errno != unix.EIO && errno != unix.EINVAL && errno != unix.EMSGSIZE && errno != unix.EOPNOTSUPP {
-		l.refused(whole.addr, whole.packets, whole.segment, errno)
+		l.refused(whole.path, whole.packets, whole.segment, errno)
 		return
 	}
-	o.flow.Set(whole.source.addr, netip.AddrPortFrom(whole.addr, l.local.Port()))
+	o.flow.Set(whole.source.addr, netip.AddrPortFrom(whole.addr, l.port))
 	for r.packets = 1; r.start < whole.end; r.start = r.end {
 		r.end = min(r.start+whole.segment, whole.end)
 		o.flow.Reseal(o.buffer[r.start:r.end], 0)
 		l.describe(index)
 		if _, errno := l.transmit(index, index+1); errno != 0 {
-			l.refused(whole.addr, 1, r.end-r.start, errno)
+			l.refused(whole.path, 1, r.end-r.start, errno)
 		} else if r.start == whole.start {
 			o.gso = false
 		}
@@ -232,18 +272,18 @@ func (l *Link) recoverRun(index int, errno unix.Errno) {
 }
 
 // refused counts lost packets, and leaves the cause for the next Receive.
-func (l *Link) refused(to netip.Addr, packets, size int, errno unix.Errno) {
+func (l *Link) refused(way path, packets, size int, errno unix.Errno) {
 	l.counters.Add(stats.SendErrors, packets)
 	var cause error
 	switch errno {
 	case unix.EAGAIN, unix.ENOBUFS:
 		cause = errSendBuffer
 	case unix.EMSGSIZE:
-		cause = errs.New(errno, "a packet of %d bytes is too large for %s or the path to %v: lower the QP's path MTU or raise the interface's", size, l.device.name, to)
+		cause = errs.New(errno, "a packet of %d bytes is too large for %s or the path to %v: lower the QP's path MTU or raise the interface's", size, l.addresses.Load().Interface, way.addr)
 	default:
-		cause = fmt.Errorf("sending from %v to %v: %w", l.local.Addr(), to, errno)
+		cause = fmt.Errorf("sending from %v to %v: %w", cmp.Or(way.from, l.Info().Addr), way.addr, errno)
 	}
-	l.pending.push(pendingPacket{packet: link.Packet{Source: to}, cause: cause})
+	l.pending.push(pendingPacket{packet: link.Packet{Source: way.addr}, cause: cause})
 }
 
 var errSendBuffer = errs.New(unix.ENOBUFS, "the socket's send buffer is full: the network is slower than the sender, or the peer doesn't answer ARP")

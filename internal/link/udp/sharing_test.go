@@ -23,8 +23,8 @@ import (
 
 func wantInUse(t *testing.T, err error, words ...string) {
 	t.Helper()
-	if !errors.Is(err, unix.EADDRINUSE) {
-		t.Fatalf("got %v, want EADDRINUSE", err)
+	if !errors.Is(err, unix.EADDRINUSE) && !errors.Is(err, unix.EADDRNOTAVAIL) {
+		t.Fatalf("got %v, want an errno that says the port is in use", err)
 	}
 	for _, word := range words {
 		if !strings.Contains(err.Error(), word) {
@@ -39,14 +39,14 @@ func TestProcessesThatStartAtOnceEachGetTheirPackets(t *testing.T) {
 	for i := range members {
 		members[i] = spawn(t, loopback, port)
 	}
-	client := open(t, Config{Addr: loopback2, Port: port})
+	client := open(t, Config{Addresses: at(loopback2), Port: port})
 	for _, member := range members {
 		member.ready(t)
 	}
 	for len(members) > 0 {
 		for _, member := range members {
 			client.ping(t, member, header(member.qpn(), wire.PSN(client.qpn()), 0))
-			client.ping(t, member, mad(wire.PSN(client.qpn()), attributeREQ, 0, 0, uint64(member.slot)))
+			client.ping(t, member, cmPacket(wire.PSN(client.qpn()), attributeREQ, 0, 0, uint64(member.slot)))
 		}
 		for _, member := range members[:(len(members)+1)/2] {
 			member.kill()
@@ -58,10 +58,10 @@ func TestProcessesThatStartAtOnceEachGetTheirPackets(t *testing.T) {
 func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
 	var limit unix.Rlimit
 	must.Do(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	if limit.Cur < 10*reuseport.Slots {
+	if limit.Cur < 11*reuseport.Slots {
 		t.Skipf("%d descriptors are too few for every slot in one process", limit.Cur)
 	}
-	config := Config{Addr: loopback, Port: freePort(t)}
+	config := Config{Addresses: at(loopback), Port: freePort(t)}
 	members := make([]*peer, reuseport.Slots)
 	for i := range members {
 		members[i] = open(t, config)
@@ -86,7 +86,7 @@ func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
 }
 
 func TestJoiningRacesWithTheLastMemberLeaving(t *testing.T) {
-	config := Config{Addr: loopback, Port: freePort(t)}
+	config := Config{Addresses: at(loopback), Port: freePort(t)}
 	var group sync.WaitGroup
 	for range 3 {
 		group.Go(func() {
@@ -119,7 +119,7 @@ func TestJoiningRacesWithTheLastMemberDying(t *testing.T) {
 		dying := spawn(t, loopback, port)
 		time.Sleep(time.Duration(round) * 500 * time.Microsecond) // also while it builds the group
 		must.Do(dying.Process.Kill())
-		a := open(t, Config{Addr: loopback, Port: port})
+		a := open(t, Config{Addresses: at(loopback), Port: port})
 		dying.kill()
 		a.send(t, loopback, header(a.qpn(), 0, 0))
 		a.await(t, 1, 0)
@@ -132,22 +132,22 @@ func TestStoppedAndKilledMembersHarmNobody(t *testing.T) {
 	founder := spawn(t, loopback, port).ready(t)
 	other := spawn(t, loopback, port).ready(t)
 	founder.stop(t)
-	a, far := open(t, Config{Addr: loopback, Port: port}), open(t, Config{Addr: loopback2, Port: port})
+	a, far := open(t, Config{Addresses: at(loopback), Port: port}), open(t, Config{Addresses: at(loopback2), Port: port})
 	expect := func(want link.Presence) {
 		t.Helper()
 		for _, observer := range []*peer{a, far} {
 			if got := observer.Presence(loopback, founder.qpn()); got != want {
-				t.Errorf("from %v, presence %d, want %d", observer.local, got, want)
+				t.Errorf("from %v, presence %d, want %d", observer.local(), got, want)
 			}
 		}
 		for range 20 {
-			far.ping(t, other, mad(wire.PSN(far.qpn()), attributeREQ, 0, 0, uint64(other.slot)))
+			far.ping(t, other, cmPacket(wire.PSN(far.qpn()), attributeREQ, 0, 0, uint64(other.slot)))
 			far.ping(t, other, header(other.qpn(), wire.PSN(far.qpn()), 0))
 		}
 	}
-	far.send(t, loopback, mad(wire.PSN(far.qpn()), attributeREQ, 0, 0, uint64(founder.slot)))
+	far.send(t, loopback, cmPacket(wire.PSN(far.qpn()), attributeREQ, 0, 0, uint64(founder.slot)))
 	expect(link.Present)
-	wantInUse(t, a.Claim(uint64(founder.slot)))
+	wantInUse(t, a.Claim(onPort(uint64(founder.slot))))
 
 	must.Do(founder.Process.Signal(unix.SIGCONT))
 	if got := far.await(t, 1, 0)[0].Data.BTH().PSN(); wire.QPN(got) != founder.qpn() {
@@ -155,7 +155,7 @@ func TestStoppedAndKilledMembersHarmNobody(t *testing.T) {
 	}
 	founder.kill()
 	expect(link.Gone)
-	must.Do(a.Claim(uint64(founder.slot)))
+	must.Do(a.Claim(onPort(uint64(founder.slot))))
 }
 
 func TestJoiningWhileEveryMemberIsStopped(t *testing.T) {
@@ -169,11 +169,11 @@ func TestJoiningWhileEveryMemberIsStopped(t *testing.T) {
 		fds.Close(process, input)
 	}
 	if err != nil { // the kernel forbids copying descriptors
-		_, err := Open(Config{Addr: loopback, Port: port})
+		_, err := Open(Config{Addresses: at(loopback), Port: port})
 		wantInUse(t, err, "stopped")
 		return
 	}
-	a := open(t, Config{Addr: loopback, Port: port})
+	a := open(t, Config{Addresses: at(loopback), Port: port})
 	must.Do(only.Process.Signal(unix.SIGCONT))
 	a.ping(t, only, header(only.qpn(), wire.PSN(a.qpn()), 0))
 	only.kill()
@@ -183,21 +183,21 @@ func TestJoiningWhileEveryMemberIsStopped(t *testing.T) {
 
 func TestManagementPacketsReachTheirMember(t *testing.T) {
 	eachFamily(t, func(t *testing.T, addr netip.Addr) {
-		a, b := pair(t, Config{Addr: addr})
+		a, b := pair(t, Config{Addresses: at(addr)})
 		const service = 0x0000000001061d2f
 		for _, step := range [][2]*peer{{a, b}, {b, a}} {
 			owner, other := step[0], step[1]
-			must.Do(owner.Claim(service))
-			wantInUse(t, other.Claim(service), "7471")
-			other.Release(service)
+			must.Do(owner.Claim(onPort(service)))
+			wantInUse(t, other.Claim(onPort(service)), "7471")
+			other.Release(onPort(service))
 			id, wrong := uint32(owner.Info().Slot)<<24|5, uint32(other.Info().Slot)<<24|5
 			for attribute := uint16(0x10); attribute <= 0x1a; attribute++ {
-				packet := mad(0, attribute, wrong, id, 0)
+				packet := cmPacket(0, attribute, wrong, id, 0)
 				switch attribute {
 				case 0x10, 0x17:
-					packet = mad(0, attribute, wrong, wrong, service)
+					packet = cmPacket(0, attribute, wrong, wrong, service)
 				case 0x18:
-					packet = mad(0, attribute, id, wrong, 0)
+					packet = cmPacket(0, attribute, id, wrong, 0)
 				}
 				for range 10 {
 					must.Do(other.Send(&link.Route{Addr: addr, TrafficClass: 0x28, HopLimit: 3}, packet[:20], [][]byte{packet[20:]}))
@@ -209,7 +209,7 @@ func TestManagementPacketsReachTheirMember(t *testing.T) {
 					}
 				}
 			}
-			owner.Release(service)
+			owner.Release(onPort(service))
 		}
 
 		// What is for nobody goes to somebody, once.
@@ -217,7 +217,7 @@ func TestManagementPacketsReachTheirMember(t *testing.T) {
 		for vacant == uint32(a.Info().Slot) || vacant == uint32(b.Info().Slot) {
 			vacant++
 		}
-		orphans := [][]byte{mad(0, 0x10, 0, 0, service), mad(0, 0x15, 0, vacant<<24, 0), mad(0, 0x12, 0, 0, 0), mad(0, 0x10, 0, 0, 0)[:40], header(0xfe0001, 0, 0)}
+		orphans := [][]byte{cmPacket(0, 0x10, 0, 0, service), cmPacket(0, 0x15, 0, vacant<<24, 0), cmPacket(0, 0x12, 0, 0, 0), cmPacket(0, 0x10, 0, 0, 0)[:40], header(0xfe0001, 0, 0)}
 		for _, packet := range orphans {
 			a.send(t, addr, packet)
 		}
@@ -232,26 +232,26 @@ func TestManagementPacketsReachTheirMember(t *testing.T) {
 }
 
 func TestPacketsThatGROJoinedAreForwarded(t *testing.T) {
-	a, b := pair(t, Config{Addr: loopback})
+	a, b := pair(t, Config{Addresses: at(loopback)})
 	conn := outsider(t, netip.AddrPortFrom(loopback2, 0))
 	var batch []byte
 	for id, to := range []*peer{a, b, a} {
-		batch = append(batch, sealed(conn, a.local, header(to.qpn(), wire.PSN(id), 0), uint16(id))...)
+		batch = append(batch, sealed(conn, a.local(), header(to.qpn(), wire.PSN(id), 0), uint16(id))...)
 	}
-	a.deliver(&arrival{data: batch, segment: len(batch) / 3, from: netip.MustParseAddrPort(conn.LocalAddr().String())}, a.local, a)
+	a.deliver(&arrival{data: batch, segment: len(batch) / 3, from: netip.MustParseAddrPort(conn.LocalAddr().String())}, a.endpoints[0], a.local(), a)
 	if got := b.await(t, 1, 0)[0]; got.Data.BTH().PSN() != 1 || got.Source != loopback2 || len(a.packets) != 2 {
 		t.Errorf("forwarded %+v, kept %d", got, len(a.packets))
 	}
 }
 
 func TestAFloodOfRequestsIsBoundedAndDataStillFlows(t *testing.T) {
-	a := open(t, Config{Addr: loopback, Port: freePort(t)})
+	a := open(t, Config{Addresses: at(loopback), Port: freePort(t)})
 	for start := time.Now(); a.counters.Get(stats.DroppedOverflow) == 0; time.Sleep(time.Millisecond) {
 		if time.Since(start) > patience {
 			t.Fatal("the queue never filled")
 		}
 		for range 100 {
-			a.send(t, loopback, mad(0, attributeREQ, 0, 0, 1))
+			a.send(t, loopback, cmPacket(0, attributeREQ, 0, 0, 1))
 		}
 	}
 	a.send(t, loopback, header(a.qpn(), 0, 0))
@@ -269,7 +269,7 @@ func TestAFloodOfRequestsIsBoundedAndDataStillFlows(t *testing.T) {
 
 func TestPresenceAtOtherAddresses(t *testing.T) {
 	port := freePort(t)
-	a, b := open(t, Config{Addr: loopback, Port: port}), open(t, Config{Addr: loopback2, Port: port})
+	a, b := open(t, Config{Addresses: at(loopback), Port: port}), open(t, Config{Addresses: at(loopback2), Port: port})
 	qpn := b.qpn()
 	expect := func(addr netip.Addr, qpn wire.QPN, want link.Presence) {
 		t.Helper()
@@ -279,9 +279,10 @@ func TestPresenceAtOtherAddresses(t *testing.T) {
 	}
 	expect(loopback, a.qpn(), link.Present)
 	expect(loopback2, qpn, link.Present)
-	expect(loopback2, 17, link.Unknown)
+	expect(loopback2, wire.ManagementQP, link.Present)
 	must.Do(b.Close())
 	expect(loopback2, qpn, link.Gone)
+	expect(loopback2, wire.ManagementQP, link.Gone)
 	outsider(t, netip.AddrPortFrom(loopback2, port))
 	expect(loopback2, qpn, link.Unknown)
 }
@@ -291,7 +292,7 @@ func TestPresenceOnAnotherHostIsUnknown(t *testing.T) {
 		return
 	}
 	_ = os.WriteFile("/proc/sys/net/ipv4/ip_nonlocal_bind", []byte("1"), 0) // the harder case, where it is allowed
-	a := open(t, Config{Addr: loopback})
+	a := open(t, Config{Addresses: at(loopback)})
 	for addr, want := range map[string]link.Presence{"10.9.0.1": link.Gone, "10.9.0.2": link.Unknown, "10.8.0.2": link.Unknown, "fd09::2": link.Unknown} {
 		if got := a.Presence(netip.MustParseAddr(addr), 0x050007); got != want {
 			t.Errorf("%s: %d, want %d", addr, got, want)
@@ -302,12 +303,12 @@ func TestPresenceOnAnotherHostIsUnknown(t *testing.T) {
 func TestAPortThatAnotherProgramHoldsNamesTheWaysOut(t *testing.T) {
 	port := freePort(t)
 	outsider(t, netip.AddrPortFrom(loopback, port))
-	_, err := Open(Config{Addr: loopback, Port: port})
+	_, err := Open(Config{Addresses: at(loopback), Port: port})
 	wantInUse(t, err, "127.0.0.2", "--udp-port", "rdma_rxe")
 }
 
 func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
-	config := Config{Addr: loopback, Port: freePort(t)}
+	config := Config{Addresses: at(loopback), Port: freePort(t)}
 	must.Do(open(t, config).Close()) // Go's poller now has its own
 	list := func() map[int]bool {
 		entries, err := os.ReadDir("/proc/self/fd")
@@ -345,7 +346,7 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 	a := open(t, config)
 	must.Do(a.Join(netip.MustParseAddr("239.7.7.7")))
 	for service := range uint64(1000) {
-		must.Do(a.Claim(service))
+		must.Do(a.Claim(onPort(service)))
 	}
 	held := 0
 	for fd := range list() {
@@ -356,7 +357,7 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 			}
 		}
 	}
-	if held != 10 {
+	if held != 11 {
 		t.Errorf("a link with one group holds %d descriptors", held)
 	}
 	must.Do(errors.Join(open(t, config).Close(), a.Close()))

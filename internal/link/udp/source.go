@@ -7,6 +7,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/netdev"
 )
 
 // maxSources bounds the descriptors spent on source ports.
@@ -17,6 +18,8 @@ const maxSources = 16
 type source struct {
 	fd   int
 	addr netip.AddrPort
+	// interfaceIndex is what a link-local destination needs.
+	interfaceIndex int
 }
 
 // sources gives each remote slot a source port. A receiving card's GRO joins packets that have
@@ -29,14 +32,14 @@ type sources struct {
 }
 
 // sourceFor returns the socket for a destination, always the same one.
-func (l *Link) sourceFor(addr netip.Addr, slot uint8) *source {
-	s := &l.sources
-	if addr == l.local.Addr() || addr.IsLoopback() || slot > reuseport.Slots {
+func (e *endpoint) sourceFor(addr netip.Addr, slot uint8) *source {
+	s := &e.sources
+	if addr == e.Addr() || addr.IsLoopback() || slot > reuseport.Slots {
 		return s.open[0] // no card and no steering
 	}
 	if s.bySlot[slot] == nil {
 		if s.assigned == len(s.open) && s.assigned < maxSources {
-			_, _ = l.openSource() // or else share one
+			_ = e.openSource() // or else share one
 		}
 		s.bySlot[slot] = s.open[s.assigned%len(s.open)]
 		s.assigned++
@@ -44,38 +47,38 @@ func (l *Link) sourceFor(addr netip.Addr, slot uint8) *source {
 	return s.bySlot[slot]
 }
 
-func (l *Link) openSource() (*source, error) {
-	endpoint := l.endpoint(netip.AddrPortFrom(l.local.Addr(), 0))
-	fd, err := endpoint.Socket()
-	if err != nil {
-		return nil, err
-	}
-	s := &source{fd: fd}
-	if err = l.prepareToSend(fd); err == nil {
-		err = unix.Bind(fd, endpoint.Sockaddr())
-	}
-	if err == nil {
-		s.addr, err = reuseport.LocalAddr(fd)
-	}
-	if err != nil {
-		fds.Close(fd)
-		return nil, err
-	}
-	l.sources.open = append(l.sources.open, s)
-	return s, nil
-}
-
-func (l *Link) prepareToSend(fd int) error {
-	err := configure(fd, setting{unix.SOL_SOCKET, unix.SO_SNDBUF, l.socketBuffer}, setting{unix.SOL_SOCKET, unix.SO_RCVBUF, 0})
+func (e *endpoint) openSource() error {
+	anyPort := reuseport.Endpoint{AddrPort: netip.AddrPortFrom(e.Addr(), 0), Interface: e.Interface}
+	fd, err := anyPort.Socket()
 	if err != nil {
 		return err
 	}
-	if l.local.Addr().Is6() {
+	s := &source{fd: fd, interfaceIndex: e.Interface}
+	if err = e.prepareToSend(fd); err == nil {
+		err = unix.Bind(fd, anyPort.Sockaddr())
+	}
+	if err == nil {
+		s.addr, err = netdev.LocalAddr(fd)
+	}
+	if err != nil {
+		fds.Close(fd)
+		return err
+	}
+	e.sources.open = append(e.sources.open, s)
+	return nil
+}
+
+func (e *endpoint) prepareToSend(fd int) error {
+	err := configure(fd, setting{unix.SOL_SOCKET, unix.SO_SNDBUF, e.link.socketBuffer}, setting{unix.SOL_SOCKET, unix.SO_RCVBUF, 0})
+	if err != nil {
+		return err
+	}
+	if e.Addr().Is6() {
 		return configure(fd, setting{unix.SOL_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO},
-			setting{unix.SOL_IPV6, unix.IPV6_DONTFRAG, 1}, setting{unix.SOL_IPV6, unix.IPV6_MULTICAST_IF, l.device.index})
+			setting{unix.SOL_IPV6, unix.IPV6_DONTFRAG, 1}, setting{unix.SOL_IPV6, unix.IPV6_MULTICAST_IF, e.Interface})
 	}
 	if err := configure(fd, setting{unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}); err != nil {
 		return err
 	}
-	return unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(l.device.index)})
+	return unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(e.Interface)})
 }

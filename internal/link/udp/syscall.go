@@ -125,3 +125,11 @@ func configure(fd int, settings ...setting) error {
 	}
 	return nil
 }
+
+// flag returns 1 for true and 0 for false.
+func flag(on bool) int {
+	if on {
+		return 1
+	}
+	return 0
+}

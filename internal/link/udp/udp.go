@@ -4,9 +4,11 @@
 package udp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -21,14 +24,18 @@ import (
 const (
 	defaultSocketBuffer = 4 << 20
 	maxWindow           = 1 << 20
+	// mtuOverhead is what Linux allows for headers on either family, XRC's four bytes included.
+	// Allowing the same gives both ends of a wire the same MTU.
+	mtuOverhead = wire.IPv6HeaderSize + wire.UDPHeaderSize + wire.MaxHeaderSize + 4 + wire.ICRCSize
 )
 
 // Config says where a link is.
 type Config struct {
-	// Addr is a unicast address of this host.
-	Addr netip.Addr
+	link.Addresses
 	// Port is the UDP port, here and at every peer; 0 means 4791.
 	Port uint16
+	// Group holds the other users with whom the link shares its addresses.
+	Group unixsock.Group
 	// Counters may be nil.
 	Counters *stats.Counters
 	// SocketBuffer, if not 0, makes the link behave as if net.core.rmem_max and wmem_max were this.
@@ -37,106 +44,117 @@ type Config struct {
 	NoOffload bool
 }
 
-// Link is a link.Link on one address.
+// Link is a link.Link on some addresses of this host.
+//
+// The shard's lock guards it. The routers' goroutines run without that lock, and use only addresses,
+// pending, the outlets and what never changes after Open.
 type Link struct {
-	local        netip.AddrPort
+	port         uint16
+	group        unixsock.Group
 	counters     *stats.Counters
 	socketBuffer int
+	offload      bool
 	window       int
-	device       networkInterface
-	member       *reuseport.Member
-	poller       int // an epoll set of all that Receive reads
+	slot         uint8
+	directory    *reuseport.Directory
+	addresses    atomic.Pointer[link.Addresses]
+	// endpoints has one for each bound address. Receive reads the first without asking the poller.
+	endpoints []*endpoint
+	// poller is an epoll set of all that Receive reads.
+	poller   int
+	bindings []link.Binding
+	outlets  outlets
+	located  map[slotAt]location
 
-	out                 outbox
-	sources             sources
-	in                  *inbox
-	flow                wire.Flow   // of the last arrival
-	bulk                bool        // the last arrival was a long GRO batch
-	drained             bool        // the last read found nothing, so the next will hardly find two
-	packet              link.Packet // what Deliver is given
+	out outbox
+	in  *inbox
+	// flow is that of the last arrival, and bulk says that it was a long GRO batch.
+	flow wire.Flow
+	bulk bool
+	// drained says that the last read found nothing, so the next will hardly find two.
+	drained bool
+	// packet is what Deliver is given.
+	packet              link.Packet
 	pending             pendingQueue
-	router              router
 	groups              map[netip.Addr]int
 	unparked, hopLimits bool
 	closed              bool
 }
 
-var _ link.Link = (*Link)(nil)
+var (
+	_ link.Link      = (*Link)(nil)
+	_ link.Addressed = (*Link)(nil)
+)
 
-// Open joins the devices at an address, or is the first there.
+// Open joins the devices at each address, or is the first there.
 func Open(config Config) (*Link, error) {
-	addr := config.Addr.Unmap()
-	if !addr.IsValid() || addr.IsUnspecified() || addr.IsMulticast() {
-		return nil, errs.New(unix.EADDRNOTAVAIL, "a device needs a unicast address, not %v", addr)
-	}
 	if config.SocketBuffer < 0 {
 		return nil, errs.Invalid("the socket buffer's size, %d, is negative", config.SocketBuffer)
 	}
-	if config.Port == 0 {
-		config.Port = wire.UDPPort
-	}
-	if config.Counters == nil {
-		config.Counters = new(stats.Counters)
-	}
-	if config.SocketBuffer == 0 {
-		config.SocketBuffer = defaultSocketBuffer
-	}
-	device, err := findInterface(addr)
-	if err != nil {
-		return nil, err
-	}
 	l := &Link{
-		local: netip.AddrPortFrom(addr.WithZone(""), config.Port), counters: config.Counters,
-		socketBuffer: min(config.SocketBuffer, 1<<30), device: device, poller: -1, pending: pendingQueue{eventFD: -1},
-		in: newInbox(receiveBatch, maxDatagram), groups: map[netip.Addr]int{},
+		port: cmp.Or(config.Port, wire.UDPPort), group: config.Group, counters: cmp.Or(config.Counters, new(stats.Counters)),
+		socketBuffer: min(cmp.Or(config.SocketBuffer, defaultSocketBuffer), 1<<30), offload: !config.NoOffload,
+		poller: -1, pending: pendingQueue{eventFD: -1}, in: newInbox(receiveBatch, maxDatagram),
+		groups: map[netip.Addr]int{}, located: map[slotAt]location{},
 	}
-	if l.member, err = reuseport.Join(l.endpoint(l.local)); err != nil {
-		return nil, err
-	}
-	if err := l.start(!config.NoOffload); err != nil {
-		return nil, errors.Join(fmt.Errorf("setting up UDP on %v: %w", l.local, err), l.Close())
+	l.addresses.Store(&config.Addresses)
+	if err := l.start(config.Bound); err != nil {
+		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
 }
 
-func (l *Link) endpoint(at netip.AddrPort) reuseport.Endpoint {
-	return reuseport.Endpoint{AddrPort: at, Interface: l.device.index}
-}
-
-func (l *Link) start(offload bool) (err error) {
-	socket := l.member.Socket
-	l.in.discard(socket)
-	if err := l.prepareToReceive(socket); err != nil {
+func (l *Link) start(bound []netip.Addr) (err error) {
+	if err := l.prepare(); err != nil {
+		return fmt.Errorf("setting up UDP: %w", err)
+	}
+	var members []*reuseport.Member
+	for _, addr := range bound {
+		e, err := l.join(addr)
+		if err != nil {
+			return err
+		}
+		l.endpoints = append(l.endpoints, e)
+		members = append(members, e.member)
+	}
+	l.directory, l.slot, err = reuseport.PickSlot(l.port, members)
+	if err != nil {
 		return err
 	}
-	gro := 0
-	if offload {
-		gro = 1
+	for _, e := range l.endpoints {
+		if err := e.start(); err != nil {
+			return err
+		}
 	}
-	_ = unix.SetsockoptInt(socket, unix.SOL_UDP, unix.UDP_GRO, gro) // without it, packets come singly
+	return nil
+}
+
+// prepare does what needs no address. A scratch socket shows what the kernel grants.
+func (l *Link) prepare() error {
+	socket, err := reuseport.Endpoint{AddrPort: netip.AddrPortFrom(link.Loopback, 0)}.Socket()
+	if err != nil {
+		return err
+	}
+	defer fds.Close(socket)
+	if err := configure(socket, setting{unix.SOL_SOCKET, unix.SO_RCVBUF, l.socketBuffer}); err != nil {
+		return err
+	}
 	granted, err := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVBUF)
 	if err != nil {
 		return err
 	}
 	l.window = windowFor(granted)
-
-	first, err := l.openSource()
-	if err != nil {
-		return err
-	}
 	// A kernel without GSO would ignore the request on each message, and send one long datagram.
-	l.out.init(offload && unix.SetsockoptInt(first.fd, unix.SOL_UDP, unix.UDP_SEGMENT, 0) == nil)
+	l.out.init(l.offload && configure(socket, setting{unix.SOL_UDP, unix.UDP_SEGMENT, 0}) == nil)
 
-	if l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC)); err != nil {
+	l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+	if err != nil {
 		return err
 	}
 	if err := l.pending.open(); err != nil {
 		return err
 	}
-	if err := errors.Join(l.poll(socket), l.poll(l.pending.eventFD)); err != nil {
-		return err
-	}
-	return l.startRouter(first.fd)
+	return l.poll(l.pending.eventFD)
 }
 
 // windowFor returns what a receive buffer surely holds. The kernel charges a packet that comes
@@ -150,12 +168,20 @@ func (l *Link) poll(fd int) error {
 	return unix.EpollCtl(l.poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)})
 }
 
-// Info describes the link. The MTU is at most a second old.
+// unpoll comes before closing a socket, since another process's copy would keep it in the set.
+func (l *Link) unpoll(fd int) error { return unix.EpollCtl(l.poller, unix.EPOLL_CTL_DEL, fd, nil) }
+
+// Info describes the link.
 func (l *Link) Info() link.Info {
-	return link.Info{
-		Addr: l.local.Addr(), Port: l.local.Port(), Interface: l.device.name,
-		MTU: l.device.roceMTU(l.member.Socket), Slot: l.member.Slot, Window: l.window, FD: l.poller,
+	addresses := l.addresses.Load()
+	info := link.Info{Port: l.port, Interface: addresses.Interface, MTU: wire.MaxMTU, Slot: l.slot, Window: l.window, FD: l.poller}
+	for info.MTU > wire.MinMTU && info.MTU+mtuOverhead > addresses.MTU {
+		info.MTU /= 2
 	}
+	if len(l.endpoints) > 0 {
+		info.Addr = l.endpoints[0].Addr()
+	}
+	return info
 }
 
 // Segment returns 0: the MTU is the limit.
@@ -164,36 +190,16 @@ func (l *Link) Segment(*link.Route) int { return 0 }
 // Park reports whether the progress thread may sleep. Info().FD is then readable whenever a packet waits.
 func (l *Link) Park() bool {
 	if l.unparked {
-		l.unparked = l.poll(l.member.Socket) != nil
+		l.unparked = l.poll(l.endpoints[0].member.Socket) != nil
 	}
 	return !l.unparked && !l.pending.waiting.Load()
 }
 
 // Unpark spares each packet's sender the wake-up of an epoll set.
 func (l *Link) Unpark(forLong bool) {
-	l.unparked = l.unparked || forLong && unix.EpollCtl(l.poller, unix.EPOLL_CTL_DEL, l.member.Socket, nil) == nil
-}
-
-// Claim reserves a service ID among the devices at this address.
-func (l *Link) Claim(service uint64) error { return l.member.Claim(service) }
-
-// Release undoes Claim.
-func (l *Link) Release(service uint64) { l.member.Release(service) }
-
-// Presence knows of this network namespace alone. An address here at which nothing has the port
-// counts as Gone, since that is what its last device leaves behind.
-func (l *Link) Presence(addr netip.Addr, qpn wire.QPN) link.Presence {
-	addr = addr.Unmap().WithZone("")
-	slot := qpn.Slot()
-	switch {
-	case slot == 0 || slot > reuseport.Slots || !addr.IsValid():
-		return link.Unknown
-	case l.member.Holds(addr, slot):
-		return link.Present
-	case l.member.Serves(addr) || l.member.Vacant(addr):
-		return link.Gone
+	if forLong && !l.unparked && len(l.endpoints) > 0 {
+		l.unparked = l.unpoll(l.endpoints[0].member.Socket) == nil
 	}
-	return link.Unknown
 }
 
 // Close sends what is batched and frees the slot.
@@ -203,16 +209,18 @@ func (l *Link) Close() error {
 	}
 	l.Flush()
 	l.closed = true
-	if l.router.watcher != nil {
-		l.router.watcher.Close()
-	}
 	for group := range l.groups {
 		l.Leave(group)
 	}
-	for _, source := range l.sources.open {
-		fds.Close(source.fd)
+	for _, e := range l.endpoints {
+		e.close()
+	}
+	l.endpoints = nil
+	l.unparked = false
+	l.outlets.close()
+	if l.directory != nil {
+		l.directory.Close()
 	}
 	fds.Close(l.poller, l.pending.eventFD)
-	l.member.Leave()
 	return nil
 }

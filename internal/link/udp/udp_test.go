@@ -25,8 +25,8 @@ import (
 func eachFamily(t *testing.T, test func(t *testing.T, addr netip.Addr)) {
 	t.Run("IPv4", func(t *testing.T) { test(t, loopback) })
 	t.Run("IPv6", func(t *testing.T) {
-		if _, err := findInterface(netip.IPv6Loopback()); err != nil {
-			t.Skip(err)
+		if !at(loopback).Host.Assigned(netip.IPv6Loopback()) {
+			t.Skip("this host has no ::1")
 		}
 		test(t, netip.IPv6Loopback())
 	})
@@ -36,8 +36,8 @@ func TestPacketsArriveWholeInOrderAtTheirSlot(t *testing.T) {
 	eachFamily(t, func(t *testing.T, addr netip.Addr) {
 		for _, noOffload := range []bool{false, true} {
 			port := freePort(t)
-			sender := open(t, Config{Addr: addr, Port: port, NoOffload: noOffload})
-			receivers := []*peer{open(t, Config{Addr: addr, Port: port}), open(t, Config{Addr: addr, Port: port, NoOffload: true})}
+			sender := open(t, Config{Addresses: at(addr), Port: port, NoOffload: noOffload})
+			receivers := []*peer{open(t, Config{Addresses: at(addr), Port: port}), open(t, Config{Addresses: at(addr), Port: port, NoOffload: true})}
 			random, source, total, totalBytes := rand.New(rand.NewPCG(1, 2)), make([]byte, 8192), 0, 0
 			_, _ = rand.NewChaCha8([32]byte{}).Read(source)
 			for round := range 100 {
@@ -82,7 +82,7 @@ func burst(t *testing.T, from *peer, to *link.Route, packets, size int) {
 
 func TestRunsAreSealedForIDsFromZeroAndRefusedGSOFallsBack(t *testing.T) {
 	port := freePort(t)
-	a, far := open(t, Config{Addr: loopback, Port: port}), outsider(t, netip.AddrPortFrom(loopback2, port))
+	a, far := open(t, Config{Addresses: at(loopback), Port: port}), outsider(t, netip.AddrPortFrom(loopback2, port))
 	if !a.out.gso {
 		t.Skip("the kernel has no GSO")
 	}
@@ -104,7 +104,7 @@ func TestRunsAreSealedForIDsFromZeroAndRefusedGSOFallsBack(t *testing.T) {
 	expect(0, 1, 2, 3)
 	expect(0, 1)
 	// Linux refuses GSO without checksums.
-	must.Do(unix.SetsockoptInt(a.sources.open[0].fd, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
+	must.Do(unix.SetsockoptInt(a.endpoints[0].sources.open[0].fd, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
 	expect(0, 0, 0, 0)
 	expect(0, 0, 0)
 	if a.out.gso || a.counters.Get(stats.SendErrors) != 0 || a.counters.Get(stats.PacketsSent) != 13 {
@@ -114,7 +114,7 @@ func TestRunsAreSealedForIDsFromZeroAndRefusedGSOFallsBack(t *testing.T) {
 
 func TestAFullWindowFitsTheReceiveBuffer(t *testing.T) {
 	for _, config := range []Config{{SocketBuffer: 212992}, {SocketBuffer: 212992, NoOffload: true}, {NoOffload: true}, {SocketBuffer: 8192}} {
-		config.Addr = loopback
+		config.Addresses = at(loopback)
 		a, b := pair(t, config)
 		window := b.Info().Window
 		if window > 1<<20 || config.SocketBuffer != 0 && window > config.SocketBuffer {
@@ -135,7 +135,7 @@ func TestAFullWindowFitsTheReceiveBuffer(t *testing.T) {
 }
 
 func TestAFaultSendsNothingAndSparesTheBatch(t *testing.T) {
-	a, b := pair(t, Config{Addr: loopback})
+	a, b := pair(t, Config{Addresses: at(loopback)})
 	unreadable, err := unix.Mmap(-1, 0, 512, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	must.Do(err)
 	t.Cleanup(func() { _ = unix.Munmap(unreadable) })
@@ -158,17 +158,17 @@ func TestAFaultSendsNothingAndSparesTheBatch(t *testing.T) {
 
 func TestBadDatagramsAreCountedAndExplained(t *testing.T) {
 	for _, management := range []bool{false, true} {
-		a, conn := open(t, Config{Addr: loopback, Port: freePort(t)}), outsider(t, netip.AddrPortFrom(loopback2, 0))
+		a, conn := open(t, Config{Addresses: at(loopback), Port: freePort(t)}), outsider(t, netip.AddrPortFrom(loopback2, 0))
 		packet := header(a.qpn(), 5, 0)
 		if management {
-			packet = mad(5, attributeREQ, 0, 0, 1)
+			packet = cmPacket(5, attributeREQ, 0, 0, 1)
 		}
-		good := sealed(conn, a.local, packet, 0xbeef)
+		good := sealed(conn, a.local(), packet, 0xbeef)
 		forged := append(header(a.qpn(), 0, 0), make([]byte, 100)...)
 		forged[0] = envelopeOpcode
 		// On IPv4 one wrong ICRC in 65,536 fits some ID.
 		var flow wire.Flow
-		flow.Set(netip.MustParseAddrPort(conn.LocalAddr().String()), a.local)
+		flow.Set(netip.MustParseAddrPort(conn.LocalAddr().String()), a.local())
 		spoil := func(datagram []byte) []byte {
 			for datagram = slices.Clone(datagram); ; datagram[11]++ {
 				if _, ok := flow.Check(datagram, 0); !ok {
@@ -177,7 +177,7 @@ func TestBadDatagramsAreCountedAndExplained(t *testing.T) {
 			}
 		}
 		for _, datagram := range [][]byte{nil, good[:3], good[:15], spoil(good), spoil(forged), good} {
-			_, err := conn.WriteToUDPAddrPort(datagram, a.local)
+			_, err := conn.WriteToUDPAddrPort(datagram, a.local())
 			must.Do(err)
 		}
 		if got := a.await(t, 1, 5); len(got) != 1 || !bytes.Equal(got[0].Data, packet) || got[0].Source != loopback2 {
@@ -190,7 +190,7 @@ func TestBadDatagramsAreCountedAndExplained(t *testing.T) {
 }
 
 func TestAnotherFamilyIsASendError(t *testing.T) {
-	a := open(t, Config{Addr: loopback, Port: freePort(t)})
+	a := open(t, Config{Addresses: at(loopback), Port: freePort(t)})
 	a.send(t, netip.IPv6Loopback(), header(17, 0, 0))
 	a.send(t, netip.Addr{}, header(17, 0, 0))
 	a.await(t, 0, 2)
@@ -202,7 +202,7 @@ func TestAnotherFamilyIsASendError(t *testing.T) {
 func TestOpenRefusesAddressesThatAreNotThisHosts(t *testing.T) {
 	for _, text := range []string{"", "0.0.0.0", "::", "239.1.1.1", "203.0.113.99"} {
 		addr, _ := netip.ParseAddr(text)
-		if _, err := Open(Config{Addr: addr, Port: freePort(t)}); !errors.Is(err, unix.EADDRNOTAVAIL) {
+		if _, err := Open(Config{Addresses: at(addr), Port: freePort(t)}); !errors.Is(err, unix.EADDRNOTAVAIL) {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
@@ -216,7 +216,7 @@ func (c *counter) Dropped(netip.Addr, error) {}
 func TestTheDataPathDoesNotAllocate(t *testing.T) {
 	eachFamily(t, func(t *testing.T, addr netip.Addr) {
 		for _, noOffload := range []bool{false, true} {
-			a, b := pair(t, Config{Addr: addr, NoOffload: noOffload})
+			a, b := pair(t, Config{Addresses: at(addr), NoOffload: noOffload})
 			route, head, payload, got := b.route(), header(b.qpn(), 0, 0), [][]byte{make([]byte, 4096)}, new(counter)
 			route.TrafficClass = 2
 			deadline := time.Now().Add(patience)
@@ -259,7 +259,7 @@ func checkMulticast(t *testing.T, group netip.Addr, a, b *peer) {
 
 func TestMulticastReachesMembersOnLoopback(t *testing.T) {
 	port := freePort(t)
-	checkMulticast(t, netip.MustParseAddr("239.7.7.7"), open(t, Config{Addr: loopback, Port: port}), open(t, Config{Addr: loopback2, Port: port}))
+	checkMulticast(t, netip.MustParseAddr("239.7.7.7"), open(t, Config{Addresses: at(loopback), Port: port}), open(t, Config{Addresses: at(loopback2), Port: port}))
 }
 
 // ethernet is an interface whose wire leads nowhere.
@@ -273,7 +273,7 @@ func TestMulticastReachesMembersOnEthernet(t *testing.T) {
 		return
 	}
 	for addr, group := range map[string]string{"10.9.0.1": "239.7.7.7", "fd09::1": "ff0e::77", "fe80::9%near": "ff12::77"} {
-		a, b := pair(t, Config{Addr: netip.MustParseAddr(addr)})
+		a, b := pair(t, Config{Addresses: at(netip.MustParseAddr(addr))})
 		// IPv6 gets its multicast route a moment after the carrier.
 		for start := time.Now(); a.counters.Get(stats.PacketsSent) == 0 && time.Since(start) < patience; time.Sleep(10 * time.Millisecond) {
 			a.send(t, netip.MustParseAddr(group).Next(), header(wire.MulticastQP, 0, 0))
@@ -289,10 +289,10 @@ func TestMTUFollowsTheInterfaceAndLargerPacketsAreExplained(t *testing.T) {
 		return
 	}
 	eachFamily(t, func(t *testing.T, addr netip.Addr) {
-		a, b := pair(t, Config{Addr: addr})
+		a, b := pair(t, Config{Addresses: at(addr)})
 		for _, step := range [][2]int{{9000, 4096}, {4192, 4096}, {4191, 2048}, {1500, 1024}} {
 			ip(t, fmt.Sprint("link set lo mtu ", step[0]))
-			a.device.readAt = a.device.readAt.Add(-2 * mtuLifetime)
+			must.Do(a.SetAddresses(at(addr)))
 			if info := a.Info(); info.MTU != step[1] || info.Interface != "lo" {
 				t.Errorf("at %d: %+v", step[0], info)
 			}
@@ -323,7 +323,7 @@ func TestICRCsFitTheHeadersOnTheWireAndRemoteSlotsGetTheirOwnPorts(t *testing.T)
 	file := os.NewFile(uintptr(tap), "tap")
 	t.Cleanup(func() { _ = file.Close() })
 	must.Do(unix.SetsockoptTimeval(tap, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 20}))
-	a, to := open(t, Config{Addr: netip.MustParseAddr("10.9.0.1")}), netip.MustParseAddr("10.9.0.2")
+	a, to := open(t, Config{Addresses: at(netip.MustParseAddr("10.9.0.1"))}), netip.MustParseAddr("10.9.0.2")
 	ports := map[uint16]bool{}
 	for slot := range uint32(2 * maxSources) {
 		burst(t, a, &link.Route{Addr: to, QPN: wire.QPN(slot<<16 | 9), TrafficClass: 0x6a, HopLimit: 5}, 5, 1024)
@@ -332,11 +332,11 @@ func TestICRCsFitTheHeadersOnTheWireAndRemoteSlotsGetTheirOwnPorts(t *testing.T)
 			n, err := file.Read(frame)
 			must.Do(err)
 			id, port := be.Uint16(frame[4:]), be.Uint16(frame[20:])
-			if want := wire.AppendIP(nil, a.local.Addr(), to, 0x6a, 5, id, n-20); !bytes.Equal(frame[:20], want) {
+			if want := wire.AppendIP(nil, a.local().Addr(), to, 0x6a, 5, id, n-20); !bytes.Equal(frame[:20], want) {
 				t.Fatalf("the kernel sent %x, not %x", frame[:20], want)
 			}
 			var flow wire.Flow
-			flow.Set(netip.AddrPortFrom(a.local.Addr(), port), netip.AddrPortFrom(to, wire.UDPPort))
+			flow.Set(netip.AddrPortFrom(a.local().Addr(), port), netip.AddrPortFrom(to, wire.UDPPort))
 			if sealedFor, ok := flow.Check(frame[28:n], id); !ok || sealedFor != id {
 				t.Fatalf("ID %d on the wire, %d in the ICRC (%v)", id, sealedFor, ok)
 			}
@@ -349,19 +349,23 @@ func TestICRCsFitTheHeadersOnTheWireAndRemoteSlotsGetTheirOwnPorts(t *testing.T)
 }
 
 func FuzzReceive(f *testing.F) {
-	a := open(f, Config{Addr: loopback, Port: freePort(f)})
-	f.Add(mad(0, attributeREQ, 1, 2, 3), uint16(0))
+	a := open(f, Config{Addresses: at(loopback), Port: freePort(f)})
+	f.Add(cmPacket(0, attributeREQ, 1, 2, 3), uint16(0))
 	f.Add(append(header(a.qpn(), 0, 0), make([]byte, 50)...), uint16(20))
 	f.Fuzz(func(t *testing.T, data []byte, segment uint16) {
-		in := arrival{data: data, segment: int(segment), from: a.local}
+		in := arrival{data: data, segment: int(segment), from: a.local()}
 		if segment == 0 {
 			in.segment = len(data)
 		}
 		if len(data) >= wire.BTHSize+wire.ICRCSize {
-			a.addressee(data)
+			a.endpoints[0].addressee(&link.Packet{Data: data})
 		}
 		a.packets, a.causes = nil, nil
-		if n := a.deliver(&in, a.local, a); n != len(a.packets)+len(a.causes) || a.isForwarded(data) {
+		_, forwarded := a.endpoints[0].unwrap(&in)
+		if p, carried := a.uncarry(&in); carried && (!a.isLocal(p.Source) || !a.isLocal(p.Dest)) {
+			t.Errorf("believed a packet from %v to %v", p.Source, p.Dest)
+		}
+		if n := a.deliver(&in, a.endpoints[0], a.local(), a); n != len(a.packets)+len(a.causes) || forwarded {
 			t.Errorf("%d packets, %d delivered, %d dropped", n, len(a.packets), len(a.causes))
 		}
 	})
@@ -379,7 +383,7 @@ func (p *placer) Deliver(packet *link.Packet) {
 }
 
 func BenchmarkBandwidth(b *testing.B) {
-	from, to := pair(b, Config{Addr: loopback})
+	from, to := pair(b, Config{Addresses: at(loopback)})
 	var received atomic.Int64
 	var stop atomic.Bool
 	done := make(chan struct{})
@@ -406,7 +410,7 @@ func BenchmarkBandwidth(b *testing.B) {
 }
 
 func BenchmarkSmallPacket(b *testing.B) {
-	from, to := pair(b, Config{Addr: loopback})
+	from, to := pair(b, Config{Addresses: at(loopback)})
 	route, head, payload, got := to.route(), header(to.qpn(), 0, 0), [][]byte{make([]byte, 8)}, new(counter)
 	for b.Loop() {
 		_ = from.Send(route, head, payload)
@@ -416,7 +420,7 @@ func BenchmarkSmallPacket(b *testing.B) {
 }
 
 func BenchmarkOpen(b *testing.B) {
-	config := Config{Addr: loopback, Port: freePort(b)}
+	config := Config{Addresses: at(loopback), Port: freePort(b)}
 	reopen := func(b *testing.B) {
 		for b.Loop() {
 			l, err := Open(config)

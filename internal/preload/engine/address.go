@@ -5,21 +5,24 @@ import "C"
 
 import (
 	"net/netip"
+	"slices"
+	"syscall"
 	"unsafe"
 
+	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
 func routeAddress(route *C.struct_ibv_global_route) transport.Address {
-	return transport.Address{GID: route.dgid, TrafficClass: uint8(route.traffic_class), HopLimit: uint8(route.hop_limit)}
+	return transport.Address{GID: route.dgid, TrafficClass: uint8(route.traffic_class), HopLimit: uint8(route.hop_limit), SourceIndex: uint8(route.sgid_index)}
 }
 
 func addressAttributes(a transport.Address) C.struct_ibv_ah_attr {
 	return C.struct_ibv_ah_attr{
 		is_global: 1, port_num: 1,
-		grh: C.struct_ibv_global_route{dgid: a.GID, traffic_class: C.uint8_t(a.TrafficClass), hop_limit: C.uint8_t(a.HopLimit)},
+		grh: C.struct_ibv_global_route{dgid: a.GID, sgid_index: C.uint8_t(a.SourceIndex), traffic_class: C.uint8_t(a.TrafficClass), hop_limit: C.uint8_t(a.HopLimit)},
 	}
 }
 
@@ -30,7 +33,15 @@ func destination(attr *C.struct_ibv_ah_attr) (to transport.Address, err error) {
 	if err := checkPort(uint32(attr.port_num)); err != nil {
 		return to, err
 	}
-	return routeAddress(&attr.grh), checkGIDIndex(uint32(attr.grh.sgid_index))
+	if attr.grh.sgid_index >= device.GIDTableSize {
+		return to, errs.Invalid("GID index %d lies outside the table of %d", attr.grh.sgid_index, device.GIDTableSize)
+	}
+	to = routeAddress(&attr.grh)
+	// As in Linux's ib_resolve_unicast_gid_dmac, the route's hop limit replaces the program's.
+	if !to.IP().IsMulticast() {
+		to.HopLimit = 0
+	}
+	return to, nil
 }
 
 type addressHandle struct{ object }
@@ -52,7 +63,7 @@ func sv_ibv_create_ah(result **C.struct_ibv_ah, pd *C.struct_ibv_pd, attr *C.str
 		}
 		c := register[C.struct_sv_ah](&addressHandle{d.child()})
 		c.ah = C.struct_ibv_ah{context: pd.context, pd: pd, handle: newHandle()}
-		c.route = attr.grh
+		c.route = addressAttributes(to).grh
 		*result = &c.ah
 		return nil
 	})
@@ -67,16 +78,15 @@ func sv_ibv_init_ah_from_wc(c *C.struct_ibv_context, port C.uint8_t, wc *C.struc
 		if wc == nil || attr == nil || grh == nil || wc.wc_flags&C.IBV_WC_GRH == 0 {
 			return errs.Invalid("the sender's address needs a datagram's completion and its GRH")
 		}
-		header, sender := (*[wire.GRHSize]byte)(grh), transport.Address{HopLimit: 255}
-		if dev.addr().Is4() {
-			ip := header[wire.GRHSize/2:]
-			sender.GID = netip.AddrFrom4([4]byte(ip[12:])).As16()
-			sender.TrafficClass = ip[1]
-		} else {
-			sender.GID = [16]byte(header[8:])
-			sender.TrafficClass = header[0]<<4 | header[1]>>4
+		sender, own, trafficClass := wire.ParseGRH((*[wire.GRHSize]byte)(grh))
+		index := dev.port.Index(own)
+		if own.IsMulticast() {
+			index = slices.IndexFunc(dev.port.GIDs[:], func(gid netip.Addr) bool { return gid.BitLen() == own.BitLen() })
 		}
-		*attr = addressAttributes(sender)
+		if index < 0 {
+			return errs.New(syscall.ENOENT, "the GRH is of a datagram to %v, which is not in the device's GID table", own)
+		}
+		*attr = addressAttributes(transport.Address{GID: sender.As16(), SourceIndex: uint8(index), TrafficClass: trafficClass, HopLimit: 255})
 		return checkPort(uint32(port))
 	})
 }

@@ -18,6 +18,9 @@ enum {
 	/* An entry's result when another thread has closed the channel that it was to take from. */
 	SV_CLOSED = -3,
 	SV_MAX_DEVICES = 32,
+	SV_GID_TABLE_SIZE = 32,
+	/* It is locally administered, so it is no real vendor's. */
+	SV_VENDOR_ID = 0x027376,
 	SV_COMP_VECTORS = 16,
 };
 
@@ -27,6 +30,12 @@ struct sv_device {
 	/* Vendors' libraries read past the device to see whether it is theirs. */
 	void *zeroes[32];
 	int index;
+	/* The items of SOFTVERBS_ADDR that name the device, or null for the default one. */
+	char *addrs;
+	/* That of its network interface, or 0 if the items have not been found on one. */
+	unsigned interface_index;
+	/* In network order. */
+	uint64_t guid;
 	/* The context of every rdma_cm_id on the device. */
 	struct ibv_context *cm_context;
 };

@@ -6,8 +6,6 @@ import "C"
 import (
 	"cmp"
 	"errors"
-	"net/netip"
-	"time"
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/cm"
@@ -18,46 +16,17 @@ import (
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
-func (e *cmID) isDatagram() bool { return e.c.id.qp_type == C.IBV_QPT_UD }
-
-// attributesFor returns what takes the ID's QP to a state.
-func (e *cmID) attributesFor(state verbs.State) (transport.Attributes, verbs.Mask, error) {
-	const t = verbs.SetState
-	a := e.dev.First().PathAttributes(e.id)
-	a.State = state
-	a.Timeout = cmp.Or(e.ackTimeout, a.Timeout)
-	reliable := e.c.id.qp_type == C.IBV_QPT_RC
-	switch {
-	case e.c.id.verbs == nil:
-		return a, 0, errs.Invalid("the ID is on no device yet: resolve or bind it first")
-	case state == verbs.Init && e.isDatagram():
-		a.QKey = cmp.Or(a.QKey, cm.DefaultQKey)
-		return a, t | verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey, nil
-	case state == verbs.Init:
-		if !e.negotiated {
-			a.Access = 0
-		}
-		return a, t | verbs.SetPKeyIndex | verbs.SetPort | verbs.SetAccess, nil
-	case state == verbs.ReadyToReceive && e.isDatagram():
-		return a, t, nil
-	case state == verbs.ReadyToReceive && e.negotiated:
-		return a, t | verbs.SetDest | verbs.SetMTU | verbs.SetDestQP | verbs.SetReceivePSN |
-			when(reliable, verbs.SetResponderResources|verbs.SetRNRTimer), nil
-	case state == verbs.ReadyToSend && (e.negotiated || e.isDatagram()):
-		return a, t | verbs.SetSendPSN |
-			when(reliable, verbs.SetTimeout|verbs.SetRetries|verbs.SetRNRRetries|verbs.SetInitiatorDepth), nil
-	}
-	return a, 0, errs.Invalid("the ID has no attributes for %v yet", state)
-}
+func (id *cmID) isDatagram() bool { return id.c.id.qp_type == C.IBV_QPT_UD }
 
 //export sv_rdma_init_qp_attr
 func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, mask *C.int) C.int {
-	return with(c, func(e *cmID) error {
+	return with(c, func(id *cmID) error {
 		if attr == nil || mask == nil {
 			return errNull
 		}
-		a, needed, err := e.attributesFor(verbs.State(attr.qp_state))
+		a, needed, err := id.inner.Attributes(id.qpKind(), verbs.State(attr.qp_state))
 		if err == nil {
+			a.Timeout = cmp.Or(id.ackTimeout, a.Timeout)
 			*attr = qpAttributes(a)
 			*mask = C.int(needed)
 		}
@@ -65,35 +34,19 @@ func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, ma
 	})
 }
 
-// ready takes the QP from INIT to RTS.
-func (e *cmID) ready(q *queuePair, responderResources, initiatorDepth uint8) error {
-	for state := verbs.Init; state <= verbs.ReadyToSend; state++ {
-		a, mask, err := e.attributesFor(state)
-		if err != nil {
-			return err
-		}
-		a.ResponderResources = responderResources
-		a.InitiatorDepth = initiatorDepth
-		attr := qpAttributes(a)
-		if err := q.modify(&attr, mask); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (q *queuePair) fail() {
 	_ = q.modify(&C.struct_ibv_qp_attr{qp_state: C.int(verbs.Error)}, verbs.SetState) // a QP in RESET stays there
 }
 
 // readParams fills in what the program leaves out from the defaults.
-func (e *cmID) readParams(c *C.struct_rdma_conn_param, responderResources, initiatorDepth uint8) (cm.Params, error) {
+func (id *cmID) readParams(c *C.struct_rdma_conn_param, responderResources, initiatorDepth uint8) (cm.Params, error) {
 	const mostRetries = 7
-	most := uint8(e.dev.caps.MaxReadsAndAtomics)
+	caps := id.inner.Shard().Caps
+	most := uint8(caps.MaxReadsAndAtomics)
 	p := cm.Params{
 		ResponderResources: min(responderResources, most), InitiatorDepth: min(initiatorDepth, most),
 		RetryCount: mostRetries, RNRRetryCount: mostRetries,
-		Type: cm.Type(e.c.id.qp_type - C.IBV_QPT_RC), TrafficClass: e.trafficClass, AckTimeout: e.ackTimeout,
+		Type: cm.Type(id.c.id.qp_type - C.IBV_QPT_RC), TrafficClass: id.trafficClass, AckTimeout: id.ackTimeout,
 	}
 	if c != nil {
 		p.QPN = wire.QPN(c.qp_num)
@@ -109,13 +62,13 @@ func (e *cmID) readParams(c *C.struct_rdma_conn_param, responderResources, initi
 			p.InitiatorDepth = uint8(c.initiator_depth)
 		}
 	}
-	if q := e.queuePair(); q != nil {
+	if q := id.queuePair(); q != nil {
 		p.QPN = q.qp.Number()
-		p.SRQ = e.c.id.qp.srq != nil
+		p.SRQ = id.c.id.qp.srq != nil
 	}
 	return p, errors.Join(
-		e.dev.caps.CheckSize("responder_resources", int(p.ResponderResources), int(most)),
-		e.dev.caps.CheckSize("initiator_depth", int(p.InitiatorDepth), int(most)))
+		caps.CheckSize("responder_resources", int(p.ResponderResources), int(most)),
+		caps.CheckSize("initiator_depth", int(p.InitiatorDepth), int(most)))
 }
 
 func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
@@ -127,87 +80,62 @@ func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
 
 //export sv_connect_id
 func sv_connect_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
-	return with(c, func(e *cmID) (err error) {
+	return with(c, func(id *cmID) error {
 		if c.route.num_paths == 0 {
 			return errs.Invalid("resolve the address and the route before connecting")
 		}
-		if e.params, err = e.readParams(param, C.RDMA_MAX_RESP_RES, C.RDMA_MAX_RESP_RES); err != nil {
+		params, err := id.readParams(param, C.RDMA_MAX_RESP_RES, C.RDMA_MAX_RESP_RES)
+		if err != nil {
 			return err
 		}
-		return e.id.Connect(e.dev.First().Now(), e.dest, e.params)
+		return id.inner.Connect(params)
 	})
 }
 
-// askAgain repeats a request that found no listener, at the fallback address too, for a moment. A
-// card takes milliseconds to make a QP, and programs such as perftest count on that time for their
-// server to start listening.
-func (e *cmID) askAgain() bool {
-	const mostRepeats, firstDelay = 8, time.Millisecond
-	if e.repeats == mostRepeats {
-		return false
+// connectQP has answer take the ID's QP to RTS, and shows the program the outcome.
+func (id *cmID) connectQP(q *queuePair, answer func() error) error {
+	id.inner.Tune = func(a *transport.Attributes) { a.Timeout = cmp.Or(id.ackTimeout, a.Timeout) }
+	before := q.qp.State()
+	if err := answer(); err != nil {
+		if before <= verbs.Init {
+			q.fail()
+		}
+		return err
 	}
-	id, _ := e.dev.First().CM.NewID(e.id.Space()) // the space is that of an ID
-	e.dev.closeConnection(e.id)
-	e.adopt(id)
-	if e.fallback.IsValid() {
-		e.dest, e.fallback = netip.AddrPortFrom(e.fallback, e.dest.Port()), e.dest.Addr()
-	}
-	time.AfterFunc(firstDelay<<e.repeats, func() {
-		e.dev.First().Lock()
-		defer e.dev.First().Unlock()
-		_ = id.Connect(e.dev.First().Now(), e.dest, e.params) // it fails only if the ID has been destroyed
-	})
-	e.repeats++
-	return true
-}
-
-func (e *cmID) completeConnect(q *queuePair) error {
-	a := e.dev.First().PathAttributes(e.id)
-	err := e.ready(q, a.ResponderResources, a.InitiatorDepth)
-	if err == nil {
-		err = e.id.Establish(e.dev.First().Now())
-	}
-	if err != nil {
-		q.fail()
-	}
-	return err
+	q.address = addressAttributes(id.inner.Address())
+	return q.modify(new(C.struct_ibv_qp_attr), 0) // This changes nothing, but updates the C half.
 }
 
 //export sv_rdma_establish
 func sv_rdma_establish(c *C.struct_rdma_cm_id) C.int {
-	return with(c, func(e *cmID) error {
+	return with(c, func(id *cmID) error {
 		if c.qp != nil {
 			return errs.Invalid("an ID that has a QP is established when its event is taken")
 		}
-		return e.id.Establish(e.dev.First().Now())
+		return id.inner.Establish(nil)
 	})
 }
 
 //export sv_accept_id
 func sv_accept_id(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
-	return with(c, func(e *cmID) error {
-		if !e.passive {
-			return e.id.Establish(e.dev.First().Now())
+	return with(c, func(id *cmID) error {
+		if !id.inner.Passive() {
+			return id.inner.Establish(nil)
 		}
-		asked, q := e.id.Path(), e.queuePair()
-		p, err := e.readParams(param, asked.ResponderResources, asked.InitiatorDepth)
-		connects := q != nil && !e.isDatagram()
-		if err == nil && connects {
-			err = e.ready(q, p.ResponderResources, p.InitiatorDepth)
-		}
+		asked, q := id.inner.Path(), id.queuePair()
+		params, err := id.readParams(param, asked.ResponderResources, asked.InitiatorDepth)
 		if err != nil {
 			return err
 		}
-		if err = e.id.Accept(e.dev.First().Now(), p); err != nil && connects {
-			q.fail()
+		if q == nil || id.isDatagram() {
+			return id.inner.Accept(nil, params)
 		}
-		e.dev.dreqs.Update(e.id)
-		return err
+		return id.connectQP(q, func() error { return id.inner.Accept(q.qp, params) })
 	})
 }
 
 func reject(c *C.struct_rdma_cm_id, reason mad.Reason, data unsafe.Pointer, length C.uint8_t) C.int {
-	return with(c, func(e *cmID) error { return e.id.RejectWith(e.dev.First().Now(), reason, privateData(data, length)) })
+	return with(c, func(id *cmID) error { return id.inner.Reject(reason, privateData(data, length)) })
 }
 
 //export sv_rdma_reject
@@ -223,21 +151,20 @@ func sv_rdma_reject_ece(c *C.struct_rdma_cm_id, data unsafe.Pointer, length C.ui
 
 //export sv_rdma_notify
 func sv_rdma_notify(c *C.struct_rdma_cm_id, event C.int) C.int {
-	return with(c, func(e *cmID) error {
-		if event != C.IBV_EVENT_COMM_EST || !e.negotiated {
-			return errs.Invalid("only a connection takes a notice, and only of IBV_EVENT_COMM_EST")
+	return with(c, func(id *cmID) error {
+		if event != C.IBV_EVENT_COMM_EST {
+			return errs.Invalid("a connection takes a notice of IBV_EVENT_COMM_EST only")
 		}
-		e.id.Notify(e.dev.First().Now())
-		return nil
+		return id.inner.Notify()
 	})
 }
 
 //export sv_disconnect_id
 func sv_disconnect_id(c *C.struct_rdma_cm_id) C.int {
-	return with(c, func(e *cmID) error {
-		if q := e.queuePair(); q != nil {
+	return with(c, func(id *cmID) error {
+		if q := id.queuePair(); q != nil {
 			q.fail()
 		}
-		return e.id.Disconnect(e.dev.First().Now())
+		return id.inner.Disconnect()
 	})
 }

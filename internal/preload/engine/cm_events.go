@@ -4,26 +4,27 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"net/netip"
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/cm"
-	"github.com/softverbs/softverbs/internal/device/hostaddr"
+	"github.com/softverbs/softverbs/internal/device/cma"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
-	"github.com/softverbs/softverbs/internal/wire/mad"
 )
 
 // cmChannel is an rdma_event_channel.
 type cmChannel struct {
 	object
 	events eventQueue[*cmEvent]
+	ids    map[*cmID]struct{}
 }
 
 func newCMChannel() (*cmChannel, error) {
-	ch := new(cmChannel)
+	ch := &cmChannel{ids: map[*cmID]struct{}{}}
 	if err := ch.events.Open(); err != nil {
 		return nil, err
 	}
@@ -52,16 +53,8 @@ func sv_create_event_channel(result **C.struct_rdma_event_channel) C.int {
 //export sv_destroy_event_channel
 func sv_destroy_event_channel(c *C.struct_rdma_event_channel) C.int {
 	return with(c, func(ch *cmChannel) error {
-		for _, dev := range openDevices {
-			for id := range dev.connections {
-				e, _ := id.Owner.(*cmID)
-				if r, unseen := id.Owner.(*request); unseen {
-					e = r.listener
-				}
-				if e != nil && e.channel == ch {
-					e.dev.closeConnection(id)
-				}
-			}
+		for id := range ch.ids {
+			id.close()
 		}
 		return destroy(ch)
 	})
@@ -74,9 +67,10 @@ type cmEvent struct {
 	owner        *cmID
 	kind, status C.int
 	privateData  []byte
-	request      *request
-	membership   *membership
-	argument     C.uint64_t
+	// request is an incoming connection that has no rdma_cm_id yet. It keeps its own events till then.
+	request    *cma.ID
+	membership *membership
+	argument   C.uint64_t
 }
 
 func (v *cmEvent) release() error {
@@ -84,18 +78,9 @@ func (v *cmEvent) release() error {
 	return nil
 }
 
-// request is an incoming connection that the program has yet to see. It keeps what happens to it.
-type request struct {
-	id       *cm.ID
-	listener *cmID
-	later    []cm.Event
-}
-
-func (r *request) HandleCM(event cm.Event) { r.later = append(r.later, event) }
-
-func (e *cmID) report(event *cmEvent) {
-	event.owner = e
-	e.channel.events.push(event)
+func (id *cmID) report(event *cmEvent) {
+	event.owner = id
+	id.channel.events.push(event)
 }
 
 var cmEventKinds = [...]C.int{
@@ -103,86 +88,56 @@ var cmEventKinds = [...]C.int{
 	cm.Established: C.RDMA_CM_EVENT_ESTABLISHED, cm.Rejected: C.RDMA_CM_EVENT_REJECTED,
 	cm.Unreachable: C.RDMA_CM_EVENT_UNREACHABLE, cm.ConnectError: C.RDMA_CM_EVENT_CONNECT_ERROR,
 	cm.Disconnected: C.RDMA_CM_EVENT_DISCONNECTED, cm.TimewaitExit: C.RDMA_CM_EVENT_TIMEWAIT_EXIT,
+	cm.AddressChanged: C.RDMA_CM_EVENT_ADDR_CHANGE, cm.DeviceRemoved: C.RDMA_CM_EVENT_DEVICE_REMOVAL,
 }
 
-func (e *cmID) HandleCM(event cm.Event) {
-	e.dev.dreqs.Update(event.ID)
-	nobodyListens := event.Reason == mad.ReasonNoListener || event.Status == mad.SIDRNoListener
-	if nobodyListens && !e.negotiated && e.askAgain() {
-		return
-	}
-	// The manager stops counting a request that its peer abandons, but its event stays queued here.
-	if event.Kind == cm.Request && e.unseen == cm.MaxHalfOpen {
-		_ = event.ID.RejectWith(e.dev.First().Now(), mad.ReasonNoResources, nil) // a new request can be rejected
-		e.dev.closeConnection(event.ID)
-		return
-	}
-	v := &cmEvent{kind: cmEventKinds[event.Kind], privateData: event.PrivateData}
+// handle queues an event for the program. It has only the lock of the event's device.
+func (id *cmID) handle(event cma.Event) {
+	v := &cmEvent{kind: cmEventKinds[event.Kind], privateData: event.PrivateData, request: event.Request}
 	switch event.Kind {
-	case cm.Request:
-		v.request = &request{id: event.ID, listener: e}
-		event.ID.Owner = v.request
-		e.dev.connections[event.ID] = struct{}{}
-		e.unseen++
 	case cm.Reply:
-		e.negotiated = true
-		e.showRoute(e.id.Path().MTU)
+		id.showRoute(id.inner.Path().MTU)
 	case cm.Rejected:
 		v.status = C.int(event.Reason)
 	case cm.Unreachable, cm.ConnectError:
-		v.status = C.int(event.Status)
-		if v.status == 0 {
-			v.status = -C.int(errs.Errno(event.Err))
-		}
+		v.status = cmp.Or(C.int(event.Status), -C.int(errs.Errno(event.Err)))
 	default:
 	}
-	if v.status != 0 && e.dev.nic.Explain != nil {
-		e.dev.nic.Explain(event.Err)
-	}
-	e.report(v)
+	id.report(v)
 }
 
-// open gives the request its ID.
-func (r *request) open() (*cmID, error) {
-	listener, channel := r.listener, r.listener.channel
-	listener.unseen--
-	if listener.c.synchronous {
+// adopt gives one of a listener's requests its rdma_cm_id.
+func (id *cmID) adopt(request *cma.ID) (*cmID, error) {
+	channel, path := id.channel, request.Path()
+	if id.c.synchronous {
 		channel = nil
 	}
-	e, err := newCMID(listener.dev, r.id, channel, listener.c.id.context)
+	child, err := newCMID(request, path.Type, channel, id.c.id.context)
 	if err != nil {
-		listener.dev.closeConnection(r.id)
+		request.Close()
 		return nil, err
 	}
-	if err := e.useDevice(); err != nil {
-		_ = destroy(e) // it has reported nothing
+	if err := child.showAddresses(); err != nil {
+		_ = destroy(child) // It has reported nothing.
 		return nil, err
 	}
-	e.passive = true
-	e.negotiated = true
-	e.dest = r.id.Remote()
-	e.trafficClass = r.id.Path().TrafficClass
-	e.ackTimeout = listener.ackTimeout
-	local, peer := hostaddr.Accepted(e.dev.addr(), listener.local, e.dest.Addr())
-	e.showLocal(local)
-	writeSockaddr(&e.c.id.route.addr.dst_storage, netip.AddrPortFrom(peer, e.dest.Port()))
-	e.showRoute(r.id.Path().MTU)
-	for _, event := range r.later {
-		e.HandleCM(event)
-	}
-	return e, nil
+	child.trafficClass = path.TrafficClass
+	child.ackTimeout = id.ackTimeout
+	child.showRoute(path.MTU)
+	request.Handle(child.handle)
+	return child, nil
 }
 
 // act does what librdmacm does as the program takes an event, and returns the ID that it concerns.
 func (v *cmEvent) act() (*cmID, error) {
-	e, q := v.owner, v.owner.queuePair()
+	id, q := v.owner, v.owner.queuePair()
 	switch {
 	case v.request != nil:
-		return v.request.open()
+		return id.adopt(v.request)
 	case q == nil:
 	case v.kind == C.RDMA_CM_EVENT_CONNECT_RESPONSE:
 		v.kind = C.RDMA_CM_EVENT_ESTABLISHED
-		if err := e.completeConnect(q); err != nil {
+		if err := id.connectQP(q, func() error { return id.inner.Establish(q.qp) }); err != nil {
 			v.kind = C.RDMA_CM_EVENT_CONNECT_ERROR
 			v.status = -errno(err)
 		}
@@ -194,17 +149,20 @@ func (v *cmEvent) act() (*cmID, error) {
 			v.status = -errno(err)
 		}
 	}
-	return e, nil
+	return id, nil
 }
 
-func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *cmID) {
-	c.event = C.struct_rdma_cm_event{id: &e.c.id, event: v.kind, status: v.status}
+func (v *cmEvent) describe(c *C.struct_sv_cm_event, id *cmID) {
+	c.event = C.struct_rdma_cm_event{id: &id.c.id, event: v.kind, status: v.status}
 	if v.request != nil {
 		c.event.listen_id = &v.owner.c.id
 	}
-	path, conn, ud := e.id.Path(), as[C.struct_rdma_conn_param](&c.event.param), as[C.struct_rdma_ud_param](&c.event.param)
+	path, conn, ud := id.inner.Path(), as[C.struct_rdma_conn_param](&c.event.param), as[C.struct_rdma_ud_param](&c.event.param)
 	datagramsTo := func(addr netip.Addr, qpn wire.QPN, qkey uint32) {
-		ud.ah_attr = addressAttributes(transport.Address{GID: addr.As16(), TrafficClass: e.trafficClass, HopLimit: path.HopLimit})
+		ud.ah_attr = addressAttributes(transport.Address{
+			GID: addr.As16(), SourceIndex: uint8(max(id.inner.Shard().Port.Index(id.sourceGID()), 0)),
+			TrafficClass: id.trafficClass, HopLimit: path.HopLimit,
+		})
 		ud.qp_num = C.uint32_t(qpn)
 		ud.qkey = C.uint32_t(qkey)
 	}
@@ -215,7 +173,7 @@ func (v *cmEvent) describe(c *C.struct_sv_cm_event, e *cmID) {
 		datagramsTo(v.membership.group, wire.MulticastQP, cm.DefaultQKey)
 		*as[uintptr](&ud.private_data) = v.membership.context
 	case path.Type == cm.UD && v.kind == C.RDMA_CM_EVENT_ESTABLISHED:
-		datagramsTo(e.dest.Addr(), path.RemoteQPN, path.QKey)
+		datagramsTo(path.Dest, path.RemoteQPN, path.QKey)
 	case path.Type != cm.UD && v.privateData != nil && v.status == 0:
 		*conn = C.struct_rdma_conn_param{
 			responder_resources: C.uint8_t(path.ResponderResources), initiator_depth: C.uint8_t(path.InitiatorDepth),
@@ -236,13 +194,15 @@ func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rd
 		if err != nil {
 			return err
 		}
-		v.owner.dev.CatchUp()
-		e, err := v.act()
+		for _, dev := range openDevices {
+			dev.CatchUp()
+		}
+		id, err := v.act()
 		if err != nil {
 			return err
 		}
 		c := register[C.struct_sv_cm_event](v)
-		v.describe(c, e)
+		v.describe(c, id)
 		v.owner.unacknowledged++
 		*result = &c.event
 		return nil
@@ -254,8 +214,8 @@ func sv_rdma_ack_cm_event(c *C.struct_rdma_cm_event) C.int { return with(c, dest
 
 //export sv_write_cm_event
 func sv_write_cm_event(c *C.struct_rdma_cm_id, kind, status C.int, argument C.uint64_t) C.int {
-	return with(c, func(e *cmID) error {
-		e.report(&cmEvent{kind: kind, status: status, argument: argument})
+	return with(c, func(id *cmID) error {
+		id.report(&cmEvent{kind: kind, status: status, argument: argument})
 		return nil
 	})
 }

@@ -101,12 +101,12 @@ func sv_ibv_resize_cq(c *C.struct_ibv_cq, depth C.int) C.int {
 func sv_destroy_cq(c *C.struct_ibv_cq) C.int { return with(c, destroy[*completionQueue]) }
 
 // packetType is what a ConnectX puts in a RoCE datagram's service level. UCX reads the GRH by it.
-func (dev *openDevice) packetType() C.uint8_t {
+func packetType(done *transport.Completion) C.uint8_t {
 	const ipv6, ipv4 = 1, 2
-	if dev.ipv4 {
-		return ipv4
+	if done.IPv6 {
+		return ipv6
 	}
-	return ipv6
+	return ipv4
 }
 
 // sv_poll_cq takes up to *count completions, and says how many it took. times may be null.
@@ -135,7 +135,7 @@ func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, t
 			qp_num: C.uint32_t(done.QP), src_qp: C.uint32_t(done.SourceQP), wc_flags: C.uint32_t(done.Flags),
 		}
 		if done.Flags&transport.WithGRH != 0 {
-			list[i].sl = q.dev().packetType()
+			list[i].sl = packetType(done)
 		}
 		if times != nil {
 			unsafe.Slice(times, len(list))[i] = C.uint64_t(done.Time)

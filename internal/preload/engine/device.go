@@ -5,36 +5,26 @@ import "C"
 
 import (
 	"encoding/binary"
-	"hash/fnv"
 	"math"
 	"math/bits"
-	"net"
 	"syscall"
 	"time"
 	"unsafe"
 
+	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/preload/sysfs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 const (
-	// vendorID is locally administered, so it is no real vendor's.
-	vendorID = 0x027376
+	vendorID = C.SV_VENDOR_ID
 	firmware = "1.0.0"
-	// The first gidCount entries all hold the device's address, because programs assume index 0, or
-	// Soft-RoCE's 1, or a ConnectX's 3.
-	gidCount, gidTableSize = 4, 8
 	// The port reports four lanes of 25 Gb/s.
 	width4X, speedEDR   = 2, 32
 	linkUp, grhRequired = 5, 1
 )
 
-// nodeGUID is the same for every process at an address.
-func (dev *openDevice) nodeGUID() uint64 {
-	hash := fnv.New64a()
-	hash.Write(dev.addr().AsSlice())
-	return vendorID<<40 | hash.Sum64()>>24
-}
+func (dev *openDevice) nodeGUID() uint64 { return binary.BigEndian.Uint64(as[[8]byte](&dev.c.guid)[:]) }
 
 // swap32 converts between the host's byte order and the network's.
 func swap32(value uint32) uint32 {
@@ -116,14 +106,15 @@ func (dev *openDevice) attributes() C.struct_ibv_device_attr {
 //export sv_query_port
 func sv_query_port(c *C.struct_ibv_context, port C.uint32_t, attr *C.struct_ibv_port_attr) C.int {
 	return withDevice(c, func(dev *openDevice) error {
+		dev.Refresh()
 		*attr = C.struct_ibv_port_attr{
 			state: C.IBV_PORT_ACTIVE, phys_state: linkUp, link_layer: C.IBV_LINK_LAYER_ETHERNET,
 			max_mtu: mtuCode(dev.caps.MaxMTU), active_mtu: mtuCode(dev.nic.MTU()),
-			gid_tbl_len: gidTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(dev.caps.MaxMessage),
+			gid_tbl_len: device.GIDTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(dev.caps.MaxMessage),
 			port_cap_flags: C.IBV_PORT_CM_SUP | C.IBV_PORT_IP_BASED_GIDS,
 			active_width:   width4X, active_speed: speedEDR, active_speed_ex: speedEDR, flags: grhRequired,
 		}
-		if dev.First().PortDown {
+		if !dev.First().Active() {
 			const portDown, linkDisabled = 1, 3
 			attr.state = portDown
 			attr.phys_state = linkDisabled
@@ -132,29 +123,47 @@ func sv_query_port(c *C.struct_ibv_context, port C.uint32_t, attr *C.struct_ibv_
 	})
 }
 
-func checkGIDIndex(index uint32) error {
-	switch {
-	case index >= gidTableSize:
-		return errs.Invalid("GID index %d lies outside the table of %d", index, gidTableSize)
-	case index >= gidCount:
-		return errs.New(syscall.ENODATA, "GID index %d is empty: use 0", index)
+// gidEntry describes an entry of the GID table that is not empty.
+func (dev *openDevice) gidEntry(index int) C.struct_ibv_gid_entry {
+	addr := dev.port.GIDs[index]
+	entry := C.struct_ibv_gid_entry{gid: addr.As16(), gid_index: C.uint32_t(index), port_num: 1, gid_type: C.IBV_GID_TYPE_ROCE_V2}
+	if owner := dev.port.Interface(addr); owner != nil {
+		entry.ndev_ifindex = C.uint32_t(owner.Index)
 	}
-	return nil
+	return entry
 }
 
 //export sv_query_gid
 func sv_query_gid(c *C.struct_ibv_context, port, index C.uint32_t, entry *C.struct_ibv_gid_entry) C.int {
 	return withDevice(c, func(dev *openDevice) error {
+		dev.Refresh()
 		if err := checkPort(uint32(port)); err != nil {
 			return err
 		}
-		if err := checkGIDIndex(uint32(index)); err != nil {
-			return err
+		switch {
+		case index >= device.GIDTableSize:
+			return errs.Invalid("GID index %d lies outside the table of %d", index, device.GIDTableSize)
+		case !dev.port.GIDs[index].IsValid():
+			return errEmptyGID
 		}
-		*entry = C.struct_ibv_gid_entry{gid: dev.addr().As16(), gid_index: index, port_num: port, gid_type: C.IBV_GID_TYPE_ROCE_V2}
-		if netdev, err := net.InterfaceByName(dev.First().Info().Interface); err == nil {
-			entry.ndev_ifindex = C.uint32_t(netdev.Index)
+		*entry = dev.gidEntry(int(index))
+		return nil
+	})
+}
+
+// sv_query_gid_table gives the entries that are not empty. There is room for a whole table.
+//
+//export sv_query_gid_table
+func sv_query_gid_table(c *C.struct_ibv_context, entries *C.struct_ibv_gid_entry, count *C.size_t) C.int {
+	return withDevice(c, func(dev *openDevice) error {
+		dev.Refresh()
+		table := (*[device.GIDTableSize]C.struct_ibv_gid_entry)(as[[C.SV_GID_TABLE_SIZE]C.struct_ibv_gid_entry](entries))[:0]
+		for index, addr := range dev.port.GIDs {
+			if addr.IsValid() {
+				table = append(table, dev.gidEntry(index))
+			}
 		}
+		*count = C.size_t(len(table))
 		return nil
 	})
 }
@@ -187,7 +196,7 @@ func presentFiles() (string, error) {
 	}
 	filesRoot, err = sysfs.Present(sysfs.Device{
 		Name: C.GoString(&dev.c.device.name[0]), Firmware: firmware, Vendor: vendorID, GUID: dev.nodeGUID(),
-		Addr: dev.addr(), Interface: dev.First().Info().Interface, GIDs: gidCount, GIDTable: gidTableSize,
+		Addr: dev.port.Addr(), Interface: dev.First().Info().Interface, GIDs: device.FirstGIDCopies, GIDTable: device.GIDTableSize,
 	})
 	return filesRoot, err
 }

@@ -29,6 +29,7 @@ SV_ENTRY(close_context, (struct ibv_context *context))
 SV_ENTRY(query_device, (struct ibv_context *context, struct ibv_device_attr_ex *attr))
 SV_ENTRY(query_port, (struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr))
 SV_ENTRY(query_gid, (struct ibv_context *context, uint32_t port, uint32_t index, struct ibv_gid_entry *entry))
+SV_ENTRY(query_gid_table, (struct ibv_context *context, struct ibv_gid_entry *entries, size_t *count))
 SV_ENTRY(take_async_event, (struct ibv_context *context, struct ibv_async_event *event))
 SV_ERRNO(HIDDEN, query_rt_values, (struct ibv_context *context, struct ibv_values_ex *values), (context, values))
 

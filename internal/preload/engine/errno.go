@@ -28,10 +28,17 @@ func errno(err error) C.int {
 		warnInherited()
 	case errors.Is(err, errMustWait):
 		return C.SV_MUST_WAIT
-	case !errors.Is(err, syscall.EAGAIN) && explainer() != nil:
+	case !isAnswer(err) && explainer() != nil:
 		explainer()(err)
 	}
 	return C.int(errs.Errno(err))
+}
+
+var errEmptyGID = errs.New(syscall.ENODATA, "the entry of the GID table is empty")
+
+// isAnswer reports whether an errno is an ordinary answer to a correct call, which needs no explaining.
+func isAnswer(err error) bool {
+	return errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EINPROGRESS) || errors.Is(err, syscall.EALREADY) || errors.Is(err, errEmptyGID)
 }
 
 // warned holds the causes that the user has been told, since programs retry.

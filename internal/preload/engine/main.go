@@ -74,7 +74,7 @@ func sv_finish() C.int {
 	return locked(func() error {
 		for _, dev := range openDevices {
 			dev.FlushAcks()
-			dev.closeConnections()
+			dev.First().CM.CloseAll(dev.First().Now())
 		}
 		if err := writeCounters(os.Getenv("SOFTVERBS_COUNTERS")); err != nil {
 			warn(fmt.Errorf("SOFTVERBS_COUNTERS: %w", err))
@@ -93,7 +93,7 @@ func writeCounters(directory string) error {
 			sums[name] += count
 		}
 	}
-	report, err := json.Marshal(map[string]any{"pid": os.Getpid(), "addr": first.Info().Addr, "counters": sums})
+	report, err := json.Marshal(map[string]any{"pid": os.Getpid(), "addr": first.Port.Addr(), "counters": sums})
 	if err != nil {
 		return err
 	}

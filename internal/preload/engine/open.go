@@ -4,7 +4,7 @@ package main
 import "C"
 
 import (
-	"net/netip"
+	"net"
 	"slices"
 	"sync"
 	"unsafe"
@@ -54,16 +54,12 @@ type openDevice struct {
 	*device.Device
 	c    *C.struct_sv_device
 	caps *verbs.Caps
-	ipv4 bool
+	port *device.Port
 	// nic is the first shard's. It makes every object but a QP, whose shard is chosen for it.
 	nic      *transport.NIC
 	contexts map[*C.struct_ibv_context]*verbsContext
 	// cmDomain is the protection domain of the rdma_cm_ids that are given none.
 	cmDomain *domain
-
-	// The connection manager's events change these too, under the first shard's lock.
-	connections map[*cm.ID]struct{}
-	dreqs       *reaper.Table
 }
 
 // listedDevices returns the C library's list, which holds the devices that aren't open too.
@@ -77,23 +73,41 @@ func deviceFor(c *C.struct_sv_device) (*openDevice, error) {
 			return dev, nil
 		}
 	}
-	opened, err := settings.FromEnvironment().Open()
+	if c.interface_index != 0 {
+		if _, err := net.InterfaceByIndex(int(c.interface_index)); err != nil {
+			return nil, device.ErrRemoved
+		}
+	}
+	chosen := settings.FromEnvironment()
+	chosen.Addr = C.GoString(c.addrs)
+	opened, err := chosen.Open(process.device_count > 1)
 	if err != nil {
 		return nil, warnOnce(err)
 	}
 	opened.Lock()
 	first := opened.First()
-	info := first.Info()
 	dev := &openDevice{
-		Device: opened, c: c, caps: first.Caps, nic: first.NIC, ipv4: info.Addr.Is4(),
-		contexts:    map[*C.struct_ibv_context]*verbsContext{},
-		connections: map[*cm.ID]struct{}{},
-		dreqs:       reaper.NewTable(netip.AddrPortFrom(info.Addr, info.Port)),
+		Device: opened, c: c, caps: first.Caps, nic: first.NIC, port: first.Port,
+		contexts: map[*C.struct_ibv_context]*verbsContext{},
 	}
+	if dreqs == nil {
+		dreqs = reaper.NewTable(first.Info().Port)
+	}
+	first.OnConnection = updateDREQ
 	opened.OnEvent(dev.routeAsyncEvent)
 	openDevices = append(openDevices, dev)
 	return dev, nil
 }
 
-// addr returns the device's address.
-func (dev *openDevice) addr() netip.Addr { return dev.First().Info().Addr }
+var (
+	// dreqLock guards dreqs among devices, which update it under their own locks alone.
+	dreqLock sync.Mutex
+	// dreqs is nil until a device is open.
+	dreqs *reaper.Table
+)
+
+func updateDREQ(id *cm.ID) {
+	dreqLock.Lock()
+	defer dreqLock.Unlock()
+	dreqs.Update(id)
+}

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/preload/rsocket"
 )
 
@@ -20,20 +19,14 @@ type socket struct {
 	*rsocket.Socket
 	domain, flags C.int
 	options       map[option]C.int
-	watches       map[*watch]bool
+	// watches is guarded by watchLock.
+	watches map[*watch]bool
 }
 
 var (
 	sockets     = map[C.int]*socket{}
 	errMustWait = errors.New("the socket is not ready")
 )
-
-func (dev *openDevice) socketHost() *rsocket.Host {
-	return &rsocket.Host{Device: dev.First(), Close: dev.closeConnection, Track: func(id *cm.ID) {
-		dev.connections[id] = struct{}{}
-		dev.dreqs.Update(id)
-	}}
-}
 
 // stepAll makes progress on the shards that carry rsockets.
 func stepAll() {
@@ -74,11 +67,7 @@ func (s *socket) orWait(err error, flags C.int) error {
 //export sv_rsocket_open
 func sv_rsocket_open(domain C.int, nonblocking C.bool, fd *C.int) C.int {
 	return locked(func() error {
-		dev, err := deviceFor(&listedDevices()[0])
-		if err != nil {
-			return err
-		}
-		return addSocket(rsocket.New(dev.socketHost()), domain, when[C.int](bool(nonblocking), unix.O_NONBLOCK), fd)
+		return addSocket(rsocket.New(cmDevices), domain, when[C.int](bool(nonblocking), unix.O_NONBLOCK), fd)
 	})
 }
 
@@ -96,12 +85,10 @@ func sv_rsocket_close(fd C.int) C.int {
 func sv_rbind(fd C.int, sockaddr *C.struct_sockaddr, _ C.socklen_t) C.int {
 	return withSocket(fd, func(s *socket) error {
 		addr, err := readSockaddr(sockaddr)
-		if err == nil {
-			if err = s.Bind(addr); errors.Is(err, syscall.EADDRNOTAVAIL) {
-				return warnOnce(err)
-			}
+		if err != nil {
+			return err
 		}
-		return err
+		return s.ID().Bind(addr)
 	})
 }
 
@@ -129,10 +116,8 @@ func sv_rsocket_connect(fd C.int, sockaddr *C.struct_sockaddr) C.int {
 			err = s.Connect(addr)
 		}
 		switch {
-		case errors.Is(err, syscall.ENETUNREACH):
-			return warnOnce(err)
 		case err != nil:
-			return err
+			return advise(err)
 		case s.flags&unix.O_NONBLOCK != 0:
 			return syscall.EINPROGRESS
 		}
@@ -218,15 +203,15 @@ func (s *socket) giveAddress(addr netip.AddrPort, to *C.struct_sockaddr, length 
 
 //export sv_rgetsockname
 func sv_rgetsockname(fd C.int, addr *C.struct_sockaddr, length *C.socklen_t) C.int {
-	return withSocket(fd, func(s *socket) error { return s.giveAddress(s.Local, addr, length) })
+	return withSocket(fd, func(s *socket) error { return s.giveAddress(s.ID().Local(), addr, length) })
 }
 
 //export sv_rgetpeername
 func sv_rgetpeername(fd C.int, addr *C.struct_sockaddr, length *C.socklen_t) C.int {
 	return withSocket(fd, func(s *socket) error {
-		if !s.Remote.IsValid() {
+		if !s.ID().Remote().IsValid() {
 			return syscall.ENOTCONN
 		}
-		return s.giveAddress(s.Remote, addr, length)
+		return s.giveAddress(s.ID().Remote(), addr, length)
 	})
 }

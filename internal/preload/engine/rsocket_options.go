@@ -22,13 +22,24 @@ var (
 	typeOfService, linger           = option{unix.IPPROTO_IP, unix.IP_TOS}, option{unix.SOL_SOCKET, unix.SO_LINGER}
 )
 
-// remembered options are kept and have no effect: nothing is delayed, closing always waits for the
+// remembered options are kept, and most have no effect: nothing is delayed, closing always waits for the
 // data, and the connection manager watches the peer.
 var remembered = map[option]bool{
 	{unix.SOL_SOCKET, unix.SO_REUSEADDR}: true, {unix.SOL_SOCKET, unix.SO_KEEPALIVE}: true, {unix.SOL_SOCKET, unix.SO_OOBINLINE}: true,
 	{unix.IPPROTO_TCP, unix.TCP_NODELAY}: true, {unix.IPPROTO_TCP, unix.TCP_MAXSEG}: true, {unix.IPPROTO_TCP, unix.TCP_KEEPIDLE}: true,
 	{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL}: true, {unix.IPPROTO_TCP, unix.TCP_KEEPCNT}: true, {unix.IPPROTO_IPV6, unix.IPV6_V6ONLY}: true,
 	rdmaInline: true, typeOfService: true, linger: true,
+}
+
+// passOn gives the connection ID an option about binding. Once it is too late for that, the option is
+// only remembered.
+func (s *socket) passOn(o option) {
+	switch on := s.options[o] != 0; o {
+	case option{unix.SOL_SOCKET, unix.SO_REUSEADDR}:
+		_ = s.ID().SetReuseAddr(on)
+	case option{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY}:
+		_ = s.ID().SetAFOnly(on)
+	}
 }
 
 // size returns the size that an option names, or nil, and what a setting is multiplied by.
@@ -58,12 +69,13 @@ func sv_rsetsockopt(fd, level, name C.int, value unsafe.Pointer, length C.sockle
 			return unsupported("such socket option")
 		case value == nil || length < C.sizeof_int:
 			return errs.Invalid("a socket option takes an int")
-		case s.Remote.IsValid() && level == levelRDMA:
+		case s.ID().Remote().IsValid() && level == levelRDMA:
 			return errs.Invalid("the socket's queues are fixed once it connects")
 		case size == nil:
 			s.options[o] = *(*C.int)(value)
+			s.passOn(o)
 			s.TrafficClass = uint8(s.options[typeOfService])
-		case !s.Remote.IsValid():
+		case !s.ID().Remote().IsValid():
 			*size = int(*(*C.int)(value)) * factor
 		}
 		return nil

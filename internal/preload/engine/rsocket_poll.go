@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -19,7 +20,13 @@ type watch struct {
 
 var watches = map[C.int]*watch{}
 
+// watchLock guards the watches among devices, which wake them under their own locks alone. An entry
+// point has all of those, and needs no more.
+var watchLock sync.Mutex
+
 func (s *socket) wake() {
+	watchLock.Lock()
+	defer watchLock.Unlock()
 	for w := range s.watches {
 		w.Raise()
 	}

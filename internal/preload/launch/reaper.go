@@ -12,8 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/preload/reaper"
+	"github.com/softverbs/softverbs/internal/sys/netdev"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // ReaperCommand is the hidden command that must call Keeper with its arguments.
@@ -58,19 +61,28 @@ func Reaper(arguments []string) error {
 }
 
 // sendDREQs repeats itself against loss, since it doesn't read the answers.
-func sendDREQs(from netip.AddrPort, messages []reaper.Message) {
+func sendDREQs(udpPort uint16, messages []reaper.Message) {
 	const copies, interval = 3, 100 * time.Millisecond
-	device, err := device.OpenShard(device.Config{Addr: from.Addr(), UDPPort: from.Port(), Link: "udp"})
+	host, err := netdev.Read()
 	if err != nil {
-		return // the address is gone, or another user's now
+		return // The peers are left to their timeouts.
 	}
+	var sources []netip.Addr
+	for _, message := range messages {
+		sources = append(sources, message.From)
+	}
+	sender, err := udp.OpenSender(udp.Config{Addresses: link.Addresses{Host: host}, Port: udpPort}, sources)
+	if err != nil {
+		return
+	}
+	defer sender.Close()
+	header := wire.AppendManagementHeader(nil)
 	for i := range copies {
 		time.Sleep(time.Duration(i) * interval)
-		device.Lock()
 		for _, message := range messages {
-			device.NIC.SendManagement(message.To, message.Datagram)
+			route := link.Route{Source: message.From, Addr: message.To, QPN: wire.ManagementQP}
+			_ = sender.Send(&route, header, [][]byte{message.Datagram}) // Only memory that faults is an error.
 		}
-		device.Unlock()
+		sender.Flush()
 	}
-	_ = device.Close()
 }

@@ -19,7 +19,7 @@ import (
 
 // Message is a datagram that a dead process left to be sent.
 type Message struct {
-	To       netip.Addr
+	From, To netip.Addr
 	Datagram []byte
 }
 
@@ -38,7 +38,7 @@ const idleInterval = 250 * time.Millisecond
 
 // Serve takes DREQ tables. When a table's process is gone, Serve calls send with its messages, on
 // any goroutine. Once it holds no table and wanted says no, it closes the listener and returns.
-func Serve(listener *os.File, wanted func() bool, send func(from netip.AddrPort, messages []Message)) {
+func Serve(listener *os.File, wanted func() bool, send func(udpPort uint16, messages []Message)) {
 	defer func() { _ = listener.Close() }()
 	var tables atomic.Int32
 	fd := int(listener.Fd())
@@ -67,32 +67,30 @@ func Serve(listener *os.File, wanted func() bool, send func(from netip.AddrPort,
 		go func() {
 			defer tables.Add(-1)
 			defer fds.Close(socket)
-			if from, messages := awaitExit(socket); len(messages) > 0 {
-				send(from, messages)
+			if udpPort, messages := awaitExit(socket); len(messages) > 0 {
+				send(udpPort, messages)
 			}
 		}()
 	}
 }
 
 // awaitExit takes one process's DREQ table, and reads it when the process is gone.
-func awaitExit(socket int) (from netip.AddrPort, messages []Message) {
+func awaitExit(socket int) (udpPort uint16, messages []Message) {
 	if unix.SetNonblock(socket, false) != nil {
-		return from, nil
+		return udpPort, nil
 	}
 	greeting := make([]byte, 128)
 	n, files, err := unixsock.Receive(socket, greeting)
 	defer fds.Close(files...)
-	if err != nil || len(files) != 1 || n == 0 || greeting[0] != version {
-		return from, nil
+	if err != nil || len(files) != 1 || n != 3 || greeting[0] != version {
+		return udpPort, nil
 	}
-	if from.UnmarshalText(greeting[1:n]) != nil {
-		return from, nil
-	}
+	udpPort = binary.BigEndian.Uint16(greeting[1:])
 	// The process sends nothing more, so this ends when its socket closes.
 	for {
 		n, err := unix.Read(socket, greeting)
 		if n <= 0 && !errors.Is(err, unix.EINTR) {
-			return from, parse(readTable(files[0]))
+			return udpPort, parse(readTable(files[0]))
 		}
 	}
 }
@@ -117,8 +115,8 @@ func parse(table []byte) (messages []Message) {
 		}
 		end := entryHeader + int(binary.BigEndian.Uint16(entry))
 		if end > entryHeader && end <= len(entry) {
-			to := netip.AddrFrom16([16]byte(entry[2:])).Unmap()
-			messages = append(messages, Message{to, entry[entryHeader:end]})
+			from, to := netip.AddrFrom16([16]byte(entry[2:])).Unmap(), netip.AddrFrom16([16]byte(entry[2+16:])).Unmap()
+			messages = append(messages, Message{from, to, entry[entryHeader:end]})
 		}
 	}
 	return messages

@@ -9,12 +9,12 @@ import (
 
 type connection string
 
-func (c connection) PendingDREQ() (netip.Addr, []byte) {
-	return netip.MustParseAddr("192.0.2.2"), []byte(c)
+func (c connection) PendingDREQ() (from, to netip.Addr, datagram []byte) {
+	return netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"), []byte(c)
 }
 
 func TestTableHoldsOnlyOpenConnections(t *testing.T) {
-	table := NewTable(netip.AddrPort{})
+	table := NewTable(0)
 	var err error
 	if table.file, err = unix.MemfdCreate("table", unix.MFD_CLOEXEC); err != nil {
 		t.Fatal(err)
@@ -26,7 +26,7 @@ func TestTableHoldsOnlyOpenConnections(t *testing.T) {
 	table.Update(connection("third"))
 	table.Forget(connection("last"))
 	defer unix.Close(table.file)
-	if got := parse(readTable(table.file)); len(got) != 2 || string(got[0].Datagram) != "third" || string(got[1].Datagram) != "second" || !got[0].To.Is4() {
+	if got := parse(readTable(table.file)); len(got) != 2 || string(got[0].Datagram) != "third" || string(got[1].Datagram) != "second" || got[0].From.Next() != got[0].To {
 		t.Errorf("the table holds %q", got)
 	}
 }

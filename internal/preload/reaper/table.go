@@ -19,24 +19,25 @@ import (
 // Variable holds the name of the reaper's socket. Every release must use the same variable.
 const Variable = "SOFTVERBS_KEEPER"
 
-// A table is handed over with a greeting: the version, then the device's address and port as text.
-// The table is an array of entries: a length, which is 0 in a free one, an address, and the datagram.
+// A table is handed over with a greeting: the version, then the UDP port.
+// The table is an array of entries: a length, which is 0 in a free one, the source and the
+// destination, and the datagram.
 const (
-	version     = 1
-	entryHeader = 2 + 16
+	version     = 2
+	entryHeader = 2 + 16 + 16
 	entrySize   = 512
 )
 
 // Connection is what a table needs to know of a connection.
 type Connection interface {
 	// PendingDREQ returns the datagram that would end the connection, or nil.
-	PendingDREQ() (to netip.Addr, datagram []byte)
+	PendingDREQ() (from, to netip.Addr, datagram []byte)
 }
 
 // Table is a process's DREQ table. Without a reaper it does nothing. It has no lock, so its owner
 // must make one call at a time.
 type Table struct {
-	from netip.AddrPort
+	udpPort uint16
 	// reaper is the name of the reaper's socket, until the one attempt to reach it.
 	reaper string
 	// file is -1 until the reaper has been reached.
@@ -46,14 +47,14 @@ type Table struct {
 	free    []int64
 }
 
-// NewTable returns an empty table for the device at an address, for the environment's reaper.
-func NewTable(from netip.AddrPort) *Table {
-	return &Table{from: from, reaper: os.Getenv(Variable), file: -1, entries: map[Connection]int64{}}
+// NewTable returns an empty table for devices that use a UDP port, for the environment's reaper.
+func NewTable(udpPort uint16) *Table {
+	return &Table{udpPort: udpPort, reaper: os.Getenv(Variable), file: -1, entries: map[Connection]int64{}}
 }
 
 // Update records a connection's present state.
 func (t *Table) Update(c Connection) {
-	to, datagram := c.PendingDREQ()
+	from, to, datagram := c.PendingDREQ()
 	if datagram == nil {
 		t.Forget(c)
 		return
@@ -67,9 +68,9 @@ func (t *Table) Update(c Connection) {
 		t.free = t.free[:last]
 	}
 	t.entries[c] = index
-	addr := to.As16()
+	source, dest := from.As16(), to.As16()
 	length := binary.BigEndian.AppendUint16(nil, uint16(len(datagram)))
-	t.write(index, slices.Concat(length, addr[:], datagram))
+	t.write(index, slices.Concat(length, source[:], dest[:], datagram))
 }
 
 // Forget takes a connection out.
@@ -98,7 +99,7 @@ func (t *Table) open() bool {
 	}
 	file, err := fds.Track(unix.MemfdCreate("softverbs-dreqs", unix.MFD_CLOEXEC))
 	if err == nil {
-		greeting := t.from.AppendTo([]byte{version})
+		greeting := binary.BigEndian.AppendUint16([]byte{version}, t.udpPort)
 		err = unixsock.Send(socket, greeting, file)
 	}
 	if err != nil {

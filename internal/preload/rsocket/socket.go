@@ -4,23 +4,16 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/cm"
-	"github.com/softverbs/softverbs/internal/device"
-	"github.com/softverbs/softverbs/internal/device/hostaddr"
+	"github.com/softverbs/softverbs/internal/device/cma"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 )
-
-// Host is what sockets need from their process.
-type Host struct {
-	Device *device.Shard
-	// Track is told of each connection ID when it is made or changes, and Close closes one.
-	Track, Close func(*cm.ID)
-}
 
 // Sizes are fixed when a socket connects. An accepted socket has its listener's.
 type Sizes struct {
@@ -43,34 +36,32 @@ const (
 type Socket struct {
 	Sizes
 	TrafficClass uint8
-	// OnChange, if not nil, is called when Events may have changed.
+	// OnChange, if not nil, is called when Events may have changed. For a listener, several devices
+	// may call it at once.
 	OnChange func()
-	// Local and Remote are as the program should see them.
-	Local, Remote netip.AddrPort
 
-	host     *Host
-	id       *cm.ID
-	state    state
-	err      error
-	stream   *stream
-	backlog  int
-	accepted []*Socket
+	id      *cma.ID
+	state   state
+	err     error
+	stream  *stream
+	backlog int
+	// accepting guards accepted among a listener's devices, which add to it under their own locks
+	// alone. A call has all of those, and needs no more.
+	accepting sync.Mutex
+	accepted  []*Socket
 }
 
 // New returns a socket that is neither bound nor connected.
-func New(host *Host) *Socket {
-	id, _ := host.Device.CM.NewID(mad.SpaceTCP) // a known space
-	return adopt(host, id, Sizes{SendBuffer: 1 << 17, ReceiveBuffer: 1 << 17, SendDepth: 384, ReceiveDepth: 384})
+func New(devices cma.Devices) *Socket {
+	id, _ := cma.New(devices, mad.SpaceTCP) // The space is a known one.
+	return adopt(id, Sizes{SendBuffer: 1 << 17, ReceiveBuffer: 1 << 17, SendDepth: 384, ReceiveDepth: 384})
 }
 
-func adopt(host *Host, id *cm.ID, sizes Sizes) *Socket {
-	s := &Socket{Sizes: sizes, host: host, id: id}
-	id.Owner = s
-	host.Track(id)
+func adopt(id *cma.ID, sizes Sizes) *Socket {
+	s := &Socket{Sizes: sizes, id: id}
+	id.Handle(s.handle)
 	return s
 }
-
-func (s *Socket) own() netip.Addr { return s.id.Local().Addr() }
 
 func (s *Socket) changed() {
 	if s.OnChange != nil {
@@ -78,29 +69,17 @@ func (s *Socket) changed() {
 	}
 }
 
-// Bind gives the socket its address.
-func (s *Socket) Bind(addr netip.AddrPort) error {
-	if err := hostaddr.CheckLocal(s.own(), addr.Addr()); err != nil {
-		return err
-	}
-	if err := s.id.Bind(addr.Port()); err != nil {
-		return err
-	}
-	s.Local = netip.AddrPortFrom(addr.Addr(), s.id.Local().Port())
-	return nil
-}
+// ID returns the connection ID, which has the socket's addresses and the options for binding.
+func (s *Socket) ID() *cma.ID { return s.id }
 
 // Listen makes the socket take connections, and keep some for Accept.
 func (s *Socket) Listen(backlog int) error {
 	const leastBacklog, mostBacklog = 128, 4096 // Linux's old and new somaxconn
-	if err := s.id.Listen(0); err != nil {
+	if err := s.id.Listen(); err != nil {
 		return err
 	}
 	s.state = listening
 	s.backlog = min(max(backlog, leastBacklog), mostBacklog)
-	if !s.Local.IsValid() {
-		s.Local = netip.AddrPortFrom(netip.IPv4Unspecified(), s.id.Local().Port())
-	}
 	return nil
 }
 
@@ -127,20 +106,19 @@ func (s *Socket) Connect(dest netip.AddrPort) error {
 	case s.state != idle:
 		return syscall.EISCONN
 	}
-	route, err := hostaddr.RouteTo(s.own(), dest.Addr())
+	if err := s.id.Resolve(netip.Addr{}, dest); err != nil {
+		return err
+	}
+	stream, err := newStream(s)
 	if err != nil {
 		return err
 	}
-	if s.stream, err = newStream(s); err != nil {
-		return err
-	}
-	if err := s.id.Connect(s.host.Device.Now(), netip.AddrPortFrom(route.To, dest.Port()), s.params()); err != nil {
+	s.stream = stream
+	if err := s.id.Connect(s.params()); err != nil {
 		s.end(err)
 		return err
 	}
 	s.state = connecting
-	s.Local = netip.AddrPortFrom(route.ShownSource, s.id.Local().Port())
-	s.Remote = netip.AddrPortFrom(route.ShownDest, dest.Port())
 	return nil
 }
 
@@ -151,19 +129,13 @@ func (s *Socket) params() cm.Params {
 	}
 }
 
-// HandleCM makes a Socket an engine.CMHandler.
-func (s *Socket) HandleCM(event cm.Event) {
-	s.host.Track(event.ID)
+func (s *Socket) handle(event cma.Event) {
 	switch event.Kind {
 	case cm.Request:
 		s.takeRequest(event)
 	case cm.Reply:
-		err := s.start(event.PrivateData)
-		if err == nil {
-			err = s.id.Establish(s.host.Device.Now())
-		}
-		if err != nil {
-			_ = s.id.Reject(s.host.Device.Now(), nil) // it fails only if the peer has given up too
+		if err := s.start(event.PrivateData, func() error { return s.id.Establish(s.stream.qp) }); err != nil {
+			_ = s.id.Reject(mad.ReasonConsumer, nil) // It fails only if the peer has given up too.
 			s.end(err)
 		}
 	case cm.Disconnected:
@@ -173,41 +145,39 @@ func (s *Socket) HandleCM(event cm.Event) {
 		} else {
 			s.end(nil)
 		}
-	case cm.Rejected, cm.Unreachable, cm.ConnectError:
-		s.end(event.Err)
+	case cm.Rejected, cm.Unreachable, cm.ConnectError, cm.DeviceRemoved:
+		if s.stream != nil {
+			s.end(event.Err)
+		}
 	default:
 	}
 	s.changed()
 }
 
-func (s *Socket) takeRequest(event cm.Event) {
-	child, err := adopt(s.host, event.ID, s.Sizes), error(syscall.ENOBUFS)
+func (s *Socket) takeRequest(event cma.Event) {
+	s.accepting.Lock()
+	defer s.accepting.Unlock()
+	child, err := adopt(event.Request, s.Sizes), error(syscall.ENOBUFS)
 	if len(s.accepted) < s.backlog {
 		child.stream, err = newStream(child)
 	}
 	if err == nil {
-		err = child.start(event.PrivateData)
-	}
-	if err == nil {
-		err = child.id.Accept(s.host.Device.Now(), child.params())
+		err = child.start(event.PrivateData, func() error { return child.id.Accept(child.stream.qp, child.params()) })
 	}
 	if err != nil {
 		child.Close()
 		return
 	}
-	s.host.Track(child.id)
-	local, peer := hostaddr.Accepted(s.own(), s.Local.Addr(), child.id.Remote().Addr())
-	child.Local = netip.AddrPortFrom(local, s.Local.Port())
-	child.Remote = netip.AddrPortFrom(peer, child.id.Remote().Port())
 	s.accepted = append(s.accepted, child)
 }
 
-func (s *Socket) start(privateData []byte) error {
+// start begins the stream, if the peer's private data is an rsocket's and answering it succeeds.
+func (s *Socket) start(privateData []byte, answer func() error) error {
 	peer, ok := parseHello(privateData)
 	if !ok {
 		return errs.New(syscall.EPROTO, "the peer is not an rsocket")
 	}
-	if err := device.Ready(s.stream.qp, s.host.Device.PathAttributes(s.id)); err != nil {
+	if err := answer(); err != nil {
 		return err
 	}
 	s.state = connected
@@ -258,7 +228,7 @@ func (s *Socket) Close() {
 	for _, child := range s.accepted {
 		child.Close()
 	}
-	s.host.Close(s.id)
+	s.id.Close()
 	if s.stream != nil {
 		s.stream.close()
 	}

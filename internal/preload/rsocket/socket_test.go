@@ -14,28 +14,30 @@ import (
 
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/device/cma"
+	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire/mad"
 	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"
 )
 
-var address = netip.AddrPortFrom(device.Loopback, 7471)
+var address = netip.AddrPortFrom(link.Loopback, 7471)
 
 // rig is a device whose lock the test holds, except in until.
 type rig struct {
-	*Host
-	t *testing.T
+	Device *device.Shard
+	t      *testing.T
 }
 
 func newRig(t *testing.T) rig {
 	t.Helper()
-	device := must.Get(device.OpenShard(device.Config{UDPPort: local.UDPPort(t), Link: "udp"}))
-	device.Lock()
+	shard := must.Get(device.OpenShard(device.Config{UDPPort: local.UDPPort(t), Link: "udp"}))
+	shard.Lock()
 	t.Cleanup(func() {
-		device.Unlock()
-		must.Do(device.Close())
+		shard.Unlock()
+		must.Do(shard.Close())
 	})
-	return rig{&Host{Device: device, Track: func(*cm.ID) {}, Close: func(id *cm.ID) { id.Close(device.Now()) }}, t}
+	return rig{shard, t}
 }
 
 func (r rig) until(what string, holds func() bool) {
@@ -56,7 +58,7 @@ func (r rig) await(s *Socket, events int16) {
 }
 
 func (r rig) socket() *Socket {
-	s := New(r.Host)
+	s := New(cma.Only(r.Device))
 	s.SendBuffer, s.ReceiveBuffer, s.SendDepth, s.ReceiveDepth, s.Mappings = minBuffer, minBuffer, minDepth, minDepth, 1
 	r.t.Cleanup(s.Close)
 	return s
@@ -65,7 +67,7 @@ func (r rig) socket() *Socket {
 func (r rig) pair() (client, server *Socket) {
 	r.t.Helper()
 	client, listener := r.socket(), r.socket()
-	must.Do(errors.Join(listener.Bind(address), listener.Listen(0), client.Connect(address)))
+	must.Do(errors.Join(listener.id.Bind(address), listener.Listen(0), client.Connect(address)))
 	r.await(client, unix.POLLOUT)
 	must.Do(client.TakeError())
 	server = must.Get(listener.Accept())
@@ -119,7 +121,7 @@ func TestAFailureIsNeverTakenForTheEndOfTheStream(t *testing.T) {
 			client.stream.sendControls()
 		},
 		syscall.ETIMEDOUT: func(_, server *Socket) {
-			server.HandleCM(cm.Event{Kind: cm.Disconnected, ID: server.id, Err: cm.ErrPeerSilent})
+			server.handle(cma.Event{Event: cm.Event{Kind: cm.Disconnected, Err: cm.ErrPeerSilent}})
 		},
 	} {
 		t.Run(cause.Error(), func(t *testing.T) {
@@ -157,20 +159,16 @@ func TestConnectingAgainTellsTheOutcome(t *testing.T) {
 	must.FailWith(t, "after a connection that has ended", client.Connect(address), syscall.EISCONN)
 }
 
-type handler func(cm.Event)
-
-func (h handler) HandleCM(event cm.Event) { h(event) }
-
 func TestAPeerThatIsNoRsocketIsRejected(t *testing.T) {
 	r := newRig(t)
 	var outcome cm.EventKind
-	listener := must.Get(r.Device.CM.NewID(mad.SpaceTCP))
-	listener.Owner = handler(func(request cm.Event) {
-		request.ID.Owner = handler(func(event cm.Event) { outcome = event.Kind })
-		must.Do(request.ID.Accept(r.Device.Now(), cm.Params{QPN: 2}))
+	listener := must.Get(cma.New(cma.Only(r.Device), mad.SpaceTCP))
+	listener.Handle(func(event cma.Event) {
+		event.Request.Handle(func(event cma.Event) { outcome = event.Kind })
+		must.Do(event.Request.Accept(nil, cm.Params{QPN: 2}))
 	})
 	client := r.socket()
-	must.Do(errors.Join(listener.Bind(address.Port()), listener.Listen(0), client.Connect(address)))
+	must.Do(errors.Join(listener.Bind(address), listener.Listen(), client.Connect(address)))
 	r.until("the peer's outcome", func() bool { return outcome != 0 })
 	must.FailWith(t, "connecting", client.TakeError(), syscall.EPROTO)
 	if outcome != cm.Rejected {
@@ -183,5 +181,47 @@ func TestTheBacklogIsBounded(t *testing.T) {
 	must.Do(listener.Listen(math.MaxInt32))
 	if listener.backlog != 4096 {
 		t.Errorf("peers can make the listener keep %d connections", listener.backlog)
+	}
+}
+
+func TestConnectWaitsForAListenerThatIsLate(t *testing.T) {
+	r := newRig(t)
+	client, listener, source := r.socket(), r.socket(), netip.AddrPortFrom(link.Loopback, 5000)
+	must.Do(errors.Join(client.id.Bind(source), client.Connect(address)))
+	r.until("a rejection", func() bool { return r.Device.Counters.Snapshot()["cm_refused"] > 0 })
+	must.Do(errors.Join(listener.id.Bind(address), listener.Listen(0)))
+	r.await(client, unix.POLLOUT)
+	must.Do(client.TakeError())
+	server := must.Get(listener.Accept())
+	t.Cleanup(server.Close)
+	if server.id.Remote() != source {
+		t.Errorf("the connection comes from %v, not %v", server.id.Remote(), source)
+	}
+}
+
+func TestAPeerMayOfferAnyNumberOfCredits(t *testing.T) {
+	r := newRig(t)
+	client, _ := r.pair()
+	st := client.stream
+	for _, credits := range []uint16{math.MaxInt16 + 1, math.MaxUint16} {
+		peer := st.peer
+		peer.credits = credits
+		st.sent = 0
+		st.start(peer)
+		// The peer's count wraps many times.
+		for range 10 {
+			st.sent = st.sendLimit - 1
+			if st.room() == 0 {
+				t.Fatalf("with %d credits, no room after %d messages", credits, st.sent)
+			}
+			st.sent++
+			if st.room() != 0 {
+				t.Fatalf("with %d credits, room beyond the limit", credits)
+			}
+			st.take(kindCredits, uint32(uint16(st.sent)+credits))
+			if left := st.sendLimit - st.sent; left != int64(credits) || st.room() == 0 {
+				t.Fatalf("%d credits gave %d, and room for %d bytes", credits, left, st.room())
+			}
+		}
 	}
 }

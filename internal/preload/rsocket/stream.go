@@ -25,9 +25,11 @@ type stream struct {
 	// controls wait for room in the send queue, and data waits for them.
 	controls []control
 
-	out                buffer
-	outNext, outUsed   int
-	sent, sendLimit    uint16 // messages
+	out              buffer
+	outNext, outUsed int
+	// sent counts messages, and sendLimit is the count that the peer allows. Neither wraps, as the
+	// 16 bits on the wire do: a peer may allow more than half of their range at once.
+	sent, sendLimit    int64
 	table              buffer
 	target             int // the span of the table that data goes to
 	in                 buffer
@@ -62,7 +64,7 @@ const (
 )
 
 func newStream(s *Socket) (st *stream, err error) {
-	nic := s.host.Device.NIC
+	nic := s.id.Shard().NIC
 	depth := func(asked int) int {
 		return min(max(asked, minDepth), nic.Caps.MaxQueueDepth, nic.Caps.MaxCQDepth/4, 1<<14)
 	}
@@ -101,7 +103,7 @@ func newStream(s *Socket) (st *stream, err error) {
 	st.cq.OnCompletion = func() {
 		if !st.queued {
 			st.queued = true
-			s.host.Device.Defer(process)
+			s.id.Shard().Defer(process)
 		}
 	}
 	return st, nil
@@ -137,7 +139,7 @@ func (st *stream) hello() hello {
 
 func (st *stream) start(peer hello) {
 	st.peer = peer
-	st.sendLimit = peer.credits
+	st.sendLimit = int64(peer.credits)
 	st.readable = true
 	st.writable = true
 	st.setTarget(peer.ring)
@@ -193,7 +195,7 @@ func (st *stream) take(kind, value uint32) {
 	case kind == kindMapping:
 		st.received++
 	case kind == kindCredits:
-		st.sendLimit = uint16(value)
+		st.sendLimit += int64(uint16(value) - uint16(st.sendLimit))
 	case kind == kindControl && value == controlShutdown:
 		st.readable = false
 	case kind == kindControl && value == controlDisconnect:
@@ -237,7 +239,7 @@ func (st *stream) drained() bool {
 
 // room returns how long the next message can be.
 func (st *stream) room() int {
-	if len(st.controls) > 0 || st.qp.SendRoom() <= controlDepth || int16(st.sendLimit-st.sent) <= 0 {
+	if len(st.controls) > 0 || st.qp.SendRoom() <= controlDepth || st.sent >= st.sendLimit {
 		return 0
 	}
 	return min(len(st.out.bytes)-max(st.outUsed, st.outNext), int(st.nextTarget().length), maxMessage)

@@ -1,6 +1,6 @@
 // Package rsocket speaks the stream protocol of librdmacm's rsockets: a byte stream carried by RDMA
 // WRITEs into a ring at the receiver, who hands out its halves and credits as it reads. No call
-// waits; each needs the device's lock. The package knows nothing of C.
+// waits; each needs the locks that package cma asks for. The package knows nothing of C.
 package rsocket
 
 import (

@@ -1,24 +1,7 @@
-/* The devices, their contexts, and the questions that programs ask of them. */
+/* The devices' contexts, and the questions that programs ask of them. */
 #include "library.h"
 
 #include <fcntl.h>
-
-PUBLIC struct ibv_device **ibv_get_device_list(int *count)
-{
-	sv_list_devices();
-	struct ibv_device **list = calloc(sv_process.device_count + 1, sizeof *list);
-	int listed = 0;
-
-	for (; list && listed < sv_process.device_count; listed++)
-		list[listed] = &sv_process.devices[listed].device;
-	if (count)
-		*count = listed;
-	return list;
-}
-
-PUBLIC void ibv_free_device_list(struct ibv_device **list) { free(list); }
-PUBLIC const char *ibv_get_device_name(struct ibv_device *device) { return device->name; }
-PUBLIC int ibv_get_device_index(struct ibv_device *device) { return ((struct sv_device *)device)->index; }
 
 /* As in librdmacm, a device that can't be opened is left out, unless none can. */
 PUBLIC struct ibv_context **rdma_get_devices(int *count)
@@ -29,7 +12,7 @@ PUBLIC struct ibv_context **rdma_get_devices(int *count)
 
 	for (int i = 0; list && i < sv_process.device_count; i++) {
 		struct ibv_context *context = sv_process.devices[i].cm_context;
-		error = SV_CALL(open_context, context);
+		error = sv_device_exists(&sv_process.devices[i]) ? SV_CALL(open_context, context) : ENODEV;
 		if (!error)
 			list[listed++] = context;
 	}
@@ -62,13 +45,6 @@ static int query_device_ex(struct ibv_context *context, const uint32_t *input, v
 
 PUBLIC int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) { return query_device_ex(context, NULL, attr, sizeof *attr); }
 
-PUBLIC uint64_t ibv_get_device_guid(struct ibv_device *device)
-{
-	struct ibv_device_attr attr;
-
-	return ibv_query_device(((struct sv_device *)device)->cm_context, &attr) ? 0 : attr.node_guid;
-}
-
 static int query_port(struct ibv_context *context, uint8_t port, void *attr, size_t size)
 {
 	struct ibv_port_attr whole;
@@ -96,13 +72,15 @@ PUBLIC int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 
 PUBLIC ssize_t _ibv_query_gid_table(struct ibv_context *context, char *entries, size_t most, uint32_t flags, size_t size)
 {
-	struct ibv_gid_entry entry;
+	struct ibv_gid_entry table[SV_GID_TABLE_SIZE];
 	size_t count = 0;
+	int error = flags || size < sizeof *table ? EINVAL : SV_CALL(query_gid_table, context, table, &count);
 
-	for (; !SV_CALL(query_gid, context, 1, count, &entry); count++)
-		if (count == most || _ibv_query_gid_ex(context, 1, count, entries + count * size, flags, size))
-			return -sv_errno(EINVAL);
-	return count;
+	if (!error && count > most)
+		error = EINVAL;
+	for (size_t i = 0; i < count && !error; i++)
+		error = deliver(0, entries + i * size, size, &table[i], sizeof *table);
+	return error ? -sv_errno(error) : (ssize_t)count;
 }
 
 PUBLIC int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
@@ -159,28 +137,11 @@ static struct ibv_context *init_context(struct context *whole, struct ibv_device
 	return &whole->verbs.context;
 }
 
-static void add_device(void)
+struct ibv_context *sv_new_cm_context(struct sv_device *device)
 {
-	static struct sv_device devices[SV_MAX_DEVICES];
-	static struct context cm_contexts[SV_MAX_DEVICES];
-	int index = sv_process.device_count++;
-	struct ibv_device *device = &devices[index].device;
+	static struct context contexts[SV_MAX_DEVICES];
 
-	device->node_type = IBV_NODE_CA;
-	sprintf(device->name, "softverbs%d", index);
-	sprintf(device->dev_name, "uverbs%d", index);
-	sprintf(device->dev_path, "/sys/class/infiniband_verbs/uverbs%d", index);
-	sprintf(device->ibdev_path, "/sys/class/infiniband/softverbs%d", index);
-	devices[index].index = index;
-	devices[index].cm_context = init_context(&cm_contexts[index], device);
-	sv_process.devices = devices;
-}
-
-void sv_list_devices(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, add_device);
+	return init_context(&contexts[device->index], &device->device);
 }
 
 static bool is_listed(const struct ibv_device *device)
@@ -193,7 +154,7 @@ static bool is_listed(const struct ibv_device *device)
 
 PUBLIC struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	if (!is_listed(device))
+	if (!is_listed(device) || !sv_device_exists((struct sv_device *)device))
 		return sv_pointer(ENODEV, NULL);
 	struct context *whole = malloc(sizeof *whole);
 	if (!whole)

@@ -121,6 +121,11 @@ int sv_go_on_waiting(int fd);
 int sv_outlast_channel(bool waited);
 
 /* device.c */
+struct ibv_context *sv_new_cm_context(struct sv_device *device);
+
+/* device_list.c */
+/* False once the device's network interface has been deleted. */
+bool sv_device_exists(const struct sv_device *device);
 /* Fills in sv_process.devices, once. */
 void sv_list_devices(void);
 

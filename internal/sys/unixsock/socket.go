@@ -60,14 +60,17 @@ func Listen(socketType int, name string, backlog int) (int, error) {
 
 // Dial connects to a listener of this user. It fails with ECONNREFUSED if nobody listens, with
 // EAGAIN if the listener's backlog is full, and with ErrOtherUser if another user has the name.
-func Dial(socketType int, name string) (int, error) {
+func Dial(socketType int, name string) (int, error) { return Group{}.Dial(socketType, name) }
+
+// Dial is the package's Dial, but also trusts the group.
+func (g Group) Dial(socketType int, name string) (int, error) {
 	socket, err := Open(socketType)
 	if err != nil {
 		return -1, err
 	}
 	err = unix.Connect(socket, &unix.SockaddrUnix{Name: name})
 	if err == nil {
-		err = CheckPeer(socket)
+		err = g.checkPeer(socket)
 	}
 	if err != nil {
 		fds.Close(socket)
@@ -79,6 +82,11 @@ func Dial(socketType int, name string) (int, error) {
 // Accept takes a connection from this user or from one of the others given. It closes any other
 // connection and fails with ErrOtherUser. It fails with EAGAIN if no connection waits.
 func Accept(listener int, otherUsers ...int) (int, error) {
+	return Group{}.Accept(listener, otherUsers...)
+}
+
+// Accept is the package's Accept, but also trusts the group.
+func (g Group) Accept(listener int, otherUsers ...int) (int, error) {
 	for {
 		socket, _, err := unix.Accept4(listener, socketFlags)
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNABORTED) {
@@ -88,7 +96,7 @@ func Accept(listener int, otherUsers ...int) (int, error) {
 		if err != nil {
 			return -1, err
 		}
-		if err := CheckPeer(socket, otherUsers...); err != nil {
+		if err := g.checkPeer(socket, otherUsers...); err != nil {
 			fds.Close(socket)
 			return -1, err
 		}

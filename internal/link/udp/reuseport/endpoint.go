@@ -59,30 +59,3 @@ func (e Endpoint) tryBind() error {
 	defer fds.Close(fd)
 	return unix.Bind(fd, e.Sockaddr())
 }
-
-// isLocal asks the routing table, since a bind succeeds anywhere under ip_nonlocal_bind. Only to
-// reach itself does a host choose the destination as its source. Nothing is sent.
-func (e Endpoint) isLocal() bool {
-	fd, err := e.Socket()
-	if err != nil {
-		return false
-	}
-	defer fds.Close(fd)
-	if unix.Connect(fd, e.Sockaddr()) != nil {
-		return false
-	}
-	source, err := LocalAddr(fd)
-	return err == nil && source.Addr() == e.Addr()
-}
-
-// LocalAddr returns what a UDP socket is bound to.
-func LocalAddr(fd int) (netip.AddrPort, error) {
-	name, err := unix.Getsockname(fd)
-	switch name := name.(type) {
-	case *unix.SockaddrInet4:
-		return netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port)), nil
-	case *unix.SockaddrInet6:
-		return netip.AddrPortFrom(netip.AddrFrom16(name.Addr), uint16(name.Port)), nil
-	}
-	return netip.AddrPort{}, err
-}

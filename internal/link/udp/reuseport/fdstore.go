@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,6 +37,9 @@ var steering = []unix.SockFilter{
 func buildFDStore(endpoint Endpoint) (int, error) {
 	for start := time.Now(); ; time.Sleep(2 * time.Millisecond) {
 		fdStore, err := tryBuildFDStore(endpoint)
+		if errors.Is(err, unix.ETOOMANYREFS) {
+			fdStore, err = buildAtHardLimit(endpoint)
+		}
 		switch {
 		case err == nil:
 			return fdStore, nil
@@ -47,6 +51,23 @@ func buildFDStore(endpoint Endpoint) (int, error) {
 			return -1, endpoint.inUse("held by another program or by the rdma_rxe module, which takes it on every address")
 		}
 	}
+}
+
+// limitLock keeps two builders from restoring each other's limit.
+var limitLock sync.Mutex
+
+// buildAtHardLimit raises the limit on open files for a moment. Linux counts all of a user's
+// descriptors in flight against it, and the usual 1,024 would allow only eight addresses.
+func buildAtHardLimit(endpoint Endpoint) (int, error) {
+	limitLock.Lock()
+	defer limitLock.Unlock()
+	var limit unix.Rlimit
+	if err := unix.Prlimit(0, unix.RLIMIT_NOFILE, nil, &limit); err != nil {
+		return -1, unix.ETOOMANYREFS
+	}
+	_ = unix.Prlimit(0, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit.Max, Max: limit.Max}, nil) // Or else the build fails again.
+	defer func() { _ = unix.Prlimit(0, unix.RLIMIT_NOFILE, &limit, nil) }()
+	return tryBuildFDStore(endpoint)
 }
 
 func tryBuildFDStore(endpoint Endpoint) (int, error) {

@@ -14,6 +14,11 @@ import (
 // joinSocketName ends the join socket's abstract name. Every release must use the same one.
 const joinSocketName = "door"
 
+const otherUser = "held by another user, who shares it only if both of you name a --group"
+
+// errRefused means that a member hung up on a newcomer of another user.
+var errRefused = errors.New("refused")
+
 // group holds the two descriptors that make a process a member at an endpoint.
 type group struct {
 	joinSocket, fdStore int
@@ -38,11 +43,11 @@ func createGroup(endpoint Endpoint) (group, error) {
 }
 
 // requestJoin asks the members for the group's descriptors. The answer's one byte is the version.
-func requestJoin(endpoint Endpoint, timeout time.Duration) (group, error) {
-	conn, err := unixsock.Dial(unix.SOCK_SEQPACKET, endpoint.name(joinSocketName).Name)
+func requestJoin(endpoint Endpoint, trusted unixsock.Group, timeout time.Duration) (group, error) {
+	conn, err := trusted.Dial(unix.SOCK_SEQPACKET, endpoint.name(joinSocketName).Name)
 	switch {
 	case errors.Is(err, unixsock.ErrOtherUser):
-		return group{}, endpoint.inUse("held by another user")
+		return group{}, endpoint.inUse(otherUser)
 	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.EAGAIN):
 		return group{}, errAgain
 	case err != nil:
@@ -60,6 +65,8 @@ func requestJoin(endpoint Endpoint, timeout time.Duration) (group, error) {
 	switch {
 	case n == 1:
 		return group{}, endpoint.inUse(fmt.Sprintf("held by a softverbs that shares it by protocol version %d, not %d", answer[0], version))
+	case (err == nil || errors.Is(err, unix.ECONNRESET)) && unixsock.CheckPeer(conn) != nil:
+		return group{}, errRefused
 	case errors.Is(err, unix.EMFILE):
 		return group{}, fmt.Errorf("receiving the shared sockets: %w", err)
 	}
@@ -67,8 +74,8 @@ func requestJoin(endpoint Endpoint, timeout time.Duration) (group, error) {
 }
 
 // serveJoin answers one request to join, and reports whether there may be more.
-func (g group) serveJoin() bool {
-	conn, err := unixsock.Accept(g.joinSocket)
+func (g group) serveJoin(trusted unixsock.Group) bool {
+	conn, err := trusted.Accept(g.joinSocket)
 	if err != nil {
 		return errors.Is(err, unixsock.ErrOtherUser)
 	}

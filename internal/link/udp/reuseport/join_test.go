@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/unixsock"
 )
 
 func testEndpoint() Endpoint {
@@ -21,7 +22,7 @@ func testEndpoint() Endpoint {
 
 func expectInUse(t *testing.T, endpoint Endpoint, cause string) {
 	t.Helper()
-	_, err := Join(endpoint)
+	_, err := Join(endpoint, unixsock.Group{})
 	if !errors.Is(err, unix.EADDRINUSE) || !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), endpoint.Addr().Next().String()) {
 		t.Errorf("got %v, want %q and the next address", err, cause)
 	}
@@ -50,7 +51,7 @@ func TestAnotherUserIsRefused(t *testing.T) {
 		t.Skip("being two users takes root")
 	}
 	endpoint := testEndpoint()
-	member, err := Join(endpoint)
+	member, err := Join(endpoint, unixsock.Group{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-// Package reuseport lets the devices of one user, in any processes, share a UDP address and port.
+// Package reuseport lets the devices of one user or group, in any processes, share a UDP address and port.
 // It hands each a socket and knows nothing of packets but where the steering byte is.
 //
 // The first member binds a fixed group of SO_REUSEPORT sockets: one for each slot and a common
@@ -8,15 +8,13 @@
 // socket, a listener with an abstract name, at which any running member hands both to a newcomer.
 // If all members are stopped, the newcomer copies the two from one of them, where the kernel allows.
 //
-// A slot is held by binding an abstract name, and a service ID by locking a range of a file in the
+// A slot is held by binding an abstract name, and a port by locking a range of a file in the
 // fd store. The kernel frees both when their holder dies, and no member waits for another's lock.
 package reuseport
 
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -43,9 +41,12 @@ const (
 	firstJoinTimeout = 100 * time.Millisecond
 	// joinTime is how long a newcomer waits for a member that runs.
 	joinTime = 5 * time.Second
+	// maxRefusals is how often a newcomer lets members of another user hang up on it.
+	maxRefusals = 32
 )
 
-// Member is one device's part in an endpoint. Its methods but Leave may be called concurrently.
+// Member is one device's part in an endpoint. Records may be called at any time after TakeSlot, and
+// the other methods one at a time.
 type Member struct {
 	Slot uint8
 	// Socket receives what is sent to Slot. It may hold packets for the slot's last owner.
@@ -57,8 +58,7 @@ type Member struct {
 	fdStore  int
 	// slotName is the socket whose abstract name holds the slot.
 	slotName int
-	// registry is the file whose locks hold the member's service IDs.
-	registry int
+	registry registry
 	// joins serves the join socket.
 	joins *fds.Watcher
 }
@@ -66,19 +66,15 @@ type Member struct {
 // errAgain means that the group changed under a newcomer, or didn't answer.
 var errAgain = errors.New("try again")
 
-// Join takes a free slot at an endpoint.
-func Join(endpoint Endpoint) (*Member, error) {
-	joined, err := createOrJoinGroup(endpoint)
+// Join enters the devices at an endpoint, or is the first there. The member has no slot yet.
+func Join(endpoint Endpoint, trusted unixsock.Group) (*Member, error) {
+	joined, err := createOrJoinGroup(endpoint, trusted)
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{endpoint: endpoint, fdStore: joined.fdStore, Socket: -1, slotName: -1, registry: -1}
-	m.joins = fds.Watch(joined.joinSocket, joined.serveJoin)
-	err = m.takeSlot()
-	if err == nil {
-		err = m.openRegistry()
-	}
-	if err != nil {
+	m := &Member{endpoint: endpoint, fdStore: joined.fdStore, Socket: -1, slotName: -1}
+	m.joins = fds.Watch(joined.joinSocket, func() bool { return joined.serveJoin(trusted) })
+	if err := m.openRegistry(); err != nil {
 		m.Leave()
 		return nil, err
 	}
@@ -86,12 +82,20 @@ func Join(endpoint Endpoint) (*Member, error) {
 }
 
 // createOrJoinGroup gets the group's descriptors, by making them or from a member.
-func createOrJoinGroup(endpoint Endpoint) (group, error) {
-	start := time.Now()
+func createOrJoinGroup(endpoint Endpoint, trusted unixsock.Group) (group, error) {
+	start, refusals := time.Now(), 0
 	for timeout := firstJoinTimeout; ; timeout = min(timeout*3/2, time.Second) {
 		joined, err := createGroup(endpoint)
 		if errors.Is(err, errAgain) {
-			joined, err = requestJoin(endpoint, timeout)
+			joined, err = requestJoin(endpoint, trusted, timeout)
+		}
+		// Any member may answer, and some may have named the group where others have not.
+		if errors.Is(err, errRefused) {
+			refusals++
+			if refusals == maxRefusals {
+				return group{}, endpoint.inUse(otherUser)
+			}
+			err = errAgain
 		}
 		if errors.Is(err, errAgain) && time.Since(start) >= firstJoinTimeout {
 			joined, err = copyFromMember(endpoint)
@@ -106,60 +110,39 @@ func createOrJoinGroup(endpoint Endpoint) (group, error) {
 	}
 }
 
-// takeSlot picks at random, so that a dead process's QP numbers are unlikely to return soon.
-func (m *Member) takeSlot() (err error) {
-	m.slotName, err = unixsock.Open(unix.SOCK_DGRAM)
+// TakeSlot makes a slot the member's, in place of any that it has. It fails with EADDRINUSE if
+// another member has it.
+func (m *Member) TakeSlot(slot uint8) (err error) {
+	m.dropSlot()
+	m.slotName, err = holdName(m.endpoint.name(slot))
+	if errors.Is(err, unix.EADDRINUSE) {
+		return m.endpoint.inUse(fmt.Sprintf("shared by %d devices already, which is the limit", Slots))
+	}
 	if err != nil {
 		return err
 	}
-	if err := unix.Shutdown(m.slotName, unix.SHUT_RD); err != nil {
-		return err
+	m.Slot = slot
+	m.Socket, err = peek(m.fdStore, slot)
+	return err
+}
+
+func (m *Member) dropSlot() {
+	if m.Socket >= 0 {
+		_ = shrink(m.Socket) // This only saves memory.
 	}
-	for _, index := range rand.Perm(Slots) {
-		m.Slot = uint8(index + 1)
-		err = unix.Bind(m.slotName, m.endpoint.name(m.Slot))
-		if errors.Is(err, unix.EADDRINUSE) {
-			continue
-		}
-		if err == nil {
-			m.Socket, err = peek(m.fdStore, m.Slot)
-		}
-		return err
-	}
-	return m.endpoint.inUse(fmt.Sprintf("shared by %d devices already, which is the limit", Slots))
+	fds.Close(m.Socket, m.slotName)
+	m.Socket = -1
+	m.slotName = -1
 }
 
 // Common opens the socket that receives what is for no slot, QP 1 above all. Every member reads
 // it. The caller closes it before Leave.
 func (m *Member) Common() (int, error) { return peek(m.fdStore, commonItem) }
 
-// Holds reports whether a device, running or stopped, has a slot at an address on this host.
-func (m *Member) Holds(addr netip.Addr, slot uint8) bool { return m.exists(m.at(addr).name(slot)) }
-
-// Serves reports whether any device is at an address on this host.
-func (m *Member) Serves(addr netip.Addr) bool { return m.exists(m.at(addr).name(fdStoreName)) }
-
-// Vacant reports whether an address is this host's, and no program at all has the port there.
-func (m *Member) Vacant(addr netip.Addr) bool {
-	endpoint := m.at(addr)
-	return (addr.IsLoopback() || endpoint.isLocal()) && endpoint.tryBind() == nil
-}
-
-func (m *Member) at(addr netip.Addr) Endpoint {
-	return Endpoint{netip.AddrPortFrom(addr, m.endpoint.Port()), m.endpoint.Interface}
-}
-
-// exists looks a name up by connecting to it, which wakes nobody.
-func (m *Member) exists(name *unix.SockaddrUnix) bool {
-	return !errors.Is(unix.Connect(m.slotName, name), unix.ECONNREFUSED)
-}
-
-// Leave frees the slot and its services.
+// Leave frees the slot and its ports.
 func (m *Member) Leave() {
-	if m.Socket >= 0 {
-		_ = shrink(m.Socket) // This only saves memory.
-	}
-	fds.Close(m.registry, m.Socket, m.slotName)
+	fds.Close(m.registry.file)
+	m.dropSlot()
 	m.joins.Close()
 	fds.Close(m.fdStore)
 }
