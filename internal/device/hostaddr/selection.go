@@ -62,7 +62,8 @@ func itemsNamed(host netdev.Host, name string) ([]item, error) {
 		return nil, err
 	}
 	addr, err := netip.ParseAddr(name)
-	switch addr = addr.Unmap(); {
+	addr = addr.Unmap()
+	switch {
 	case name == All:
 		return allItems(host)
 	case err != nil:

@@ -153,6 +153,9 @@ struct sv_nvme_ctrl {
 	uint32_t events_completed;
 };
 
+/* Like SHUT_RDWR, but no error on an rsocket that isn't connected. */
+enum { SV_SHUT_FOR_CLOSE = 0x5600 };
+
 enum { SV_RECEIVE, SV_SEND, SV_WRITE_AT };
 
 struct softverbs_key;

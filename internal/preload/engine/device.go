@@ -151,13 +151,16 @@ func sv_query_gid(c *C.struct_ibv_context, port, index C.uint32_t, entry *C.stru
 	})
 }
 
+// This compiles only while C and Go agree on the size of the table.
+var _ [device.GIDTableSize]struct{} = [C.SV_GID_TABLE_SIZE]struct{}{}
+
 // sv_query_gid_table gives the entries that are not empty. There is room for a whole table.
 //
 //export sv_query_gid_table
 func sv_query_gid_table(c *C.struct_ibv_context, entries *C.struct_ibv_gid_entry, count *C.size_t) C.int {
 	return withDevice(c, func(dev *openDevice) error {
 		dev.Refresh()
-		table := (*[device.GIDTableSize]C.struct_ibv_gid_entry)(as[[C.SV_GID_TABLE_SIZE]C.struct_ibv_gid_entry](entries))[:0]
+		table := as[[device.GIDTableSize]C.struct_ibv_gid_entry](entries)[:0]
 		for index, addr := range dev.port.GIDs {
 			if addr.IsValid() {
 				table = append(table, dev.gidEntry(index))

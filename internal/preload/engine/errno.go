@@ -47,7 +47,8 @@ var warned = map[string]bool{}
 // warnOnce prints an error that only the user can put right, and passes it on.
 func warnOnce(err error) error {
 	const most = 16
-	if err != nil && !warned[err.Error()] && len(warned) < most {
+	// With --explain, errno prints it.
+	if err != nil && explainer() == nil && !warned[err.Error()] && len(warned) < most {
 		warned[err.Error()] = true
 		warn(err)
 	}

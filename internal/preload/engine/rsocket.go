@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/preload/rsocket"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // socket is an rsocket. Its descriptor only reserves its number.
@@ -51,7 +52,7 @@ func addSocket(inner *rsocket.Socket, domain, flags C.int, result *C.int) error 
 func withSocket(fd C.int, body func(*socket) error) C.int {
 	return locked(func() error {
 		if sockets[fd] == nil {
-			return syscall.EBADF
+			return errs.New(syscall.EBADF, "descriptor %d is not an rsocket", fd)
 		}
 		return body(sockets[fd])
 	})
@@ -131,8 +132,12 @@ func sv_rsocket_connect(fd C.int, sockaddr *C.struct_sockaddr) C.int {
 func sv_rsocket_shutdown(fd, how C.int, drained *C.short) C.int {
 	return withSocket(fd, func(s *socket) error {
 		*drained = rsocket.Drained
+		if how == C.SV_SHUT_FOR_CLOSE {
+			_ = s.Shutdown(true, true) // It fails only if the socket isn't connected.
+			return nil
+		}
 		if how < unix.SHUT_RD || how > unix.SHUT_RDWR {
-			return syscall.EINVAL
+			return errs.Invalid("%d is not SHUT_RD, SHUT_WR or SHUT_RDWR", how)
 		}
 		return s.Shutdown(how != unix.SHUT_WR, how != unix.SHUT_RD)
 	})
@@ -186,7 +191,7 @@ func sv_riounmap(fd C.int, data unsafe.Pointer, length C.size_t) C.int {
 
 func (s *socket) giveAddress(addr netip.AddrPort, to *C.struct_sockaddr, length *C.socklen_t) error {
 	if to == nil || length == nil {
-		return syscall.EFAULT
+		return errs.New(syscall.EFAULT, "there is no place for the address")
 	}
 	whole, size := C.struct_sockaddr_storage{ss_family: unix.AF_INET}, C.socklen_t(unix.SizeofSockaddrInet4)
 	if s.domain == unix.AF_INET6 {
@@ -210,7 +215,7 @@ func sv_rgetsockname(fd C.int, addr *C.struct_sockaddr, length *C.socklen_t) C.i
 func sv_rgetpeername(fd C.int, addr *C.struct_sockaddr, length *C.socklen_t) C.int {
 	return withSocket(fd, func(s *socket) error {
 		if !s.ID().Remote().IsValid() {
-			return syscall.ENOTCONN
+			return rsocket.ErrNotConnected
 		}
 		return s.giveAddress(s.ID().Remote(), addr, length)
 	})

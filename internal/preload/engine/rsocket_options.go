@@ -4,7 +4,6 @@ package main
 import "C"
 
 import (
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -86,7 +85,7 @@ func sv_rsetsockopt(fd, level, name C.int, value unsafe.Pointer, length C.sockle
 func sv_rgetsockopt(fd, level, name C.int, value unsafe.Pointer, length *C.socklen_t) C.int {
 	return withSocket(fd, func(s *socket) error {
 		if value == nil || length == nil || *length < C.sizeof_int {
-			return syscall.EINVAL
+			return errs.Invalid("a socket option needs room for an int")
 		}
 		o, result := option{level, name}, (*C.int)(value)
 		clear(unsafe.Slice((*byte)(value), min(*length, unix.SizeofLinger)))

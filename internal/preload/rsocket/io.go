@@ -6,14 +6,20 @@ import (
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
+
+// ErrNotConnected is the error of a call that needs a peer.
+var ErrNotConnected = errs.New(syscall.ENOTCONN, "the rsocket is not connected")
+
+var errBadBuffer = errs.New(syscall.EFAULT, "the buffer is not mapped, or not with the access that the call needs")
 
 func (s *Socket) checkWritable() error {
 	switch {
 	case s.state == connecting:
 		return syscall.EAGAIN
 	case s.state < connected:
-		return syscall.ENOTCONN
+		return ErrNotConnected
 	case s.state == ended || !s.stream.writable:
 		return cmp.Or(s.TakeError(), error(syscall.ECONNRESET))
 	}
@@ -53,14 +59,14 @@ func (s *Socket) Receive(p []byte, peek bool) (int, error) {
 	case s.state == connecting, s.state == connected && st.unread == 0 && st.readable && len(p) > 0:
 		return 0, syscall.EAGAIN
 	case s.state < connected:
-		return 0, syscall.ENOTCONN
+		return 0, ErrNotConnected
 	case st.unread == 0:
 		return 0, s.err
 	}
 	n := min(len(p), st.unread)
 	first := min(n, len(st.in.bytes)-st.inNext)
 	if dma.Copy(p, st.in.bytes[st.inNext:][:first]) != nil || dma.Copy(p[first:], st.in.bytes[:n-first]) != nil {
-		return 0, syscall.EFAULT
+		return 0, errBadBuffer
 	}
 	if !peek {
 		st.inNext = (st.inNext + n) % len(st.in.bytes)
@@ -77,7 +83,7 @@ func (s *Socket) Shutdown(reading, writing bool) error {
 		if s.state == ended {
 			return nil
 		}
-		return syscall.ENOTCONN
+		return ErrNotConnected
 	}
 	st := s.stream
 	wasOpen, wasWritable := st.readable || st.writable, st.writable

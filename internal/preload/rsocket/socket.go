@@ -104,7 +104,7 @@ func (s *Socket) Connect(dest netip.AddrPort) error {
 	case s.state == ended && !s.stream.started():
 		return cmp.Or(s.TakeError(), error(syscall.ECONNABORTED))
 	case s.state != idle:
-		return syscall.EISCONN
+		return errs.New(syscall.EISCONN, "the rsocket listens, or has been connected already")
 	}
 	if err := s.id.Resolve(netip.Addr{}, dest); err != nil {
 		return err

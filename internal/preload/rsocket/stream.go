@@ -248,7 +248,7 @@ func (st *stream) room() int {
 // write sends p, which room allows, through the send buffer.
 func (st *stream) write(op transport.Op, p []byte, to span) error {
 	if err := dma.Copy(st.out.bytes[st.outNext:], p); err != nil {
-		return syscall.EFAULT
+		return errBadBuffer
 	}
 	from := st.out.span(st.outNext, len(p))
 	st.outNext = (st.outNext + len(p)) % len(st.out.bytes)

@@ -18,9 +18,11 @@ static bool set_address(struct sockaddr **to, socklen_t *to_length, const struct
 {
 	if (*to || !from || !length)
 		return true;
-	if (!(*to = calloc(1, length > sizeof(struct sockaddr_storage) ? length : sizeof(struct sockaddr_storage))))
+	*to = calloc(1, length > sizeof(struct sockaddr_storage) ? length : sizeof(struct sockaddr_storage));
+	if (!*to)
 		return false;
-	memcpy(*to, from, *to_length = length);
+	memcpy(*to, from, length);
+	*to_length = length;
 	return true;
 }
 
@@ -35,7 +37,7 @@ static int look_up(struct rdma_addrinfo *info, const char *node, const char *ser
 	int error = getaddrinfo(node, service, &hints, &found);
 
 	if (error)
-		return error;
+		return SV_REFUSE(error, gai_strerror(error));
 	bool copied = set_address(passive ? &info->ai_src_addr : &info->ai_dst_addr, passive ? &info->ai_src_len : &info->ai_dst_len,
 				  found->ai_addr, found->ai_addrlen);
 	info->ai_family = found->ai_family;
@@ -46,10 +48,10 @@ static int look_up(struct rdma_addrinfo *info, const char *node, const char *ser
 PUBLIC int rdma_getaddrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints, struct rdma_addrinfo **result)
 {
 	if (!result || (!node && !service && !hints))
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "a required argument is null"));
 	struct rdma_addrinfo given = hints ? *hints : (struct rdma_addrinfo){0};
 	if (given.ai_flags & RAI_SA)
-		return sv_status(EOPNOTSUPP);
+		return sv_status(SV_REFUSE(EOPNOTSUPP, "RoCE has no subnet administrator to ask"));
 	struct rdma_addrinfo *info = calloc(1, sizeof *info);
 	if (!info)
 		return -1;
@@ -72,7 +74,7 @@ PUBLIC int rdma_getaddrinfo(const char *node, const char *service, const struct 
 PUBLIC int rdma_resolve_addrinfo(struct sv_cm_id *id, const char *node, const char *service, const struct rdma_addrinfo *hints)
 {
 	if (hints && hints->ai_flags & RAI_SA)
-		return sv_status(EOPNOTSUPP);
+		return sv_status(SV_REFUSE(EOPNOTSUPP, "RoCE has no subnet administrator to ask"));
 	rdma_freeaddrinfo(id->resolved);
 	id->resolved = NULL;
 	int error = rdma_getaddrinfo(node, service, hints, &id->resolved);
@@ -81,5 +83,5 @@ PUBLIC int rdma_resolve_addrinfo(struct sv_cm_id *id, const char *node, const ch
 
 PUBLIC int rdma_query_addrinfo(struct sv_cm_id *id, struct rdma_addrinfo **result)
 {
-	return id->resolved ? rdma_getaddrinfo(NULL, NULL, id->resolved, result) : sv_status(ENOENT);
+	return id->resolved ? rdma_getaddrinfo(NULL, NULL, id->resolved, result) : sv_status(SV_REFUSE(ENOENT, "the ID has resolved no address"));
 }

@@ -16,7 +16,7 @@ static void abort_batch(struct sv_qp *qp) { pthread_mutex_unlock(&qp->ex.qp_base
 static int complete(struct sv_qp *qp)
 {
 	sv_order_requests(qp);
-	int error = qp->builder.error ?: sv_is_live(&qp->handle) ? SV_CALL(post_built, qp) : EINVAL;
+	int error = sv_explained(qp->builder.error) ?: sv_is_live(&qp->handle) ? SV_CALL(post_built, qp) : SV_REFUSE_STALE;
 
 	abort_batch(qp);
 	return sv_errno(error);
@@ -27,8 +27,10 @@ static struct ibv_send_wr *begin(struct sv_qp *qp, uint32_t opcode)
 {
 	struct sv_builder *b = &qp->builder;
 
-	if (!b->error)
-		b->error = !(b->operations >> opcode & 1) ? EOPNOTSUPP : b->count == qp->cap.max_send_wr ? ENOMEM : 0;
+	if (!b->error && !(b->operations >> opcode & 1))
+		b->error = SV_REFUSE(EOPNOTSUPP, "the operation is not among the QP's send_ops_flags");
+	if (!b->error && b->count == qp->cap.max_send_wr)
+		b->error = SV_REFUSE(ENOMEM, "the batch is longer than max_send_wr");
 	struct ibv_send_wr *wr = b->current = &b->requests[b->error ? qp->cap.max_send_wr : b->count++];
 	wr->wr_id = qp->ex.wr_id;
 	wr->opcode = opcode;
@@ -53,7 +55,7 @@ static void send_plain(struct sv_qp *qp) { begin(qp, IBV_WR_SEND); }
 static void send_imm(struct sv_qp *qp, uint32_t imm) { begin(qp, IBV_WR_SEND_WITH_IMM)->imm_data = imm; }
 static void send_inv(struct sv_qp *qp, uint32_t rkey) { begin(qp, IBV_WR_SEND_WITH_INV)->imm_data = rkey; }
 static void local_inv(struct sv_qp *qp, uint32_t rkey) { begin(qp, IBV_WR_LOCAL_INV)->imm_data = rkey; }
-static void unsupported(struct sv_qp *qp) { qp->builder.error = EOPNOTSUPP; }
+static void unsupported(struct sv_qp *qp) { qp->builder.error = SV_REFUSE(EOPNOTSUPP, "softverbs doesn't have this operation"); }
 
 static void compare_swap(struct sv_qp *qp, uint32_t rkey, uint64_t addr, uint64_t compare, uint64_t swap)
 {
@@ -87,7 +89,7 @@ static void flush(struct sv_qp *qp, uint32_t rkey, uint64_t addr, size_t length,
 static bool settable(struct sv_builder *b, bool valid)
 {
 	if (!b->error && (!b->current || !valid))
-		b->error = EINVAL;
+		b->error = SV_REFUSE(EINVAL, "an ibv_wr_set call has no request to apply to, doesn't suit it, or exceeds the QP's limits");
 	return !b->error;
 }
 

@@ -14,7 +14,7 @@ PUBLIC void rdma_destroy_event_channel(struct rdma_event_channel *channel) { SV_
 PUBLIC int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
 	if (!channel || !event)
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "a required argument is null"));
 	return sv_status(SV_TAKE(channel->fd, take_cm_event, channel, event));
 }
 
@@ -34,13 +34,14 @@ int sv_cm_complete(struct rdma_cm_id *id)
 	if (rdma_get_cm_event(id->channel, &id->event))
 		return -1;
 	int status = id->event->status;
-	return sv_status(status && id->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : abs(status));
+	/* The engine has explained the event. */
+	return sv_status(sv_explained(status && id->event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : abs(status)));
 }
 
 PUBLIC int rdma_destroy_id(struct rdma_cm_id *id)
 {
 	if (!id)
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "a required argument is null"));
 	if (id->event)
 		rdma_ack_cm_event(id->event);
 	rdma_freeaddrinfo(((struct sv_cm_id *)id)->resolved);
@@ -66,7 +67,10 @@ PUBLIC int rdma_disconnect(struct rdma_cm_id *id) { return disconnect_id(id) ?: 
 
 PUBLIC int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param)
 {
-	return accept_id(id, param) ?: id->qp_type == IBV_QPT_UD ? 0 : sv_cm_complete(id);
+	if (accept_id(id, param))
+		return -1;
+	/* No event follows the answer to a lookup. */
+	return id->qp_type == IBV_QPT_UD ? 0 : sv_cm_complete(id);
 }
 
 PUBLIC int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
@@ -77,16 +81,18 @@ PUBLIC int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, voi
 PUBLIC int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *attr, void *context)
 {
 	if (attr->comp_mask & ~(RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS))
-		return sv_status(EOPNOTSUPP);
+		return sv_status(SV_REFUSE(EOPNOTSUPP, "comp_mask has an unknown bit"));
 	if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
 	    attr->join_flags > RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER)
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "joining needs an address and one of the two join flags"));
 	return join_multicast(id, attr->addr, attr->join_flags, context) ?: sv_cm_complete(id);
 }
 
 PUBLIC int rdma_write_cm_event(struct rdma_cm_id *id, int event, int status, uint64_t argument)
 {
-	return event == RDMA_CM_EVENT_USER ? write_cm_event(id, event, status, argument) : sv_status(EINVAL);
+	if (event != RDMA_CM_EVENT_USER)
+		return sv_status(SV_REFUSE(EINVAL, "a program may write RDMA_CM_EVENT_USER only"));
+	return write_cm_event(id, event, status, argument);
 }
 
 /* The port is at the same place in both families. */

@@ -14,8 +14,9 @@ static void order_after(struct sv_cq *cq, const struct ibv_wc *completions, int 
 
 static int take(struct sv_cq *cq, int most, struct ibv_wc *completions, uint64_t *times)
 {
-	int error = sv_is_live(&cq->handle) && most >= 0 ? SV_CALL(poll_cq, cq, &most, completions, times) : EINVAL;
-
+	if (most < 0)
+		return -sv_errno(SV_REFUSE(EINVAL, "a poll can't take a negative number of completions"));
+	int error = sv_is_live(&cq->handle) ? SV_CALL(poll_cq, cq, &most, completions, times) : SV_REFUSE_STALE;
 	if (error)
 		return -sv_errno(error);
 	if (__builtin_expect(sv_tools & SV_THREAD_SANITIZER, 0) && most > 0)
@@ -37,7 +38,7 @@ static void unlock(struct sv_cq *cq)
 
 int poll_cq(struct sv_cq *cq, int most, struct ibv_wc *completions) { return take(cq, most, completions, NULL); }
 
-int req_notify_cq(struct sv_cq *cq, int solicited_only) { return sv_errno(sv_is_live(&cq->handle) ? SV_CALL(arm_cq, cq, solicited_only) : EINVAL); }
+int req_notify_cq(struct sv_cq *cq, int solicited_only) { return sv_errno(sv_is_live(&cq->handle) ? SV_CALL(arm_cq, cq, solicited_only) : SV_REFUSE_STALE); }
 
 static struct ibv_wc *current(struct sv_cq *cq) { return &cq->current->completion; }
 
@@ -55,7 +56,7 @@ static int next_poll(struct sv_cq *cq)
 static int start_poll(struct sv_cq *cq, struct ibv_poll_cq_attr *attr)
 {
 	if (attr && attr->comp_mask)
-		return EINVAL;
+		return SV_REFUSE(EINVAL, "comp_mask must be 0");
 	lock(cq);
 	int error = next_poll(cq);
 	if (error)
@@ -78,7 +79,7 @@ struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_a
 	struct ibv_pd *pd = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? attr->parent_domain : NULL;
 	if (!(cq->current = sv_buffer_get(&cq->buffer, pd, sizeof *cq->current, SV_BUFFER_COMPLETIONS))) {
 		destroy_cq(&cq->ex.sv_base);
-		return sv_pointer(ENOMEM, NULL);
+		return sv_pointer(SV_REFUSE(ENOMEM, "there is no memory for the CQ's buffer"), NULL);
 	}
 	cq->single_threaded = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && attr->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	cq->ex.start_poll = start_poll;

@@ -12,7 +12,7 @@ PUBLIC struct ibv_context **rdma_get_devices(int *count)
 
 	for (int i = 0; list && i < sv_process.device_count; i++) {
 		struct ibv_context *context = sv_process.devices[i].cm_context;
-		error = sv_device_exists(&sv_process.devices[i]) ? SV_CALL(open_context, context) : ENODEV;
+		error = sv_device_exists(&sv_process.devices[i]) ? SV_CALL(open_context, context) : SV_REFUSE(ENODEV, "a device's network interface is gone");
 		if (!error)
 			list[listed++] = context;
 	}
@@ -30,7 +30,7 @@ PUBLIC void rdma_free_devices(struct ibv_context **list) { free(list); }
 static int deliver(int error, void *to, size_t wanted, const void *from, size_t size)
 {
 	if (error || !to)
-		return sv_errno(error ?: EINVAL);
+		return sv_errno(error ?: SV_REFUSE(EINVAL, "a required argument is null"));
 	memset(to, 0, wanted);
 	memcpy(to, from, wanted < size ? wanted : size);
 	return 0;
@@ -40,7 +40,9 @@ static int query_device_ex(struct ibv_context *context, const uint32_t *input, v
 {
 	struct ibv_device_attr_ex whole;
 
-	return deliver(input && *input ? EINVAL : SV_CALL(query_device, context, &whole), attr, size, &whole, sizeof whole);
+	if (input && *input)
+		return sv_errno(SV_REFUSE(EINVAL, "comp_mask must be 0"));
+	return deliver(SV_CALL(query_device, context, &whole), attr, size, &whole, sizeof whole);
 }
 
 PUBLIC int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) { return query_device_ex(context, NULL, attr, sizeof *attr); }
@@ -60,24 +62,29 @@ PUBLIC int ibv_query_port(struct ibv_context *context, uint8_t port, void *attr)
 PUBLIC int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
 	*speed = 1000; /* in units of 100 Mb/s */
-	return sv_errno(port == 1 ? 0 : EINVAL);
+	return sv_errno(port == 1 ? 0 : SV_REFUSE(EINVAL, "the device has port 1 only"));
+}
+
+static int check_gid_query(uint32_t flags, size_t size)
+{
+	return flags || size < sizeof(struct ibv_gid_entry) ? SV_REFUSE(EINVAL, "flags must be 0, and an entry must fit") : 0;
 }
 
 PUBLIC int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index, void *entry, uint32_t flags, size_t size)
 {
 	struct ibv_gid_entry whole;
 
-	return deliver(flags || size < sizeof whole ? EINVAL : SV_CALL(query_gid, context, port, index, &whole), entry, size, &whole, sizeof whole);
+	return deliver(check_gid_query(flags, size) ?: SV_CALL(query_gid, context, port, index, &whole), entry, size, &whole, sizeof whole);
 }
 
 PUBLIC ssize_t _ibv_query_gid_table(struct ibv_context *context, char *entries, size_t most, uint32_t flags, size_t size)
 {
 	struct ibv_gid_entry table[SV_GID_TABLE_SIZE];
 	size_t count = 0;
-	int error = flags || size < sizeof *table ? EINVAL : SV_CALL(query_gid_table, context, table, &count);
+	int error = check_gid_query(flags, size) ?: SV_CALL(query_gid_table, context, table, &count);
 
 	if (!error && count > most)
-		error = EINVAL;
+		error = SV_REFUSE(EINVAL, "the GID table has more entries than max_entries");
 	for (size_t i = 0; i < count && !error; i++)
 		error = deliver(0, entries + i * size, size, &table[i], sizeof *table);
 	return error ? -sv_errno(error) : (ssize_t)count;
@@ -105,10 +112,13 @@ PUBLIC int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 PUBLIC int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, uint16_t *pkey)
 {
 	*pkey = 0xffff;
-	return sv_status(port == 1 && index == 0 ? 0 : EINVAL);
+	return sv_status(port == 1 && index == 0 ? 0 : SV_REFUSE(EINVAL, "the device has one P_Key, at index 0 of port 1"));
 }
 
-PUBLIC int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, uint16_t pkey) { return sv_status(port == 1 && pkey == 0xffff ? 0 : ENOENT); }
+PUBLIC int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, uint16_t pkey)
+{
+	return sv_status(port == 1 && pkey == 0xffff ? 0 : SV_REFUSE(ENOENT, "the device has one P_Key, 0xffff, on port 1"));
+}
 
 /* Vendors' libraries may read past a context too. */
 struct context {
@@ -155,7 +165,7 @@ static bool is_listed(const struct ibv_device *device)
 PUBLIC struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	if (!is_listed(device) || !sv_device_exists((struct sv_device *)device))
-		return sv_pointer(ENODEV, NULL);
+		return sv_pointer(SV_REFUSE(ENODEV, "the device is not from softverbs' list, or its network interface is gone"), NULL);
 	struct context *whole = malloc(sizeof *whole);
 	if (!whole)
 		return NULL;

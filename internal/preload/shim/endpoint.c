@@ -5,9 +5,11 @@ static int make_cq(struct rdma_cm_id *id, struct ibv_comp_channel **channel, str
 {
 	if (!depth || *cq)
 		return 0;
-	if (!(*channel = ibv_create_comp_channel(id->verbs)))
+	*channel = ibv_create_comp_channel(id->verbs);
+	if (!*channel)
 		return -1;
-	return (*cq = ibv_create_cq(id->verbs, depth, id, *channel, 0)) ? 0 : -1;
+	*cq = ibv_create_cq(id->verbs, depth, id, *channel, 0);
+	return *cq ? 0 : -1;
 }
 
 static void destroy_cqs(struct rdma_cm_id *id)
@@ -22,8 +24,10 @@ static void destroy_cqs(struct rdma_cm_id *id)
 		ibv_destroy_comp_channel(id->send_cq_channel);
 	if (id->recv_cq_channel)
 		ibv_destroy_comp_channel(id->recv_cq_channel);
-	id->send_cq = id->recv_cq = NULL;
-	id->send_cq_channel = id->recv_cq_channel = NULL;
+	id->send_cq = NULL;
+	id->recv_cq = NULL;
+	id->send_cq_channel = NULL;
+	id->recv_cq_channel = NULL;
 	errno = saved;
 }
 
@@ -52,13 +56,15 @@ static int prepare_qp(struct rdma_cm_id *id)
 
 PUBLIC int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
-	if (!id || !attr || id->qp || !id->verbs)
-		return sv_status(EINVAL);
+	if (!id || !attr)
+		return sv_status(SV_REFUSE(EINVAL, "a required argument is null"));
+	if (id->qp || !id->verbs)
+		return sv_status(SV_REFUSE(EINVAL, "the ID must be on a device, and have no QP yet"));
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
 	if (attr->pd->context != id->verbs)
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "the protection domain must be of id->verbs, not of another context"));
 	if (make_cq(id, &id->send_cq_channel, &id->send_cq, attr->send_cq ? 0 : attr->cap.max_send_wr) ||
 	    make_cq(id, &id->recv_cq_channel, &id->recv_cq, attr->recv_cq ? 0 : attr->cap.max_recv_wr)) {
 		destroy_cqs(id);
@@ -67,7 +73,8 @@ PUBLIC int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *
 	attr->send_cq = attr->send_cq ?: id->send_cq;
 	attr->recv_cq = attr->recv_cq ?: id->recv_cq;
 	attr->srq = attr->srq ?: id->srq;
-	if ((id->qp = create_qp_ex(id->verbs, attr)))
+	id->qp = create_qp_ex(id->verbs, attr);
+	if (id->qp)
 		id->qp_type = attr->qp_type;
 	if (!id->qp || prepare_qp(id)) {
 		rdma_destroy_qp(id);
@@ -82,7 +89,7 @@ PUBLIC int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_q
 	struct ibv_qp_init_attr_ex extended = {.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
 
 	if (!attr)
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "a required argument is null"));
 	memcpy(&extended, attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	if (rdma_create_qp_ex(id, &extended))
 		return -1;
@@ -93,8 +100,9 @@ PUBLIC int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_q
 PUBLIC int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
 {
 	if (!id || id->srq || !id->verbs || (pd && pd->context != id->verbs))
-		return sv_status(EINVAL);
-	if (!(id->srq = ibv_create_srq(pd ?: id->pd, attr)))
+		return sv_status(SV_REFUSE(EINVAL, "the ID must be on a device and have no SRQ yet, and the domain must be of id->verbs"));
+	id->srq = ibv_create_srq(pd ?: id->pd, attr);
+	if (!id->srq)
 		return -1;
 	id->pd = id->srq->pd;
 	return 0;
@@ -103,7 +111,7 @@ PUBLIC int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 PUBLIC int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
 	if (attr->comp_mask & ~(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD) || (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type))
-		return sv_status(EOPNOTSUPP);
+		return sv_status(SV_REFUSE(EOPNOTSUPP, "softverbs has basic SRQs only"));
 	return rdma_create_srq(id, attr->comp_mask & IBV_SRQ_INIT_ATTR_PD ? attr->pd : NULL, (struct ibv_srq_init_attr *)attr);
 }
 
@@ -130,22 +138,27 @@ static int prepare_listener(struct sv_cm_id *listener, struct rdma_addrinfo *inf
 		return -1;
 	listener->qp_pd = pd;
 	listener->id.pd = pd ?: listener->id.pd;
-	if ((listener->makes_qps = attr))
+	listener->makes_qps = attr != NULL;
+	if (attr)
 		listener->qp_attr = *attr;
 	return 0;
 }
 
 static int prepare_client(struct rdma_cm_id *id, struct rdma_addrinfo *info, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
-	return rdma_resolve_addr(id, info->ai_src_addr, info->ai_dst_addr, 0) ?: rdma_resolve_route(id, 0) ?: attr ? rdma_create_qp(id, pd, attr) : 0;
+	if (rdma_resolve_addr(id, info->ai_src_addr, info->ai_dst_addr, 0) || rdma_resolve_route(id, 0))
+		return -1;
+	return attr ? rdma_create_qp(id, pd, attr) : 0;
 }
 
 PUBLIC int rdma_create_ep(struct rdma_cm_id **result, struct rdma_addrinfo *info, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	struct rdma_cm_id *id;
 
-	if (!result || !info || info->ai_qp_type > IBV_QPT_UD)
-		return sv_status(result && info ? EOPNOTSUPP : EINVAL);
+	if (!result || !info)
+		return sv_status(SV_REFUSE(EINVAL, "a required argument is null"));
+	if (info->ai_qp_type > IBV_QPT_UD)
+		return sv_status(SV_REFUSE(EOPNOTSUPP, "softverbs has no such QP type"));
 	if (rdma_create_id(NULL, &id, NULL, info->ai_port_space))
 		return -1;
 	id->qp_type = info->ai_qp_type ?: id->qp_type;
@@ -162,12 +175,12 @@ PUBLIC int rdma_create_ep(struct rdma_cm_id **result, struct rdma_addrinfo *info
 PUBLIC int rdma_get_request(struct sv_cm_id *listener, struct rdma_cm_id **result)
 {
 	if (!listener || !listener->synchronous)
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "the listener must be an ID without an event channel"));
 	if (sv_cm_complete(&listener->id))
 		return -1;
 	struct rdma_cm_event *event = listener->id.event;
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
-		return sv_status(EINVAL);
+		return sv_status(SV_REFUSE(EINVAL, "the listener's next event is not a request"));
 	struct rdma_cm_id *id = event->id;
 	struct ibv_qp_init_attr attr = listener->qp_attr;
 	listener->id.event = NULL;

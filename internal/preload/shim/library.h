@@ -51,9 +51,12 @@ extern __thread struct sv_thread {
 	volatile uint64_t deferred;
 	/* A handler without SA_RESTART has run. */
 	volatile bool interrupted;
+	/* The errno that was explained last, until it reaches the program. */
+	int explained;
 } sv_thread __attribute__((tls_model("initial-exec")));
 
 #include "process.h"
+#include "refusal.h"
 
 static inline int sv_enter(void)
 {
@@ -78,7 +81,7 @@ static inline void sv_leave(void)
 #define SV_CALL(name, ...) ({ \
 	int sv_error = sv_enter(); \
 	if (!sv_error) { \
-		sv_error = sv_engine.name(__VA_ARGS__); \
+		sv_error = sv_explained(sv_engine.name(__VA_ARGS__)); \
 		sv_leave(); \
 	} \
 	sv_error; \
@@ -88,7 +91,7 @@ static inline void sv_leave(void)
 #define SV_CREATE(name, ...) ({ \
 	int sv_error = sv_enter(); \
 	if (!sv_error) { \
-		sv_error = sv_reserve_check() ?: sv_engine.name(__VA_ARGS__); \
+		sv_error = sv_reserve_check() ?: sv_explained(sv_engine.name(__VA_ARGS__)); \
 		sv_leave(); \
 	} \
 	sv_error; \
@@ -105,15 +108,12 @@ static inline void sv_leave(void)
 	sv_outcome == SV_CLOSED ? sv_outlast_channel(sv_waited) : sv_outcome; \
 })
 
+#define SV_REFUSE_STALE SV_REFUSE(EINVAL, "the object is destroyed, or was made before this process forked")
+
 static inline bool sv_is_live(const struct sv_handle *handle)
 {
 	return __builtin_expect(handle->generation == sv_process.generation, 1) || sv_explain_stale_handle(handle);
 }
-
-/* The three ways in which the ABI reports an errno. */
-static inline int sv_errno(int error) { return error ? (errno = error) : 0; }
-static inline int sv_status(int error) { return sv_errno(error) ? -1 : 0; }
-static inline void *sv_pointer(int error, void *object) { return sv_errno(error) ? NULL : object; }
 
 /* calls.c */
 int sv_wait(int fd);

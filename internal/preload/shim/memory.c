@@ -14,9 +14,9 @@ PUBLIC struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t leng
 PUBLIC struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *attr)
 {
 	if (attr->comp_mask & ~(IBV_REG_MR_MASK_IOVA | IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_BUF))
-		return sv_pointer(EOPNOTSUPP, NULL);
+		return sv_pointer(SV_REFUSE(EOPNOTSUPP, "softverbs has no dma-buf or DMA handles"), NULL);
 	if (!(attr->comp_mask & IBV_REG_MR_MASK_ADDR))
-		return sv_pointer(EINVAL, NULL);
+		return sv_pointer(SV_REFUSE(EINVAL, "comp_mask must name the address"), NULL);
 	uint64_t iova = attr->comp_mask & IBV_REG_MR_MASK_IOVA ? attr->iova : (uintptr_t)attr->addr;
 	return ibv_reg_mr_iova2(pd, attr->addr, attr->length, iova, attr->access);
 }
@@ -24,7 +24,7 @@ PUBLIC struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *
 /* Any memory suits the device, so a buffer is its own handle. */
 PUBLIC void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, void **buffer)
 {
-	return sv_errno(size ? posix_memalign(buffer, getpagesize(), size) : EINVAL) ? NULL : memset(*buffer, 0, size);
+	return sv_errno(size ? posix_memalign(buffer, getpagesize(), size) : SV_REFUSE(EINVAL, "a buffer can't be empty")) ? NULL : memset(*buffer, 0, size);
 }
 
 PUBLIC void ibv_free_buf(void *buffer) { free(buffer); }
@@ -34,7 +34,7 @@ PUBLIC int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *a
 {
 	if (flags & ~(IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS) ||
 	    (flags & IBV_REREG_MR_CHANGE_TRANSLATION && (!addr || !length)) || (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
-		errno = EINVAL;
+		sv_errno(SV_REFUSE(EINVAL, "the flags are unknown, or don't match the range and the access"));
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	return sv_errno(SV_CALL(rereg_mr, mr, flags, pd, addr, length, access)) ? IBV_REREG_MR_ERR_CMD : 0;

@@ -18,14 +18,16 @@ struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr
 {
 	struct sv_qp *qp;
 
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) && attr->qp_type > IBV_QPT_UD)
+		return sv_pointer(SV_REFUSE(EOPNOTSUPP, "softverbs has no such QP type"), NULL);
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD))
-		return sv_pointer(attr->qp_type > IBV_QPT_UD ? EOPNOTSUPP : EINVAL, NULL);
+		return sv_pointer(SV_REFUSE(EINVAL, "comp_mask must name a protection domain"), NULL);
 	if (sv_errno(SV_CREATE(create_qp, &qp, attr)))
 		return NULL;
 	if (init_receives(qp) && (!(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) || sv_builder_init(qp)))
 		return &qp->ex.qp_base;
 	ibv_destroy_qp(&qp->ex.qp_base);
-	return sv_pointer(ENOMEM, NULL);
+	return sv_pointer(SV_REFUSE(ENOMEM, "there is no memory for the QP's queues"), NULL);
 }
 
 PUBLIC struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
@@ -33,7 +35,7 @@ PUBLIC struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	struct ibv_qp_init_attr_ex extended = {.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
 
 	if (!attr)
-		return sv_pointer(EINVAL, NULL);
+		return sv_pointer(SV_REFUSE(EINVAL, "a required argument is null"), NULL);
 	memcpy(&extended, attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	struct ibv_qp *qp = create_qp_ex(NULL, &extended);
 	attr->cap = extended.cap;
@@ -45,7 +47,7 @@ PUBLIC struct ibv_qp_ex *ibv_qp_to_qp_ex(struct sv_qp *qp) { return qp->builder.
 PUBLIC int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	if (!qp)
-		return sv_errno(EINVAL);
+		return sv_errno(SV_REFUSE(EINVAL, "a required argument is null"));
 	struct sv_buffer receives = ((struct sv_qp *)qp)->receives.buffer, requests = ((struct sv_qp *)qp)->builder.buffer;
 	int error = destroy_qp(qp);
 	if (!error) {
@@ -63,7 +65,7 @@ int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **b
 	struct ibv_send_wr *failed = list;
 
 	sv_order_requests(qp);
-	int error = sv_is_live(&qp->handle) ? SV_CALL(post_send, qp, list, &failed) : EINVAL;
+	int error = sv_is_live(&qp->handle) ? SV_CALL(post_send, qp, list, &failed) : SV_REFUSE_STALE;
 
 	if (error && bad)
 		*bad = failed;
@@ -75,7 +77,7 @@ int post_srq_recv(struct sv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_
 	struct ibv_recv_wr *failed = list;
 
 	sv_happens_before(&sv_order_of_receives);
-	int error = sv_is_live(&srq->handle) ? SV_CALL(post_srq_recv, srq, list, &failed) : EINVAL;
+	int error = sv_is_live(&srq->handle) ? SV_CALL(post_srq_recv, srq, list, &failed) : SV_REFUSE_STALE;
 
 	if (error && bad)
 		*bad = failed;
@@ -86,11 +88,14 @@ static int queue_receive(struct sv_qp *qp, const struct ibv_recv_wr *wr)
 {
 	struct sv_receives *ring = &qp->receives;
 
-	if (!sv_is_live(&qp->handle) || __atomic_load_n(&ring->mode, __ATOMIC_ACQUIRE) == SV_RECEIVES_REFUSED ||
-	    (uint32_t)wr->num_sge > qp->cap.max_recv_sge || (wr->num_sge && !wr->sg_list))
-		return EINVAL;
+	if (!sv_is_live(&qp->handle))
+		return SV_REFUSE_STALE;
+	if (__atomic_load_n(&ring->mode, __ATOMIC_ACQUIRE) == SV_RECEIVES_REFUSED)
+		return SV_REFUSE(EINVAL, "a QP takes no receives in the RESET state, nor if it has an SRQ");
+	if ((uint32_t)wr->num_sge > qp->cap.max_recv_sge || (wr->num_sge && !wr->sg_list))
+		return SV_REFUSE(EINVAL, "the scatter list is null, or longer than the QP's max_recv_sge");
 	if (ring->tail - __atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) >= qp->cap.max_recv_wr)
-		return ENOMEM;
+		return SV_REFUSE(ENOMEM, "the receive queue is full: it holds max_recv_wr requests");
 	struct sv_receive *slot = (void *)(ring->slots + (size_t)(ring->tail & ring->mask) * ring->stride);
 	*slot = (struct sv_receive){wr->wr_id, wr->num_sge};
 	for (int i = 0; i < wr->num_sge; i++)
