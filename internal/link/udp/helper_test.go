@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -27,7 +26,6 @@ import (
 const (
 	patience       = 20 * time.Second
 	memberVariable = "SOFTVERBS_TEST_MEMBER"
-	insideVariable = "SOFTVERBS_TEST_NAMESPACE"
 )
 
 var (
@@ -99,7 +97,7 @@ func (p *process) ready(t *testing.T) *process {
 	return p
 }
 
-func (p *process) qpn() wire.QPN { return wire.NewQPN(uint8(p.slot), 7) }
+func (p *process) qpn() wire.QPN { return wire.NewQPN(p.slot, 7) }
 
 func (p *process) kill() {
 	_ = p.Process.Kill()
@@ -111,41 +109,6 @@ func (p *process) stop(t *testing.T) {
 	must.Do(p.Process.Signal(unix.SIGSTOP))
 	_, err := unix.Wait4(p.Process.Pid, nil, unix.WUNTRACED, nil)
 	must.Do(err)
-}
-
-// inNamespace reruns the test in a network namespace of its own, set up by ip commands, and
-// reports whether the caller is that run.
-func inNamespace(t *testing.T, setup ...string) bool {
-	t.Helper()
-	if os.Getenv(insideVariable) != "" {
-		for _, command := range setup {
-			ip(t, command)
-		}
-		return true
-	}
-	cmd := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), insideVariable+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
-	}
-	switch output, err := cmd.CombinedOutput(); {
-	case cmd.Process == nil:
-		t.Skip("no user namespaces:", err)
-	case err != nil:
-		t.Fatalf("%v\n%s", err, output)
-	case strings.Contains(string(output), "--- SKIP"):
-		t.Skipf("%s", output)
-	}
-	return false
-}
-
-func ip(t *testing.T, command string) {
-	t.Helper()
-	if output, err := exec.Command("ip", strings.Fields(command)...).CombinedOutput(); err != nil {
-		t.Skipf("ip %s: %v: %s", command, err, output)
-	}
 }
 
 // freePort keeps below the ports that the kernel hands out.

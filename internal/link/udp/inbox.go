@@ -39,7 +39,9 @@ func newInbox(count, size int) *inbox {
 
 // read takes up to limit arrivals from a socket, and returns how many.
 func (in *inbox) read(fd, limit int) int {
+	// The kernel has shortened these, and the next socket may be of the other IP version.
 	for i := range in.filled {
+		in.messages[i].Namelen = uint32(len(sockaddr{}))
 		in.messages[i].SetControllen(maxOptions * optionSize)
 	}
 	if limit == 1 {

@@ -18,6 +18,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
 	"github.com/softverbs/softverbs/internal/sys/fds"
 	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"
 )
 
@@ -288,7 +289,7 @@ func TestPresenceAtOtherAddresses(t *testing.T) {
 }
 
 func TestPresenceOnAnotherHostIsUnknown(t *testing.T) {
-	if !inNamespace(t, ethernet...) {
+	if !local.InNamespace(t, ethernet...) {
 		return
 	}
 	_ = os.WriteFile("/proc/sys/net/ipv4/ip_nonlocal_bind", []byte("1"), 0) // the harder case, where it is allowed

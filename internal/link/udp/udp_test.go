@@ -19,6 +19,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"
 )
 
@@ -269,7 +270,7 @@ var ethernet = []string{
 }
 
 func TestMulticastReachesMembersOnEthernet(t *testing.T) {
-	if !inNamespace(t, ethernet...) {
+	if !local.InNamespace(t, ethernet...) {
 		return
 	}
 	for addr, group := range map[string]string{"10.9.0.1": "239.7.7.7", "fd09::1": "ff0e::77", "fe80::9%near": "ff12::77"} {
@@ -285,13 +286,13 @@ func TestMulticastReachesMembersOnEthernet(t *testing.T) {
 }
 
 func TestMTUFollowsTheInterfaceAndLargerPacketsAreExplained(t *testing.T) {
-	if !inNamespace(t, "link set lo up") {
+	if !local.InNamespace(t, "link set lo up") {
 		return
 	}
 	eachFamily(t, func(t *testing.T, addr netip.Addr) {
 		a, b := pair(t, Config{Addresses: at(addr)})
 		for _, step := range [][2]int{{9000, 4096}, {4192, 4096}, {4191, 2048}, {1500, 1024}} {
-			ip(t, fmt.Sprint("link set lo mtu ", step[0]))
+			local.IP(t, fmt.Sprint("link set lo mtu ", step[0]))
 			must.Do(a.SetAddresses(at(addr)))
 			if info := a.Info(); info.MTU != step[1] || info.Interface != "lo" {
 				t.Errorf("at %d: %+v", step[0], info)
@@ -312,7 +313,7 @@ func TestMTUFollowsTheInterfaceAndLargerPacketsAreExplained(t *testing.T) {
 
 // The kernel's own headers are the judge of the IDs that the ICRCs assume.
 func TestICRCsFitTheHeadersOnTheWireAndRemoteSlotsGetTheirOwnPorts(t *testing.T) {
-	if !inNamespace(t, append(ethernet, "link set near gso_max_segs 1", "neigh add 10.9.0.2 lladdr 02:00:00:00:00:02 dev near")...) {
+	if !local.InNamespace(t, append(ethernet, "link set near gso_max_segs 1", "neigh add 10.9.0.2 lladdr 02:00:00:00:00:02 dev near")...) {
 		return
 	}
 	const ipv4 = 0x0008 // the EtherType, in network order

@@ -1,0 +1,33 @@
+package device
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+)
+
+func TestAnAddressKeepsItsGIDIndexWhileOthersComeAndGo(t *testing.T) {
+	for seed := range uint64(50) {
+		random, port := rand.New(rand.NewPCG(seed, 0)), new(Port)
+		for range 50 {
+			var addrs []netip.Addr
+			for last := range byte(random.IntN(2 * GIDTableSize)) {
+				if random.IntN(4) > 0 {
+					addrs = append(addrs, netip.AddrFrom4([4]byte{10, 0, 0, last}))
+				}
+			}
+			before := *port
+			removed := port.setGIDs(addrs)
+			for _, old := range before.Addrs() {
+				stays := slices.Contains(addrs, old)
+				if stays && port.Index(old) != before.Index(old) || stays == slices.Contains(removed, old) || !stays && port.Index(old) >= 0 {
+					t.Fatalf("seed %d: %v went from index %d to %d", seed, old, before.Index(old), port.Index(old))
+				}
+			}
+			if len(port.Addrs()) != min(len(addrs), GIDTableSize-FirstGIDCopies+1) || len(slices.Compact(slices.Clone(port.GIDs[:FirstGIDCopies]))) != 1 {
+				t.Fatalf("seed %d: %v gave the table %v", seed, addrs, port.GIDs)
+			}
+		}
+	}
+}
