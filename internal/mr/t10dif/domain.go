@@ -96,7 +96,7 @@ func (d *Domain) Check(tag Tag, data []byte, block int64, mask Mask) (e Error, b
 	if d.escapes(tag) {
 		return Error{}, false
 	}
-	guard, checked := tag.Guard(), mask.bits()
+	guard, checked := tag.Guard(), mask.Bits()
 	if mask&CheckGuard != 0 {
 		guard = d.Guard.Sum(data)
 	}

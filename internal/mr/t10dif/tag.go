@@ -42,8 +42,8 @@ const (
 	CheckAll        = CheckGuard | CheckApp | CheckRef
 )
 
-// bits widens the mask to the 64 bits of a tag.
-func (m Mask) bits() (bits uint64) {
+// Bits widens the mask to the 64 bits of a tag.
+func (m Mask) Bits() (bits uint64) {
 	for i := range TagSize {
 		bits |= uint64(m>>i&1) * 0xFF << (8 * i)
 	}
