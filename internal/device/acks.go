@@ -8,7 +8,7 @@ import (
 
 // ackPolicy decides when owed ACKs leave. Usually that is at the end of the step that earned them.
 // But while the application answers each message at once, an ACK waits a moment to share the
-// answer's system call, as TCP's does.
+// answer's system call, as TCP's does. The ACK of a message that completes a receive never waits.
 type ackPolicy struct {
 	owedAt  time.Duration // when ACKs last became owed
 	holding bool
@@ -34,7 +34,7 @@ func (a *ackPolicy) due(nic *transport.NIC, now time.Duration, sent bool) bool {
 	switch {
 	case sent && now-a.owedAt < answerTime:
 		a.answering = min(a.answering+1, maxAnswering)
-	case nic.AckAwaited():
+	case nic.AckUrgent():
 	case a.holding && !sent && now < a.owedAt+ackDelay:
 		return false
 	case a.holding:

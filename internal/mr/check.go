@@ -21,10 +21,10 @@ func (pd *PD) Local(lkey wire.Key, address, length uint64, need verbs.Access) (V
 }
 
 // LookupMR is the usual case of Local and Remote in one step: it returns the memory if a region that is
-// not persistent grants the access. Otherwise it returns nil, and they decide.
+// neither persistent nor partly unmapped grants the access. Otherwise it returns nil, and they decide.
 func (pd *PD) LookupMR(value wire.Key, address, length uint64, need verbs.Access) []byte {
 	k := pd.table.keys.find(value)
-	if k == nil || k.pd != pd || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil {
+	if k == nil || k.pd != pd || k.kind != Region || k.value != value || need&^k.access != 0 || k.store != nil || len(k.holes) > 0 {
 		return nil
 	}
 	offset := address - k.start
@@ -81,6 +81,9 @@ func (k *MKey) view(address, length uint64) (View, error) {
 	case length > k.length-offset:
 		return View{}, fmt.Errorf("%d bytes at %#x overrun key %#x by %d bytes: it covers %d bytes at %#x",
 			length, address, k.value, length-(k.length-offset), k.length, k.start)
+	}
+	if err := k.checkHoles(offset, length); err != nil {
+		return View{}, err
 	}
 	return View{k, offset, length}, nil
 }

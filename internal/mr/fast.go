@@ -2,6 +2,7 @@ package mr
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr/t10dif"
@@ -32,6 +33,8 @@ type layout struct {
 	start, length uint64
 	pages         pageList
 	signature     *t10dif.Mapping
+	claims        []*claim
+	holes         []hole
 }
 
 // NewFastKey allocates a Fast or Signature key that can map up to maxPages pages.
@@ -57,7 +60,7 @@ func (k *MKey) Map(start uint64, buffers [][]byte) error {
 	if err != nil {
 		return err
 	}
-	return k.stage(layout{start: start, length: uint64(pages.Len()), pages: pages})
+	return k.stage(layout{start: start, length: uint64(pages.Len()), pages: pages}, buffers)
 }
 
 // MapSignature is Map for a Signature key. Requests address the data as it is on the wire.
@@ -76,7 +79,7 @@ func (k *MKey) MapSignature(start uint64, config t10dif.Config, data, tags [][]b
 	if err != nil {
 		return err
 	}
-	return k.stage(layout{start: start, length: uint64(signature.Len()), signature: signature})
+	return k.stage(layout{start: start, length: uint64(signature.Len()), signature: signature}, slices.Concat(data, tags))
 }
 
 func (k *MKey) pageList(kind Kind, buffers [][]byte) (pageList, error) {
@@ -90,10 +93,11 @@ func (k *MKey) pageList(kind Kind, buffers [][]byte) (pageList, error) {
 	return list, nil
 }
 
-func (k *MKey) stage(next layout) error {
+func (k *MKey) stage(next layout, buffers [][]byte) error {
 	if next.start+next.length-1 < next.start {
 		return errs.Invalid("%d bytes at %#x wrap around the end of the address space", next.length, next.start)
 	}
+	k.claimLayout(&next, buffers)
 	k.staged = &next
 	return nil
 }
@@ -152,6 +156,7 @@ func (pd *PD) Activate(r Registration) error {
 	key.valid = true
 	key.access = r.Access
 	key.relaxed = r.Ordering.apply(key.relaxed, pd.table.caps)
+	key.active = key.staged
 	key.start = key.staged.start
 	key.length = key.staged.length
 	key.pages = key.staged.pages

@@ -51,8 +51,14 @@ type MKey struct {
 	parent       *MKey // the region that a window is bound to
 	qp           wire.QPN
 
+	// holes is what has been unmapped of a region, which claim makes known to the AddressSpace.
+	holes []hole
+	claim *claim
+
 	maxPages int
-	staged   *layout
+	// staged is a fast-registration key's next layout, and active that of its last registration.
+	staged, active *layout
+	claimed        []*layout // those that the AddressSpace knows
 }
 
 // Value returns the key as requests present it, both as lkey and as rkey.
@@ -85,6 +91,7 @@ func (k *MKey) Free() error {
 		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)
 	}
 	k.revoke()
+	k.releaseClaims()
 	k.freed = true
 	t := k.pd.table
 	count, _, _ := t.countOf(k.kind)

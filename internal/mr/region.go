@@ -57,6 +57,7 @@ func (pd *PD) Register(spec RegionSpec) (*MKey, error) {
 		key.revoke()
 		return nil, err
 	}
+	key.claimRegion()
 	return key, nil
 }
 
@@ -93,11 +94,13 @@ func (k *MKey) Reregister(pd *PD, spec RegionSpec) error {
 		return err
 	}
 	k.revoke()
+	k.releaseClaims()
 	k.pd.Release(UserKey)
 	next.pd = pd
 	next.number = k.number
 	next.value = k.value
 	*k = *next
+	k.claimRegion()
 	return nil
 }
 

@@ -18,6 +18,9 @@ import (
 // Table has no lock. A call that makes or frees a key needs the lock of every shard of the device.
 // Looking one up needs the lock of any one shard.
 type Table struct {
+	// AddressSpace, if set before the first key is made, knows the memory of each key.
+	AddressSpace *AddressSpace
+
 	caps         *verbs.Caps
 	rand         *rand.Rand
 	storage      Storage

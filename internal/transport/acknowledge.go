@@ -17,15 +17,6 @@ func (qp *QP) scheduleAck() {
 	}
 }
 
-// noteAwaitedAck keeps the ACK of a signalled SEND on a lossless link from waiting for an answer
-// to travel with. A WRITE's does wait: its sender may poll only until it completes, and then spin
-// on its memory, where the answer would have to be placed by another thread.
-func (qp *QP) noteAwaitedAck(p *link.Packet) {
-	if p.Segmented && p.Data.BTH().AckRequest() {
-		qp.nic.ackAwaited = true
-	}
-}
-
 // sendAck acknowledges everything executed, if an ACK is due.
 func (qp *QP) sendAck() {
 	// An ACK that overtook a READ's responses would tell the requester that they were lost.

@@ -155,7 +155,11 @@ func (cq *CQ) push(c *Completion, solicited bool) bool {
 	c.Time = n.now
 	cq.ring[tail] = *c
 	cq.count.Add(1)
-	if c.Status != verbs.Success {
+	switch c.Status {
+	case verbs.Success:
+	case verbs.Flushed: // every disconnect flushes the receives that were posted
+		n.Counters.Inc(stats.FlushedCompletions)
+	default:
 		n.Counters.Inc(stats.ErrorCompletions)
 	}
 	if cq.armed && (!cq.solicitedOnly || solicited || c.Status != verbs.Success) {

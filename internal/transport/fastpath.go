@@ -106,7 +106,6 @@ func (qp *QP) executeOnFastPath(p *link.Packet, opcode wire.Opcode) (executed bo
 	qp.executed(1, true)
 	qp.scheduleAck()
 	if opcode == wire.SendOnly {
-		qp.noteAwaitedAck(p)
 		qp.completeReceive(Completion{Kind: verbs.CompletedReceive, Length: uint32(length), SourceQP: qp.route.QPN}, bth.Solicited())
 	}
 	return true

@@ -79,7 +79,7 @@ type NIC struct {
 	packetsOut               uint
 	sentOnFastPath           bool
 	scheduledAcks            []*QP
-	ackAwaited               bool
+	ackUrgent                bool
 	deferredBytes            int
 
 	gather mr.Gather

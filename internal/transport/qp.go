@@ -46,6 +46,8 @@ type QP struct {
 	// NextReceive, if not nil, is asked for a receive when none is posted. It lets a caller keep the
 	// receive queue where it can be filled without the lock.
 	NextReceive func() (id uint64, sges []SGE, ok bool)
+	// WaitingReceives, if not nil, says how many NextReceive has yet to give.
+	WaitingReceives func() int
 
 	nic               *NIC
 	number            wire.QPN
@@ -183,6 +185,9 @@ func (qp *QP) Sizes() QPSizes { return qp.sizes }
 func (qp *QP) Outstanding() (sends, receives int) {
 	if qp.srq == nil {
 		receives = qp.rq.count
+	}
+	if qp.WaitingReceives != nil {
+		receives += qp.WaitingReceives()
 	}
 	return int(qp.sq.tail - qp.sq.head), receives
 }

@@ -117,6 +117,8 @@ func (qp *QP) takeReceive() bool {
 func (qp *QP) completeReceive(c Completion, solicited bool) {
 	c.ID = qp.resp.receive.id
 	qp.resp.receive.taken = false
+	// A program may end in any way once it has seen the completion, so the ACK must leave first.
+	qp.nic.ackUrgent = qp.nic.ackUrgent || qp.ackScheduled
 	qp.complete(qp.receiveCQ, c, solicited)
 }
 

@@ -61,9 +61,6 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 	qp.executed(qp.packets(length), ends)
 	if qp.kind == verbs.RC && (ends || p.Data.BTH().AckRequest()) {
 		qp.scheduleAck()
-		if traits&wire.IsSend != 0 {
-			qp.noteAwaitedAck(p)
-		}
 	}
 	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 && !m.offloaded {
 		qp.completeReceive(receiveCompletion(p, traits, m.placed, qp.route.QPN), p.Data.BTH().Solicited())

@@ -145,8 +145,8 @@ func (qp *QP) turn(waited bool) {
 // OwesAcks reports whether SendAcks has work to do.
 func (n *NIC) OwesAcks() bool { return len(n.scheduledAcks) > 0 }
 
-// AckAwaited reports that a peer waits for a scheduled ACK, on a link where sending it alone is cheap.
-func (n *NIC) AckAwaited() bool { return n.ackAwaited }
+// AckUrgent reports that a scheduled ACK is for a message that has completed a receive.
+func (n *NIC) AckUrgent() bool { return n.ackUrgent }
 
 // SendAcks sends one ACK for each QP that has scheduled any. The later it is called, the more
 // packets each ACK covers.
@@ -157,5 +157,5 @@ func (n *NIC) SendAcks() {
 		qp.sendAck()
 	}
 	n.scheduledAcks = n.scheduledAcks[:0]
-	n.ackAwaited = false
+	n.ackUrgent = false
 }

@@ -35,6 +35,7 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	defer os.RemoveAll(installed)
+	_ = os.Chmod(installed, 0o755) // for the cases that give up root
 	m.Run()
 }
 

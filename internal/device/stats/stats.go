@@ -30,6 +30,7 @@ const (
 	CNPsSent
 	CNPsReceived
 	ErrorCompletions
+	FlushedCompletions
 	Syncs
 	SyncErrors
 	CMSent
@@ -51,7 +52,7 @@ var names = [count]string{
 	Duplicates: "duplicates", OutOfSequence: "out_of_sequence", Retransmits: "retransmits", Timeouts: "timeouts",
 	NaksSent: "naks_sent", NaksReceived: "naks_received", RNRSent: "rnr_sent", RNRReceived: "rnr_received",
 	CNPsSent: "cnps_sent", CNPsReceived: "cnps_received", ErrorCompletions: "error_completions",
-	Syncs: "syncs", SyncErrors: "sync_errors",
+	FlushedCompletions: "flushed_completions", Syncs: "syncs", SyncErrors: "sync_errors",
 	CMSent: "cm_sent", CMReceived: "cm_received", CMRetries: "cm_retries", CMRefused: "cm_refused",
 	OffloadedReads: "offloaded_reads", OffloadedWrites: "offloaded_writes", OffloadedFlushes: "offloaded_flushes",
 }

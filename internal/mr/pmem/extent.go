@@ -25,7 +25,7 @@ func newExtent(m mapping) (*extent, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &extent{file: held, path: m.path, start: m.start, end: m.end, offset: m.offset, lostFrom: math.MaxUint64}
+	e := &extent{file: held, path: m.Path, start: m.Start, end: m.End, offset: m.Offset, lostFrom: math.MaxUint64}
 	if err := e.measure(); err != nil {
 		held.release()
 		return nil, err

@@ -62,9 +62,9 @@ func holdFile(m mapping) (*file, error) {
 	defer known.mu.Unlock()
 	f := cmp.Or(known.files[m.file], &file{id: m.file})
 	if f.holders == 0 {
-		fd, err := fds.Track(unix.Open(m.path, unix.O_PATH|unix.O_CLOEXEC, 0))
+		fd, err := fds.Track(unix.Open(m.Path, unix.O_PATH|unix.O_CLOEXEC, 0))
 		if err != nil {
-			return nil, fmt.Errorf("open %s: %w", m.path, err)
+			return nil, fmt.Errorf("open %s: %w", m.Path, err)
 		}
 		f.fd = fd
 	}

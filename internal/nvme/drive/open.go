@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -42,7 +43,7 @@ func Open(path string, options Options) (*Namespace, error) {
 		if created {
 			_ = os.Remove(path)
 		}
-		_ = file.Close()
+		_ = fds.CloseFile(file)
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return namespace, nil
@@ -67,12 +68,12 @@ func openLocked(path string, options Options) (file *os.File, created bool, err 
 	case stat.Mode().Type()&^fs.ModeDevice != 0:
 		return nil, false, errs.Invalid("%s is neither a file nor a block device", path)
 	}
-	file, err = os.OpenFile(path, flags, 0o666)
+	file, err = fds.OpenFile(path, flags, 0o666)
 	if err != nil {
 		return nil, false, err
 	}
 	if err := unix.Flock(int(file.Fd()), lock|unix.LOCK_NB); err != nil {
-		_ = file.Close()
+		_ = fds.CloseFile(file)
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			return nil, false, errs.New(unix.EBUSY, "%s is in use by another target; only read-only ones can share a file", path)
 		}

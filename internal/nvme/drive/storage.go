@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/backing"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
 // Storage holds a namespace's bytes. It is used concurrently.
@@ -118,7 +119,7 @@ func (f *fileStorage) Sync() error {
 
 func (f *fileStorage) Close() error {
 	f.guard.Close()
-	return f.file.Close()
+	return fds.CloseFile(f.file)
 }
 
 func (f *fileStorage) Zero(offset, length int64) error {

@@ -21,6 +21,9 @@ SV_ENTRY(start, (struct sv_process *process))
 SV_ENTRY(attach, (void))
 SV_ENTRY(flush_acks, (void))
 SV_ENTRY(finish, (void))
+SV_ENTRY(unmap, (uintptr_t start, uintptr_t end, uint64_t *event))
+SV_ENTRY(restore, (uintptr_t start, uintptr_t end, uint64_t event))
+SV_ENTRY(measure_segment, (uintptr_t start, size_t *length))
 SV_ENTRY(present_files, (char *root, size_t size))
 
 /* The device */

@@ -1,8 +1,6 @@
 //go:build cgo
 
 /* The linker's --wrap sends the Go runtime's calls of the C library here, and they go on to the shim. */
-#include <stdint.h>
-
 #include "host.h"
 
 const struct sv_host *sv_host;
@@ -55,4 +53,10 @@ void sv_host_keep(void *memory)
 {
 	if (sv_host)
 		sv_host->keep(memory);
+}
+
+void sv_host_cover(uintptr_t start, uintptr_t end, bool covered)
+{
+	if (sv_host)
+		sv_host->cover(start, end, covered);
 }

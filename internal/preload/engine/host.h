@@ -2,6 +2,8 @@
 #pragma once
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 struct sv_host {
@@ -13,6 +15,8 @@ struct sv_host {
 	void (*disown_descriptor)(int fd);
 	/* Tells a leak checker that the engine keeps this memory, in a heap that the checker can't see. */
 	void (*keep)(void *memory);
+	/* Says that a key has started or stopped covering some memory. */
+	void (*cover)(uintptr_t start, uintptr_t end, bool covered);
 };
 
 /* The shim sets this before it starts the runtime. In the engine's own Go tests it is null. */
@@ -21,3 +25,4 @@ extern const struct sv_host *sv_host;
 int sv_host_adopt_descriptor(int fd);
 void sv_host_disown_descriptor(int fd);
 void sv_host_keep(void *memory);
+void sv_host_cover(uintptr_t start, uintptr_t end, bool covered);

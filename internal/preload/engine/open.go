@@ -94,6 +94,7 @@ func deviceFor(c *C.struct_sv_device) (*openDevice, error) {
 		dreqs = reaper.NewTable(first.Info().Port)
 	}
 	first.OnConnection = updateDREQ
+	first.NIC.Keys.AddressSpace = addressSpace
 	opened.OnEvent(dev.routeAsyncEvent)
 	openDevices = append(openDevices, dev)
 	return dev, nil

@@ -144,6 +144,7 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 		q.c.builder.operations = operations
 		if config.SRQ == nil {
 			qp.NextReceive = q.nextReceive
+			qp.WaitingReceives = q.waitingReceives
 			qp.OnError = q.failed
 		}
 		q.setHandle(&q.c.handle, unsafe.Pointer(q))

@@ -25,6 +25,11 @@ func (q *queuePair) nextReceive() (id uint64, sges []transport.SGE, ok bool) {
 	return id, q.receive, true
 }
 
+func (q *queuePair) waitingReceives() int {
+	ring := &q.c.receives
+	return int(word(&ring.tail).Load() - word(&ring.head).Load())
+}
+
 // updateReceiveMode tells ibv_post_recv what the QP's state means for it.
 func (q *queuePair) updateReceiveMode() {
 	ring := &q.c.receives

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -19,15 +20,27 @@ import (
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// ReaperCommand is the hidden command that must call Keeper with its arguments.
-const ReaperCommand = "keeper"
+// ReaperCommand is the hidden command that must call Reaper with its arguments.
+const ReaperCommand = "reaper"
 
-// listenerFD is where a keeper finds its socket.
+// listenerFD is where a reaper finds its socket.
 const listenerFD = 3
 
 // StartReaper starts a process that disconnects the connections of this one, and of its children,
 // when they die. It returns the variable that leads them to it.
+//
+// The reaper must not become the program's child, as an orphan would if the program adopts orphans.
+// The first process of a PID namespace always does, and so has no reaper.
 func StartReaper() (variable string, err error) {
+	if os.Getpid() == 1 {
+		return reaper.Variable + "=", nil
+	}
+	var adopts int32
+	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&adopts)), 0)
+	if adopts != 0 {
+		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+		defer func() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }()
+	}
 	listener, name, err := reaper.Listen()
 	if err != nil {
 		return "", err
@@ -44,7 +57,7 @@ func reaperCommand(listener *os.File, arguments ...string) *exec.Cmd {
 	}
 }
 
-// Reaper is the process that StartKeeper starts.
+// Reaper is the process that StartReaper starts.
 func Reaper(arguments []string) error {
 	program, err := strconv.Atoi(arguments[0])
 	if err != nil {
@@ -52,7 +65,7 @@ func Reaper(arguments []string) error {
 	}
 	listener := os.NewFile(listenerFD, "listener")
 	if len(arguments) > 1 {
-		// The keeper must not hold the program's pipes open. Before Linux 5.11 it does, until it ends.
+		// The reaper must not hold the program's pipes open. Before Linux 5.11 it does, until it ends.
 		_ = unix.CloseRange(listenerFD+1, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 		return reaperCommand(listener, arguments[0]).Start()
 	}

@@ -52,6 +52,11 @@ void sv_descriptors_forked(void);
 /* Returns true if it has dealt with a system call. */
 bool sv_descriptors_syscall(long number, const long arguments[6], long *result);
 
+/* mappings.c */
+void sv_mappings_cover(uintptr_t start, uintptr_t end, bool covered);
+/* Returns true if it has dealt with a system call. */
+bool sv_mappings_syscall(long number, const long arguments[6], long *result);
+
 /* reserve.c */
 /* These return ENOMEM, and name the limit, unless there is room to make an object or to start. */
 int sv_reserve_check(void);

@@ -35,6 +35,7 @@ static const struct sv_host host = {
 	.create_thread = sv_runtime_create_thread, .set_action = sv_runtime_set_action,
 	.map = sv_runtime_map, .allocate = sv_runtime_allocate,
 	.adopt_descriptor = sv_descriptor_adopt, .disown_descriptor = sv_descriptor_disown, .keep = sv_tools_keep,
+	.cover = sv_mappings_cover,
 };
 
 static char engine_path[PATH_MAX + sizeof ENGINE_NAME];

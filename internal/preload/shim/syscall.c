@@ -9,7 +9,7 @@ long wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
 	const long arguments[] = {a, b, c, d, e, f};
 	long result;
 
-	if (sv_descriptors_syscall(number, arguments, &result))
+	if (sv_descriptors_syscall(number, arguments, &result) || sv_mappings_syscall(number, arguments, &result))
 		return result;
 	return sv_next_syscall(number, a, b, c, d, e, f);
 }
