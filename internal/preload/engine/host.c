@@ -9,6 +9,7 @@ int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *)
 int __real_sigaction(int, const struct sigaction *, struct sigaction *);
 void *__real_mmap(void *, size_t, int, int, int, off_t);
 void *__real_malloc(size_t);
+void __real_free(void *);
 void __real_x_cgo_getstackbound(uintptr_t[2]);
 
 #pragma GCC visibility push(hidden)
@@ -29,6 +30,7 @@ void *__wrap_mmap(void *address, size_t length, int protection, int flags, int f
 }
 
 void *__wrap_malloc(size_t size) { return (sv_host ? sv_host->allocate : __real_malloc)(size); }
+void __wrap_free(void *memory) { (sv_host ? sv_host->release : __real_free)(memory); }
 
 /*
  * Go asks for the thread's stack at each call that comes from another one, such as a coroutine's.

@@ -11,6 +11,7 @@ struct sv_host {
 	int (*set_action)(int signal, const struct sigaction *action, struct sigaction *old);
 	void *(*map)(void *address, size_t length, int protection, int flags, int fd, off_t offset);
 	void *(*allocate)(size_t size);
+	void (*release)(void *memory);
 	int (*adopt_descriptor)(int fd);
 	void (*disown_descriptor)(int fd);
 	/* Tells a leak checker that the engine keeps this memory, in a heap that the checker can't see. */

@@ -16,6 +16,7 @@ __attribute__((constructor)) static void finish_at_quick_exit(void) { at_quick_e
 PUBLIC void _exit(int status)
 {
 	finish();
+	sv_valgrind_park_threads();
 	NEXT(_exit, "_exit")(status);
 	__builtin_unreachable();
 }

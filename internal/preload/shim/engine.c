@@ -54,6 +54,7 @@ static void forked(void)
 	sv_descriptors_forked();
 	sv_reserve_forked();
 	sv_threads_forked();
+	sv_valgrind_forked();
 	if (sv_runtime_forked())
 		sv_process.generation++;
 }
@@ -88,7 +89,7 @@ int sv_enter_first(void)
 	sv_thread.inside = true;
 	sv_tools_enter();
 
-	int error = start_engine() ?: sv_signal_stack_give();
+	int error = sv_signal_stack_give() ?: start_engine();
 	if (!error) {
 		sv_engine.attach();
 		sv_thread.generation = sv_process.generation;

@@ -96,17 +96,30 @@ int sv_signal_stack_give(void);
 /* Delivers the signal on the stack that it interrupted, and returns only if it is there already or can't move. */
 void sv_signal_stack_leave(const struct sv_delivery *delivery, const void *caller_stack_pointer);
 
+/* valgrind.c */
+/* Linux never sends this signal. */
+#define SV_PARKING_SIGNAL SIGSTKFLT
+bool sv_valgrind_find(void);
+void sv_valgrind_report_errors(bool report);
+void sv_valgrind_note_stacks(void *memory, size_t length);
+void sv_valgrind_add_thread(void);
+void sv_valgrind_remove_thread(void);
+void sv_valgrind_forked(void);
+/* Call this last of all, since it stops the engine's threads. */
+void sv_valgrind_park_threads(void);
+
 /* tools.c */
-enum { SV_VALGRIND = 1, SV_THREAD_SANITIZER = 2 };
+enum { SV_VALGRIND = 1, SV_THREAD_SANITIZER = 2, SV_LEAK_SANITIZER = 4 };
 /* The tools that the process runs under. */
 extern unsigned sv_tools;
 void sv_tools_find(void);
 void sv_tools_enter(void);
 void sv_tools_leave(void);
 void sv_tools_start_thread(void);
+void sv_tools_end_thread(void);
+void sv_runtime_free(void *memory);
 /* Returns how many threads the tools have of their own. */
 unsigned sv_tools_threads(void);
-void sv_tools_note_stacks(void *memory, size_t length);
 void sv_tools_keep(void *memory);
 void sv_tools_release(const void *object);
 void sv_tools_acquire(const void *object);

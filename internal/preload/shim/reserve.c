@@ -123,7 +123,7 @@ void *sv_runtime_map(void *address, size_t length, int protection, int flags, in
 		memory = map_unlocked(address, length, protection, flags);
 	/* The runtime makes its heap usable in this way, and goroutines' stacks lie in the heap. */
 	if (memory != MAP_FAILED && flags & MAP_FIXED && protection & PROT_WRITE)
-		sv_tools_note_stacks(memory, length);
+		sv_valgrind_note_stacks(memory, length);
 	return memory;
 }
 

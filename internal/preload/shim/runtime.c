@@ -33,7 +33,7 @@ struct runtime_symbols {
 
 static const struct sv_host host = {
 	.create_thread = sv_runtime_create_thread, .set_action = sv_runtime_set_action,
-	.map = sv_runtime_map, .allocate = sv_runtime_allocate,
+	.map = sv_runtime_map, .allocate = sv_runtime_allocate, .release = sv_runtime_free,
 	.adopt_descriptor = sv_descriptor_adopt, .disown_descriptor = sv_descriptor_disown, .keep = sv_tools_keep,
 	.cover = sv_mappings_cover,
 };
@@ -158,6 +158,8 @@ static void leave_signals_blocked(struct runtime_signal *signals)
 	for (int signal = 1; signal < NSIG; signal++)
 		if (signal != SIGSEGV && signal != SIGBUS && signal != CANCEL_SIGNAL && signal != SET_ID_SIGNAL)
 			signals[signal].flags &= ~ALWAYS_UNBLOCKED;
+	if (sv_tools & SV_VALGRIND)
+		signals[SV_PARKING_SIGNAL].flags |= ALWAYS_UNBLOCKED;
 }
 
 static int check_limits(void)

@@ -30,22 +30,38 @@ static void *run_engine_thread(void *allocated)
 	__atomic_fetch_add(&started, 1, __ATOMIC_SEQ_CST);
 	void *result = start.run(start.argument);
 	__atomic_fetch_add(&ended, 1, __ATOMIC_SEQ_CST);
-	sv_tools_leave();
+	sv_tools_end_thread();
 	return result;
 }
 
-/* The runtime would abort the process at a failure, so this waits for room. */
+/*
+ * The C library would keep a stack of its own making for the program's next thread, where a forked
+ * child's ThreadSanitizer takes it for a duplicate, and can't make one after mlockall.
+ */
+static void *give_stack(pthread_attr_t *attr, size_t *size)
+{
+	pthread_attr_getstacksize(attr, size);
+	void *stack = sv_runtime_map(NULL, *size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+	if (stack == MAP_FAILED)
+		return NULL;
+	mprotect(stack, getpagesize(), PROT_NONE);
+	pthread_attr_setstack(attr, stack, *size);
+	return stack;
+}
+
+/* The runtime would abort the process at a failure, so this waits for room. Its threads all but never end. */
 int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *argument)
 {
 	struct start *start = sv_runtime_allocate(sizeof *start);
+	size_t stack_size;
 	int error;
 
-	if (!start)
+	if (!start || !give_stack((pthread_attr_t *)attr, &stack_size)) {
+		free(start);
 		return EAGAIN;
+	}
 	*start = (struct start){run, argument};
 	while ((error = pthread_create(thread, attr, run_engine_thread, start)) == EAGAIN) {
-		if (sv_reserve_spend())
-			continue;
 		SV_WARN_ONCE("the device waits, because it can't start a thread: " THREAD_LIMITS);
 		usleep(RETRY_MICROSECONDS);
 	}
@@ -54,6 +70,12 @@ int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void
 	return error;
 }
 
+struct trial {
+	pthread_t thread;
+	void *stack;
+	size_t stack_size;
+};
+
 static void *await_release(void *semaphore)
 {
 	while (sem_wait(semaphore))
@@ -61,19 +83,34 @@ static void *await_release(void *semaphore)
 	return NULL;
 }
 
+static bool start_trial(struct trial *trial, sem_t *release)
+{
+	pthread_attr_t attr;
+
+	pthread_attr_init(&attr);
+	trial->stack = give_stack(&attr, &trial->stack_size);
+	bool runs = trial->stack && !pthread_create(&trial->thread, &attr, await_release, release);
+	pthread_attr_destroy(&attr);
+	if (trial->stack && !runs)
+		sv_next_munmap(trial->stack, trial->stack_size);
+	return runs;
+}
+
 int sv_threads_check_start(void)
 {
-	pthread_t trials[USUAL_THREADS];
+	struct trial trials[USUAL_THREADS];
 	sem_t release;
 	int count = 0;
 
 	sem_init(&release, 0, 0);
-	while (count < USUAL_THREADS && !pthread_create(&trials[count], NULL, await_release, &release))
+	while (count < USUAL_THREADS && start_trial(&trials[count], &release))
 		count++;
 	for (int i = 0; i < count; i++)
 		sem_post(&release);
-	for (int i = 0; i < count; i++)
-		pthread_join(trials[i], NULL);
+	for (int i = 0; i < count; i++) {
+		pthread_join(trials[i].thread, NULL);
+		sv_next_munmap(trials[i].stack, trials[i].stack_size);
+	}
 	sem_destroy(&release);
 	if (count == USUAL_THREADS)
 		return 0;

@@ -43,10 +43,9 @@ CASE(listing_starts_nothing)
 /* As on Linux, a context takes two of the program's numbers. */
 CASE(ours_lie_high)
 {
-	int first = lowest_free();
-
+	closefrom(3);
 	check_write(new_pd());
-	for (int fd = first + 2; fd < 512; fd++)
+	for (int fd = 5; fd < 512; fd++)
 		CHECK(fcntl(fd, F_GETFD) < 0);
 }
 
@@ -124,9 +123,10 @@ CASE(dup2_with_no_room_above)
 CASE(children_get_none)
 {
 	char *const list[] = {"sh", "-c", "test $(ls /proc/self/fd | wc -l) -le 4", NULL};
-	struct ibv_pd *pd = new_pd();
 	pid_t child;
 
+	closefrom(3);
+	struct ibv_pd *pd = new_pd();
 	CHECK(!posix_spawn(&child, "/bin/sh", NULL, NULL, list, environ) && status_of(child) == 0);
 	child = vfork();
 	if (!child) {
