@@ -46,8 +46,14 @@ int sv_go_on_waiting(int fd) { return sv_thread.interrupted && !(fcntl(fd, F_GET
  */
 int sv_outlast_channel(bool waited)
 {
-	if (waited)
-		return pause(), errno;
+	enum { MAX_SECONDS_TO_END = 10 };
+
+	if (waited) {
+		pause();
+		return errno;
+	}
 	sleep(1);
+	for (int second = 0; second < MAX_SECONDS_TO_END && sv_is_ending(); second++)
+		sleep(1);
 	return EBADF;
 }

@@ -4,10 +4,16 @@
 #include <alloca.h>
 #include <stdarg.h>
 
+static bool ending;
+
+bool sv_is_ending(void) { return __atomic_load_n(&ending, __ATOMIC_RELAXED); }
+
 __attribute__((destructor)) static void finish(void)
 {
-	if (sv_is_running())
-		SV_CALL(finish);
+	if (!sv_is_running())
+		return;
+	__atomic_store_n(&ending, true, __ATOMIC_RELAXED);
+	SV_CALL(finish);
 }
 
 /* Handlers run in reverse order, so the program's come before this one. */

@@ -32,6 +32,10 @@ __attribute__((format(printf, 1, 2))) void sv_warn(const char *format, ...);
 		sv_warn(__VA_ARGS__); \
 } while (0)
 
+/* endings.c */
+/* Says that some thread has begun to end the process. */
+bool sv_is_ending(void);
+
 /* runtime.c */
 /* Returns 0 or an errno, after which it may be called again. */
 int sv_runtime_start(void);
