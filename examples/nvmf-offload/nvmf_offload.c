@@ -136,6 +136,7 @@ int main(int argc, char **argv)
 	CHECK(!softverbs_query_nvmf_caps(context, &caps));
 	if (!caps.ops) {
 		fprintf(stderr, "the device has no NVMe-oF offload\n");
+		ibv_close_device(context);
 		return 1;
 	}
 	struct ibv_pd *pd = ibv_alloc_pd(context);

@@ -459,19 +459,24 @@ static bool try(struct sockaddr *address, const struct trial *t)
 
 static struct sockaddr *resolve(const char *text)
 {
-	char *host = strdup(text), *port = host ? strrchr(host, ':') : NULL;
+	static struct sockaddr_storage address;
+	char *host = strdupa(text), *port = strrchr(host, ':');
 	struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
 
 	if (port) {
 		*port++ = 0;
-		if (host[0] == '[' && port[-2] == ']')
-			host++, port[-2] = 0;
+		if (host[0] == '[' && port[-2] == ']') {
+			host++;
+			port[-2] = 0;
+		}
 	}
 	if (!port || getaddrinfo(host, port, &hints, &found)) {
 		fprintf(stderr, "probe: \"%s\" is not an address: type HOST:PORT, such as 192.0.2.1:7473\n", text);
 		exit(1);
 	}
-	return found->ai_addr;
+	memcpy(&address, found->ai_addr, found->ai_addrlen);
+	freeaddrinfo(found);
+	return (struct sockaddr *)&address;
 }
 
 int main(int argc, char **argv)

@@ -47,6 +47,7 @@ func TestTheProcessIsTheProgramsOwn(t *testing.T) {
 		cCase{name: "settings_outlive_the_environment", flags: "--addr 127.0.0.7"},
 		cCase{name: "write_quietly", tool: "env GODEBUG=inittrace=1,gctrace=1 GOMEMLIMIT=nonsense"},
 		cCase{name: "main_thread_exits", says: ended},
+		cCase{name: "main_thread_exits early", says: ended},
 		cCase{name: "changes_namespace", says: []string{"unshare may have failed because the device's threads"}},
 	)
 	for _, object := range []string{"queue", "domain", "channel", "_Fork"} {

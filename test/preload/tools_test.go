@@ -20,21 +20,22 @@ func TestMemcheckFindsOnlyTheProgramsErrors(t *testing.T) {
 	)
 }
 
-func sanitized(t *testing.T, sanitizer string) program {
+// sanitizerFlag skips the test unless the sanitizer works here.
+func sanitizerFlag(t *testing.T, sanitizer string) string {
 	t.Helper()
 	flag := "-fsanitize=" + sanitizer
-	needs(t, "cd "+t.TempDir()+" && echo 'int main(void) { return 0; }' | cc -xc - "+flag+" && ./a.out")
-	return compile(t, "tools.c", flag)
+	needs(t, "cd '"+t.TempDir()+"' && echo 'int main(void) { return 0; }' | cc -xc - "+flag+" && ./a.out")
+	return flag
 }
 
 func TestThreadSanitizerFindsOnlyTheProgramsRaces(t *testing.T) {
-	tools := sanitized(t, "thread")
+	tools := compile(t, "tools.c", sanitizerFlag(t, "thread"))
 	tools.run(quiet(correctPrograms...)...)
 	tools.run(cCase{name: "races_after_posting", status: foundStatus, says: []string{"data race", "'unordered'", "reported 1 warnings"}})
 }
 
 func TestAddressSanitizerFindsOnlyTheProgramsErrors(t *testing.T) {
-	tools := sanitized(t, "address")
+	tools := compile(t, "tools.c", sanitizerFlag(t, "address"))
 	tools.run(quiet(correctPrograms...)...)
 	tools.run(cCase{name: "uses_a_destroyed_region", status: 1, says: []string{"heap-use-after-free", "ibv_dereg_mr"}})
 }

@@ -316,7 +316,7 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 		must.Do(err)
 		found := map[int]bool{}
 		for _, entry := range entries {
-			if _, err := os.Readlink("/proc/self/fd/" + entry.Name()); err == nil {
+			if _, err := os.Readlink("/proc/thread-self/fd/" + entry.Name()); err == nil {
 				fd, _ := strconv.Atoi(entry.Name())
 				found[fd] = true
 			}

@@ -101,7 +101,7 @@ func (dev *openDevice) defaultDomain() (*domain, error) {
 	}
 	// The program may have freed it.
 	if dev.cmDomain == nil || objects[dev.cmDomain.memory] != dev.cmDomain {
-		dev.cmDomain, err = newDomain(context)
+		dev.cmDomain, err = newOwnDomain(context)
 	}
 	return dev.cmDomain, err
 }

@@ -6,6 +6,7 @@
 const struct sv_host *sv_host;
 
 int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+int __real_pthread_key_create(pthread_key_t *, void (*)(void *));
 int __real_sigaction(int, const struct sigaction *, struct sigaction *);
 void *__real_mmap(void *, size_t, int, int, int, off_t);
 void *__real_malloc(size_t);
@@ -17,6 +18,11 @@ void __real_x_cgo_getstackbound(uintptr_t[2]);
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *argument)
 {
 	return (sv_host ? sv_host->create_thread : __real_pthread_create)(thread, attr, run, argument);
+}
+
+int __wrap_pthread_key_create(pthread_key_t *key, void (*destructor)(void *))
+{
+	return (sv_host ? sv_host->create_key : __real_pthread_key_create)(key, destructor);
 }
 
 int __wrap_sigaction(int signal, const struct sigaction *action, struct sigaction *old)

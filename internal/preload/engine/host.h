@@ -8,6 +8,7 @@
 
 struct sv_host {
 	int (*create_thread)(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *argument);
+	int (*create_key)(pthread_key_t *key, void (*destructor)(void *));
 	int (*set_action)(int signal, const struct sigaction *action, struct sigaction *old);
 	void *(*map)(void *address, size_t length, int protection, int flags, int fd, off_t offset);
 	void *(*allocate)(size_t size);

@@ -8,7 +8,7 @@ package main
 
 // #cgo CFLAGS: -I${SRCDIR}/../../../include
 // #cgo LDFLAGS: -Wl,--wrap=pthread_create -Wl,--wrap=sigaction -Wl,--wrap=mmap -Wl,--wrap=malloc
-// #cgo LDFLAGS: -Wl,--wrap=free -Wl,--wrap=x_cgo_getstackbound
+// #cgo LDFLAGS: -Wl,--wrap=free -Wl,--wrap=pthread_key_create -Wl,--wrap=x_cgo_getstackbound
 // #include "boundary.h"
 // #include "host.h"
 import "C"

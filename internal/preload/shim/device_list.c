@@ -187,7 +187,7 @@ static bool add_setting(const char *setting)
 
 static void list_devices(void)
 {
-	const char *setting = getenv("SOFTVERBS_ADDR");
+	const char *setting = sv_getenv("SOFTVERBS_ADDR");
 	bool named = setting && *setting;
 	int saved = errno;
 

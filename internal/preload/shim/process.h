@@ -73,6 +73,7 @@ void *sv_runtime_allocate(size_t size);
 
 /* threads.c */
 int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *argument);
+int sv_runtime_create_key(pthread_key_t *key, void (*destructor)(void *));
 int sv_threads_check_start(void);
 void sv_threads_engine_runs(void);
 void sv_threads_forked(void);

@@ -70,6 +70,29 @@ int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void
 	return error;
 }
 
+/* The runtime has one key, by whose destructor it lets go of a program's thread that ends. That is a call into Go too. */
+static pthread_key_t runtime_key;
+static void (*release_thread)(void *);
+
+static void release_thread_inside(void *value)
+{
+	sv_thread.inside = true;
+	sv_tools_enter();
+	release_thread(value);
+	sv_leave();
+}
+
+int sv_runtime_create_key(pthread_key_t *key, void (*destructor)(void *))
+{
+	int error = pthread_key_create(key, release_thread_inside);
+
+	if (!error) {
+		runtime_key = *key;
+		release_thread = destructor;
+	}
+	return error;
+}
+
 struct trial {
 	pthread_t thread;
 	void *stack;
@@ -178,5 +201,9 @@ void sv_threads_forked(void)
 	started = 0;
 	ended = 0;
 	conditions = 0;
+	/* The parent's runtime is gone, and must not hear of this thread's end. */
+	if (release_thread)
+		pthread_key_delete(runtime_key);
+	release_thread = NULL;
 	pthread_setspecific(main_key, &main_key);
 }

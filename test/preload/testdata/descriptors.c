@@ -34,7 +34,7 @@ CASE(listing_starts_nothing)
 	int threads = count_entries("/proc/self/task");
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	CHECK(devices && ibv_get_device_name(devices[0]));
+	CHECK(devices && ibv_get_device_name(devices[0]) && ibv_get_device_guid(devices[0]));
 	ibv_free_device_list(devices);
 	CHECK(count_entries("/proc/self/fd") == descriptors);
 	CHECK(count_entries("/proc/self/task") == threads);

@@ -46,7 +46,7 @@ func ownedByUser(path string) bool {
 func findInodes(endpoint Endpoint) (joinSocket, fdStore uint64) {
 	const flagsColumn, inodeColumn, nameColumn, listening = 3, 6, 7, "00010000"
 	joinPath, storePath := endpoint.name(joinSocketName).Name, endpoint.name(fdStoreName).Name
-	table, _ := os.ReadFile("/proc/net/unix")
+	table, _ := os.ReadFile("/proc/thread-self/net/unix")
 	for line := range strings.Lines(string(table)) {
 		columns := strings.Fields(line)
 		if len(columns) <= nameColumn {

@@ -53,7 +53,7 @@ func (m *Member) openRegistry() error {
 		return err
 	}
 	defer fds.Close(shared)
-	m.registry.file, err = fds.Track(unix.Open(fmt.Sprint("/proc/self/fd/", shared), unix.O_RDWR|unix.O_CLOEXEC, 0))
+	m.registry.file, err = fds.Track(unix.Open(fmt.Sprint("/proc/thread-self/fd/", shared), unix.O_RDWR|unix.O_CLOEXEC, 0))
 	if err != nil {
 		return fmt.Errorf("opening the list of services through /proc: %w", err)
 	}

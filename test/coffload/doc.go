@@ -1,2 +1,0 @@
-// Package coffload runs the C example of NVMe-oF target offload against the C library.
-package coffload
