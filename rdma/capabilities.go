@@ -64,7 +64,14 @@ type Capabilities struct {
 	MaxMulticastGroups, MaxMulticastQPs, MaxMTU                     int
 	MaxMessage                                                      int64
 	DeviceMemory                                                    int // bytes
+
+	Behavior Behavior
 }
+
+// Behavior is how a device acts where devices differ: when a queue's slots are freed, how queue sizes
+// round up, what an error completion holds, and so on. It comes with a [Profile], and docs/profiles.md
+// describes each profile's. The zero value is that of "default", which is lenient.
+type Behavior struct{ rules verbs.Behavior } //nolint:unused // It is read through sharedLayout.
 
 // Profile returns the capabilities of a built-in profile. "default" has everything; the others,
 // which [Profiles] lists, stand for lesser devices.
@@ -76,9 +83,9 @@ func Profile(name string) (Capabilities, error) {
 // Profiles returns the names of the built-in profiles.
 func Profiles() []string { return verbs.Names() }
 
-// sharedLayout is verbs.Caps with this package's types, which differ from the internal ones only in
-// name. Converting through it compiles only while Capabilities has exactly the fields of verbs.Caps.
-type sharedLayout = verbs.CapsOf[Access]
+// sharedLayout is verbs.Caps with this package's types, which have the layout of the internal
+// ones. Converting through it compiles only while Capabilities has exactly the fields of verbs.Caps.
+type sharedLayout = verbs.CapsOf[Access, Behavior]
 
 func publicCapabilities(c verbs.Caps) Capabilities {
 	return Capabilities(*(*sharedLayout)(unsafe.Pointer(&c)))

@@ -50,7 +50,8 @@ const (
 
 func (o Op) String() string { return verbs.CompletionKind(o).String() }
 
-// Completion reports the end of a request or a receive.
+// Completion reports the end of a request or a receive. After an error, a card's profile fills in only
+// ID, Status and QP.
 type Completion struct {
 	ID     uint64
 	Status Status
@@ -88,6 +89,9 @@ func (d *Device) completion(c *transport.Completion) Completion {
 		out.Immediate = c.Immediate
 	case c.Flags&verbs.WithInvalidate != 0:
 		out.Invalidated = c.Immediate
+	}
+	if c.Status != verbs.Success && d.shard.Caps.Behavior.ErrorCompletions != verbs.FieldsWithOpcode {
+		out.Op = 0
 	}
 	if d.shard.Caps.Timestamps {
 		out.Time = c.Time

@@ -17,7 +17,7 @@ type CQ struct {
 	channel *Channel
 }
 
-// NewCQ makes a queue that holds depth completions.
+// NewCQ makes a queue that holds at least depth completions.
 func (d *Device) NewCQ(depth int) (*CQ, error) {
 	return create(d, func() (*CQ, error) { return d.newCQ(depth) })
 }
@@ -107,8 +107,8 @@ type Channel struct {
 func (d *Device) NewChannel() *Channel { return &Channel{device: d} }
 
 // Notify has the CQ reported on ch once, when it next gets a completion. With solicitedOnly, that
-// must be an error or a [Request.Solicited] message. Completions already there don't count, so
-// poll after this call.
+// must be an error or a [Request.Solicited] message. Completions already there count only on some
+// devices, so poll after this call.
 func (cq *CQ) Notify(ch *Channel, solicitedOnly bool) error {
 	if ch.device != cq.device {
 		return errs.Invalid("the channel belongs to another device")

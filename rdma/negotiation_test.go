@@ -47,7 +47,7 @@ func TestAcceptGivesNoMoreThanWasAsked(t *testing.T) {
 		clientReads, serverReads uint8
 	}{
 		"the client's device":         {most(128), most(128), 16, 16},
-		"the client's choice":         {most(3), most(128), 3, 3},
+		"the client's choice":         {most(4), most(128), 4, 4},
 		"the server's choice":         {most(16), most(2), 2, 2},
 		"a client that only responds": {ConnOptions{ResponderOnly: true}, most(128), 0, 16},
 		"a server that only responds": {most(16), ConnOptions{ResponderOnly: true}, 16, 0},

@@ -29,7 +29,8 @@ func (t Transport) String() string     { return t.kind().String() }
 
 // QueueSizes gives the sizes of a QP's queues. A zero field means the default.
 type QueueSizes struct {
-	// SendDepth and ReceiveDepth are how many requests each queue holds: 128 by default.
+	// SendDepth and ReceiveDepth are how many requests each queue holds: 128 by default. A card's
+	// profile may round them up, and keep a request in its queue until a completion is polled.
 	SendDepth, ReceiveDepth int
 	// SGEs is the most buffers in one request: 1 by default.
 	SGEs int
@@ -67,16 +68,19 @@ const (
 // NewQP makes a queue pair. It takes receives at once, and sends after [QP.Connect], after
 // [QP.Start], or once given to Dial or Accept.
 func (pd *PD) NewQP(options QPOptions) (*QP, error) {
-	return create(pd.device, func() (*QP, error) { return pd.newQP(options) })
+	return create(pd.device, func() (*QP, error) { return pd.newRoundedQP(options, true) })
 }
 
-func (pd *PD) newQP(o QPOptions) (*QP, error) {
+// newQP makes a connection's own QP, whose CQs are just as deep as the queues that it asks for.
+func (pd *PD) newQP(o QPOptions) (*QP, error) { return pd.newRoundedQP(o, false) }
+
+func (pd *PD) newRoundedQP(o QPOptions, roundUp bool) (*QP, error) {
 	if o.SendCQ == nil || o.ReceiveCQ == nil {
 		return nil, errs.Invalid("a QP needs a SendCQ and a ReceiveCQ, which may be the same")
 	}
 	nic := pd.device.shard.NIC
 	config := transport.QPConfig{
-		Kind: o.Transport.kind(), PD: pd.domain, SendCQ: o.SendCQ.cq, ReceiveCQ: o.ReceiveCQ.cq, SignalAll: o.SignalAll,
+		Kind: o.Transport.kind(), PD: pd.domain, SendCQ: o.SendCQ.cq, ReceiveCQ: o.ReceiveCQ.cq, SignalAll: o.SignalAll, RoundUp: roundUp,
 		QPSizes: transport.QPSizes{
 			SendDepth: cmp.Or(o.SendDepth, defaultDepth), ReceiveDepth: cmp.Or(o.ReceiveDepth, defaultDepth),
 			SendSGEs: o.SGEs, ReceiveSGEs: o.SGEs, Inline: cmp.Or(o.Inline, min(defaultInline, nic.Caps.MaxInline)),

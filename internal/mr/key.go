@@ -1,6 +1,7 @@
 package mr
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 
@@ -45,6 +46,7 @@ type MKey struct {
 	keep      any // what the garbage collector must leave alone
 
 	dmaStyle     bool
+	locked       int64 // its part of lockedPages
 	device       *DeviceMemory
 	windows      int   // how many are bound to this region
 	reservations int   // see PD.Reserve
@@ -110,6 +112,10 @@ func (k *MKey) revoke() {
 	if k.device != nil {
 		k.device.regions--
 	}
+	if k.locked > 0 {
+		lockedPages.Add(-k.locked)
+		k.locked = 0
+	}
 	k.valid = false
 	k.parent = nil
 	k.store = nil
@@ -130,7 +136,7 @@ func (pd *PD) Invalidate(value wire.Key, qp wire.QPN) error {
 		return nil
 	case key.value != value:
 		return key.staleError(value)
-	case key.kind == Window2 && key.qp != qp:
+	case key.kind == Window2 && key.qp != qp && !pd.table.caps.Behavior.InvalidateOnAnyQP:
 		return key.otherQPError()
 	}
 	key.revoke()
@@ -141,6 +147,9 @@ func (k *MKey) staleError(value wire.Key) error {
 	return fmt.Errorf("key %#x is stale: its low byte is not that of the current registration", value)
 }
 
+// ErrOtherQP means that a type 2 window was used through a QP that it is not bound to.
+var ErrOtherQP = errors.New("is bound to another QP")
+
 func (k *MKey) otherQPError() error {
-	return fmt.Errorf("window %#x is bound to another QP, %#x", k.value, k.qp)
+	return fmt.Errorf("window %#x %w, %#x", k.value, ErrOtherQP, k.qp)
 }

@@ -142,14 +142,15 @@ func (k *MKey) coverEverything(spec RegionSpec) error {
 
 func (t *Table) coverMemory(key *MKey, spec RegionSpec) (err error) {
 	switch {
-	case spec.Length == 0:
-		return errs.Invalid("a region can't be empty")
-	case spec.Address+spec.Length < spec.Address || key.start+spec.Length-1 < key.start:
+	case spec.Length == 0 && (pagesTouched(spec.Address, 0) == 0 || key.access&verbs.FlushPersistent != 0):
+		// Linux's ib_umem_get refuses a range that touches no page.
+		return errs.Invalid("an empty region can't start at a page boundary, or be persistent")
+	case spec.Address+spec.Length < spec.Address || spec.Length > 0 && key.start+spec.Length-1 < key.start:
 		return errs.Invalid("a region of %d bytes wraps around the end of the address space", spec.Length)
 	case spec.Address < lowestAddress || spec.Address+spec.Length > highestAddress:
 		return errs.New(syscall.EFAULT, "no memory can be mapped at %#x", spec.Address)
 	}
-	memory := dma.At(spec.Address, spec.Length)
+	memory := dma.At(spec.Address, max(spec.Length, 1))
 	if key.access&verbs.OnDemand == 0 {
 		if err := checkMapped(memory, key.access&(verbs.LocalWrite|verbs.WindowBind) != 0); err != nil {
 			return err
@@ -158,7 +159,16 @@ func (t *Table) coverMemory(key *MKey, spec RegionSpec) (err error) {
 	if key.access&verbs.FlushPersistent != 0 {
 		key.store, err = t.storage.Open(memory)
 	}
-	return err
+	if err != nil || !t.caps.Behavior.CountMemlock || key.access&verbs.OnDemand != 0 {
+		return err
+	}
+	pages := pagesTouched(spec.Address, spec.Length)
+	if err := countLocked(pages); err != nil {
+		key.revoke()
+		return err
+	}
+	key.locked = pages
+	return nil
 }
 
 // Prefetch faults in part of an on-demand region.

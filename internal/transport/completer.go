@@ -109,14 +109,20 @@ func (qp *QP) signals(request *WorkRequest) bool {
 // completeSend reports a request that is leaving the send queue. One that failed is reported even if
 // it is unsignalled (IBA 10.7.3.1).
 func (qp *QP) completeSend(entry *sendEntry, status verbs.Status) {
-	switch {
-	case entry.fromOffload:
+	if entry.fromOffload {
 		qp.offloadEntryDone(entry, status)
-	case status != verbs.Success:
-		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion}, false)
-	case qp.signals(&entry.WorkRequest):
-		qp.complete(qp.sendCQ, Completion{ID: entry.ID, Kind: ops[entry.Op].completion, Length: uint32(entry.length)}, false)
+		return
 	}
+	getsCompletion := status != verbs.Success || qp.signals(&entry.WorkRequest)
+	slots := qp.holdSendSlot(getsCompletion)
+	if !getsCompletion {
+		return
+	}
+	c := Completion{ID: entry.ID, Status: status, Kind: ops[entry.Op].completion, slots: slots}
+	if status == verbs.Success {
+		c.Length = uint32(entry.length)
+	}
+	qp.complete(qp.sendCQ, c, qp.sq.unpolled)
 }
 
 // failOldest completes the oldest request with an error, and flushes the rest.
@@ -197,5 +203,5 @@ func invalidRequestHint(entry *sendEntry) string {
 			return fmt.Sprintf("address %#x is not a multiple of 8", entry.Address)
 		}
 	}
-	return "the peer's device lacks this operation, or its QP does not allow it or has no responder resources"
+	return "the peer's device lacks this operation, or its QP does not allow it or has too few responder resources"
 }

@@ -19,6 +19,10 @@ type Completion struct {
 	Status       verbs.Status
 	Kind         verbs.CompletionKind
 	Flags        verbs.CompletionFlags
+
+	solicited bool
+	// slots is how many slots of its work queue polling the completion frees.
+	slots uint32
 	// IPv6 says which kind of header a datagram's GRH holds.
 	IPv6 bool
 }

@@ -19,18 +19,20 @@ type CQ struct {
 	// OnNotify, if not nil, is called once for each Arm, at the completion that it asked for.
 	OnNotify func()
 
-	nic           *NIC
-	ring          []Completion
-	head          int
-	count         atomic.Int32
-	qps           int
-	armed         bool
-	solicitedOnly bool
-	overflowed    bool
-	destroyed     bool
+	nic   *NIC
+	ring  []Completion
+	head  int
+	count atomic.Int32
+	qps   int
+	// unpolledCounts lies beside ring if polling frees slots.
+	unpolledCounts []*atomic.Uint32
+	armed          bool
+	solicitedOnly  bool
+	overflowed     bool
+	destroyed      bool
 }
 
-// CreateCQ makes a completion queue that holds depth completions.
+// CreateCQ makes a completion queue that holds at least depth completions.
 func (n *NIC) CreateCQ(depth int) (*CQ, error) {
 	if err := n.checkCQDepth(depth); err != nil {
 		return nil, err
@@ -39,8 +41,21 @@ func (n *NIC) CreateCQ(depth int) (*CQ, error) {
 		return nil, n.Caps.Exhausted("completion queues", n.Caps.MaxCQs)
 	}
 	n.open.cqs++
-	return &CQ{nic: n, ring: make([]Completion, depth)}, nil
+	cq := &CQ{nic: n}
+	cq.allocate(depth)
+	return cq, nil
 }
+
+func (cq *CQ) allocate(depth int) {
+	cq.ring = make([]Completion, cq.nic.Caps.RoundCQ(depth))
+	cq.head = 0
+	if cq.nic.Caps.Behavior.FreeSlotsAtPoll {
+		cq.unpolledCounts = make([]*atomic.Uint32, len(cq.ring))
+	}
+}
+
+// index returns the place in the ring of the completion that has this many before it.
+func (cq *CQ) index(older int) int { return (cq.head + older) % len(cq.ring) }
 
 func (n *NIC) checkCQDepth(depth int) error {
 	if depth < 1 {
@@ -61,6 +76,7 @@ func (cq *CQ) Pop() *Completion {
 		return nil
 	}
 	oldest := &cq.ring[cq.head]
+	cq.freeSlots(cq.head)
 	cq.head++
 	if cq.head == len(cq.ring) {
 		cq.head = 0
@@ -80,10 +96,26 @@ func (cq *CQ) Err() error {
 	return nil
 }
 
-// Arm asks for OnNotify at the next completion, or at the next that is solicited or an error.
+// Arm asks for OnNotify at the next completion, or at the next that is solicited or an error. With
+// Behavior.EventOnArm, one that waits already counts too.
 func (cq *CQ) Arm(solicitedOnly bool) {
 	cq.solicitedOnly = solicitedOnly && (!cq.armed || cq.solicitedOnly)
 	cq.armed = true
+	if !cq.nic.Caps.Behavior.EventOnArm {
+		return
+	}
+	for i := 0; cq.armed && i < cq.Len(); i++ {
+		cq.notifyIfArmed(&cq.ring[cq.index(i)])
+	}
+}
+
+func (cq *CQ) notifyIfArmed(c *Completion) {
+	if cq.armed && (!cq.solicitedOnly || c.solicited || c.Status != verbs.Success) {
+		cq.armed = false
+		if cq.OnNotify != nil {
+			cq.OnNotify()
+		}
+	}
 }
 
 // Resize changes the depth, and keeps the waiting completions.
@@ -97,25 +129,34 @@ func (cq *CQ) Resize(depth int) error {
 	if depth < cq.Len() {
 		return errs.Invalid("%d completions are waiting, which is more than a depth of %d", cq.Len(), depth)
 	}
-	ring := make([]Completion, depth)
+	ring, counts, head := cq.ring, cq.unpolledCounts, cq.head
+	cq.allocate(depth)
 	for i := range cq.Len() {
-		ring[i] = cq.ring[(cq.head+i)%len(cq.ring)]
+		from := (head + i) % len(ring)
+		cq.ring[i] = ring[from]
+		if counts != nil {
+			cq.unpolledCounts[i] = counts[from]
+		}
 	}
-	cq.ring = ring
-	cq.head = 0
 	return nil
 }
 
 // DropCompletions takes the QP's waiting completions out of its queues, as a ConnectX does when a
 // QP is reset or destroyed (__mlx5_cq_clean in rdma-core).
 func (qp *QP) DropCompletions() {
-	for _, cq := range []*CQ{qp.sendCQ, qp.receiveCQ} {
+	for _, cq := range qp.completionQueues() {
 		kept := 0
 		for i := range cq.Len() {
-			if c := cq.ring[(cq.head+i)%len(cq.ring)]; c.QP != qp.number {
-				cq.ring[(cq.head+kept)%len(cq.ring)] = c
-				kept++
+			from, to := cq.index(i), cq.index(kept)
+			if cq.ring[from].QP == qp.number {
+				cq.freeSlots(from)
+				continue
 			}
+			cq.ring[to] = cq.ring[from]
+			if cq.unpolledCounts != nil {
+				cq.unpolledCounts[to] = cq.unpolledCounts[from]
+			}
+			kept++
 		}
 		cq.count.Store(int32(kept))
 	}
@@ -133,8 +174,8 @@ func (cq *CQ) Destroy() error {
 	return nil
 }
 
-// push adds a completion, and reports whether there was room.
-func (cq *CQ) push(c *Completion, solicited bool) bool {
+// push adds a completion, and reports whether there was room. unpolled is its work queue's count.
+func (cq *CQ) push(c *Completion, unpolled *atomic.Uint32) bool {
 	n := cq.nic
 	if cq.OnCompletion != nil {
 		cq.OnCompletion()
@@ -154,6 +195,9 @@ func (cq *CQ) push(c *Completion, solicited bool) bool {
 	}
 	c.Time = n.now
 	cq.ring[tail] = *c
+	if c.slots > 0 {
+		cq.unpolledCounts[tail] = unpolled
+	}
 	cq.count.Add(1)
 	switch c.Status {
 	case verbs.Success:
@@ -162,19 +206,14 @@ func (cq *CQ) push(c *Completion, solicited bool) bool {
 	default:
 		n.Counters.Inc(stats.ErrorCompletions)
 	}
-	if cq.armed && (!cq.solicitedOnly || solicited || c.Status != verbs.Success) {
-		cq.armed = false
-		if cq.OnNotify != nil {
-			cq.OnNotify()
-		}
-	}
+	cq.notifyIfArmed(c)
 	return true
 }
 
 // complete adds a completion for the QP. If it is lost the QP fails.
-func (qp *QP) complete(cq *CQ, c Completion, solicited bool) {
+func (qp *QP) complete(cq *CQ, c Completion, unpolled *atomic.Uint32) {
 	c.QP = qp.number
-	if !cq.push(&c, solicited) {
+	if !cq.push(&c, unpolled) {
 		qp.abortLater(fmt.Errorf("a completion was lost: %w", cq.Err()))
 	}
 }

@@ -76,29 +76,49 @@ func (qp *QP) receiveDatagram(p *link.Packet) {
 	case len(data) > wire.MaxMTU:
 		n.drop(stats.DroppedMalformed, p, "a datagram of %d bytes is longer than any MTU", len(data))
 		return
-	case !qp.takeReceive():
+	}
+	length := uint64(wire.GRHSize + len(data))
+	switch room, posted := qp.nextReceiveLength(); {
+	case !posted:
 		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
 		return
+	case length > room:
+		qp.dropLongDatagram(p, room)
+		return
 	}
+	qp.takeReceive()
 	opcode := p.Data.BTH().Opcode()
 	failure := qp.fillReceive(0, n.networkHeader(p), false)
 	if failure == nil {
 		failure = qp.fillReceive(wire.GRHSize, data, true)
 	}
-	switch {
-	case failure == nil:
-		c := receiveCompletion(p, opcode.Traits(), uint64(wire.GRHSize+len(data)), deth.SourceQP())
-		c.Flags |= verbs.WithGRH
-		c.IPv6 = p.Source.Is6()
-		qp.completeReceive(c, p.Data.BTH().Solicited())
-	case failure.status == verbs.LocalLengthError:
-		// Anyone can send a datagram, so a long one must not end the QP.
-		n.explain(failure.cause)
-		qp.completeReceive(Completion{Status: verbs.LocalLengthError, Kind: verbs.CompletedReceive}, false)
-	default:
+	if failure != nil {
 		qp.route.Addr = p.Source
 		qp.failResponder(opcode, failure)
+		return
 	}
+	c := receiveCompletion(p, opcode.Traits(), length, deth.SourceQP())
+	c.Flags |= verbs.WithGRH
+	c.IPv6 = p.Source.Is6()
+	qp.completeReceive(c, p.Data.BTH().Solicited())
+}
+
+// dropLongDatagram handles one that doesn't fit the next receive. Anyone can send it, so it must not
+// end the QP.
+func (qp *QP) dropLongDatagram(p *link.Packet, room uint64) {
+	qp.nic.drop(stats.DroppedNoReceive, p, "a datagram of %d bytes and its %d bytes of GRH don't fit the %d bytes of QP %#x's next receive: post larger buffers",
+		len(p.Payload()), wire.GRHSize, room, qp.number)
+	var status verbs.Status
+	switch rule := qp.nic.Caps.Behavior.LongDatagrams; {
+	case rule == verbs.DatagramLengthError:
+		status = verbs.LocalLengthError
+	case rule == verbs.DatagramErrorOnSRQ && qp.srq != nil:
+		status = verbs.RemoteInvalidRequest
+	default:
+		return
+	}
+	qp.takeReceive()
+	qp.completeReceive(Completion{Status: status, Kind: verbs.CompletedReceive}, false)
 }
 
 // networkHeader rebuilds the packet's IP header, which for IPv4 is the second half of the GRH.

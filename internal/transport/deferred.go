@@ -23,7 +23,7 @@ const (
 	maxDeferredPerNIC = 64 << 20
 )
 
-func (r *responder) suspended() bool { return r.read.active || r.flush != nil }
+func (r *responder) suspended() bool { return r.read.active || r.flush != nil || r.depth.gathering }
 
 func deferredCost(p *link.Packet) int { return len(p.Data) + len(p.Detached) + link.PacketOverhead }
 
@@ -48,6 +48,7 @@ func (qp *QP) deferRequest(p *link.Packet) {
 		d.droppedPSN = psn
 		return
 	}
+	qp.takeResource(p)
 	clone := *p
 	clone.Data = slices.Clone(p.Data)
 	clone.Detached = slices.Clone(p.Detached)
@@ -59,6 +60,7 @@ func (qp *QP) deferRequest(p *link.Packet) {
 // resumeResponder carries on after a wait for the pacer, the link or delayed writes.
 func (qp *QP) resumeResponder() {
 	qp.placeDelayedWrites()
+	qp.resp.depth.gathering = false
 	if qp.resp.read.active {
 		qp.sendReadResponses()
 	}
@@ -78,6 +80,7 @@ func (qp *QP) runDeferred() {
 		d.packets = d.packets[1:]
 		d.bytes -= cost
 		qp.nic.deferredBytes -= cost
+		qp.returnResource(p)
 		qp.receiveRequest(p)
 	}
 	d.running = false
@@ -88,6 +91,7 @@ func (qp *QP) runDeferred() {
 		qp.reportGap(d.droppedPSN)
 	}
 	*d = deferredRequests{}
+	r.depth = readDepth{}
 	if r.ackDue {
 		qp.scheduleAck()
 	}
@@ -99,6 +103,7 @@ func (qp *QP) stopResponder() {
 	r.deferred = deferredRequests{}
 	r.read = readResponse{}
 	r.flush = nil
+	r.depth = readDepth{}
 	r.deadline = 0
 	r.ackDue = false
 	r.blocked = false

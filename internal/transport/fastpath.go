@@ -26,7 +26,7 @@ func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
 func (qp *QP) isClearToSend() bool {
 	r, q := &qp.req, &qp.sq
 	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.queued && qp.offload == nil && qp.nic.OnOperation == nil &&
-		q.next == q.tail && int(q.tail-q.head) < qp.sizes.SendDepth &&
+		q.next == q.tail && qp.SendRoom() > 0 &&
 		r.outstandingReads == 0 && !r.paused && !r.timedOut && r.next-r.unacked < maxUnacked
 }
 

@@ -156,8 +156,8 @@ func (qp *QP) setAttributes(a *Attributes, mask verbs.Mask) {
 	setIf(mask&verbs.SetRNRTimer, &to.RNRTimer, a.RNRTimer)
 	setIf(mask&verbs.SetRetries, &to.Retries, a.Retries)
 	setIf(mask&verbs.SetRNRRetries, &to.RNRRetries, a.RNRRetries)
-	setIf(mask&verbs.SetInitiatorDepth, &to.InitiatorDepth, a.InitiatorDepth)
-	setIf(mask&verbs.SetResponderResources, &to.ResponderResources, a.ResponderResources)
+	setIf(mask&verbs.SetInitiatorDepth, &to.InitiatorDepth, qp.nic.Caps.RoundReadDepth(a.InitiatorDepth))
+	setIf(mask&verbs.SetResponderResources, &to.ResponderResources, qp.nic.Caps.RoundReadDepth(a.ResponderResources))
 	setIf(mask&verbs.SetReceivePSN, &qp.resp.expected, a.ReceivePSN)
 	if mask&verbs.SetSendPSN != 0 {
 		qp.req.startAt(extendedPSN(a.SendPSN))

@@ -1,9 +1,11 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"syscall"
 	"time"
@@ -19,11 +21,7 @@ import (
 var services = [...]wire.Opcode{verbs.RC: wire.RC, verbs.UC: wire.UC, verbs.UD: wire.UD}
 
 // QPSizes gives the sizes of a QP's queues.
-type QPSizes struct {
-	SendDepth, ReceiveDepth int
-	SendSGEs, ReceiveSGEs   int
-	Inline                  int
-}
+type QPSizes = verbs.QPSizes
 
 // QPConfig is what is fixed when a QP is made.
 type QPConfig struct {
@@ -33,6 +31,10 @@ type QPConfig struct {
 	SRQ               *SRQ
 	QPSizes
 	SignalAll bool
+	// RoundUp enlarges the queues as the device's provider would, for a QP that posts the operations
+	// that have their bit in Ops, or any if that is 0.
+	RoundUp bool
+	Ops     uint64
 }
 
 // QP is a queue pair.
@@ -93,6 +95,13 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	}
 	if err := n.checkQPConfig(&config); err != nil {
 		return nil, err
+	}
+	if config.RoundUp {
+		var err error
+		config.QPSizes, err = n.Caps.RoundQP(config.Kind, cmp.Or(config.Ops, math.MaxUint64), config.QPSizes)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if err := config.PD.Hold(mr.UserQP); err != nil {
 		return nil, err
@@ -217,6 +226,8 @@ func (qp *QP) Destroy() error {
 	return nil
 }
 
+func (qp *QP) completionQueues() []*CQ { return []*CQ{qp.sendCQ, qp.receiveCQ} }
+
 func (qp *QP) stateError(action string) error {
 	if qp.destroyed {
 		return errs.Invalid("the QP is closed")
@@ -251,6 +262,7 @@ func (qp *QP) reset() {
 	qp.req = requester{}
 	qp.resp = responder{}
 	qp.sq.clear()
+	qp.freeAllSlots()
 	qp.offload = nil
 	qp.sq.offloadEntries = 0
 	if qp.srq == nil {
@@ -272,7 +284,7 @@ func (qp *QP) Fail(cause error) {
 			qp.number, verbs.Flushed, qp.sq.tail-qp.sq.head))
 	}
 	qp.flushSends()
-	qp.flushReceives()
+	qp.FlushReceives()
 	if qp.srq != nil {
 		qp.raise(verbs.EventLastWQE)
 	}

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"sync/atomic"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr"
@@ -15,6 +16,8 @@ type receiveQueue struct {
 	sges        []SGE
 	maxSGEs     int
 	head, count int
+	// unpolled counts the receives that have completed but still take a slot.
+	unpolled *atomic.Uint32
 }
 
 type receiveEntry struct {
@@ -31,34 +34,40 @@ type receive struct {
 }
 
 func newReceiveQueue(pd *mr.PD, depth, maxSGEs int) *receiveQueue {
-	return &receiveQueue{pd: pd, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs}
+	return &receiveQueue{pd: pd, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs, unpolled: new(atomic.Uint32)}
 }
 
 func (q *receiveQueue) post(id uint64, sges []SGE) error {
 	if len(sges) > q.maxSGEs {
 		return errs.Invalid("the receive has %d scatter entries, but its queue was made for %d", len(sges), q.maxSGEs)
 	}
-	if q.count == len(q.entries) {
-		return errs.New(syscall.ENOMEM, "the receive queue is full with %d receives", q.count)
+	if unpolled := int(q.unpolled.Load()); q.count+unpolled >= len(q.entries) {
+		return errs.New(syscall.ENOMEM, "the receive queue is full with %d receives, and %d more whose completions have not been polled", q.count, unpolled)
 	}
+	q.push(id, sges)
+	return nil
+}
+
+// push is post for a receive that is known to fit.
+func (q *receiveQueue) push(id uint64, sges []SGE) {
 	tail := q.head + q.count
 	if tail >= len(q.entries) {
 		tail -= len(q.entries)
 	}
 	q.entries[tail] = receiveEntry{id, copy(q.sges[tail*q.maxSGEs:], sges)}
 	q.count++
-	return nil
 }
+
+func (q *receiveQueue) oldestSGEs() []SGE { return q.sges[q.head*q.maxSGEs:][:q.entries[q.head].sges] }
 
 func (q *receiveQueue) take(into *receive) bool {
 	if q.count == 0 {
 		return false
 	}
-	entry := q.entries[q.head]
 	into.taken = true
-	into.id = entry.id
+	into.id = q.entries[q.head].id
 	sges, length := into.sges[:0], uint64(0)
-	for _, sge := range q.sges[q.head*q.maxSGEs:][:entry.sges] {
+	for _, sge := range q.oldestSGEs() {
 		sges = append(sges, sge)
 		length += uint64(sge.Length)
 	}
@@ -89,9 +98,27 @@ func (qp *QP) PostReceive(id uint64, sges []SGE) error {
 	}
 	err := qp.rq.post(id, sges)
 	if qp.state == verbs.Error {
-		qp.flushReceives()
+		qp.FlushReceives()
 	}
 	return err
+}
+
+// fetchReceive asks the caller for a receive if none is posted.
+func (qp *QP) fetchReceive() {
+	if qp.rq.count == 0 && qp.NextReceive != nil {
+		if id, sges, ok := qp.NextReceive(); ok {
+			qp.rq.push(id, sges) // The caller keeps to the queue's sizes.
+		}
+	}
+}
+
+// nextReceiveLength returns the length of the receive that takeReceive would take.
+func (qp *QP) nextReceiveLength() (length uint64, posted bool) {
+	qp.fetchReceive()
+	if qp.rq.count == 0 {
+		return 0, false
+	}
+	return totalLength(qp.rq.oldestSGEs()), true
 }
 
 // takeReceive makes sure that the responder holds a receive.
@@ -99,11 +126,7 @@ func (qp *QP) takeReceive() bool {
 	if qp.resp.receive.taken {
 		return true
 	}
-	if qp.rq.count == 0 && qp.NextReceive != nil {
-		if id, sges, ok := qp.NextReceive(); ok {
-			_ = qp.rq.post(id, sges) // the caller keeps to the queue's sizes
-		}
-	}
+	qp.fetchReceive()
 	if !qp.rq.take(&qp.resp.receive) {
 		return false
 	}
@@ -119,10 +142,13 @@ func (qp *QP) completeReceive(c Completion, solicited bool) {
 	qp.resp.receive.taken = false
 	// A program may end in any way once it has seen the completion, so the ACK must leave first.
 	qp.nic.ackUrgent = qp.nic.ackUrgent || qp.ackScheduled
-	qp.complete(qp.receiveCQ, c, solicited)
+	c.solicited = solicited
+	c.slots = qp.rq.holdSlot(qp.nic.Caps)
+	qp.complete(qp.receiveCQ, c, qp.rq.unpolled)
 }
 
-func (qp *QP) flushReceives() {
+// FlushReceives completes the receives of a QP in the Error state, those from NextReceive too.
+func (qp *QP) FlushReceives() {
 	for qp.resp.receive.taken || qp.srq == nil && qp.takeReceive() {
 		qp.completeReceive(Completion{Status: verbs.Flushed, Kind: verbs.CompletedReceive}, false)
 	}

@@ -91,8 +91,9 @@ func (qp *QP) sendReadLike(t *turn, entry *sendEntry) error {
 // sendReadLikePacket sends the packet with this PSN of a request that has a response of its own.
 func (qp *QP) sendReadLikePacket(entry *sendEntry, psn extendedPSN) error {
 	n := qp.nic
+	// The response acknowledges a READ anyway, so the bit can mark its first request: see needsResource.
 	begin := func(opcode wire.Opcode) []byte {
-		return wire.BTHFields{Opcode: opcode, AckRequest: true, DestQP: qp.route.QPN, PSN: psn.onWire()}.Append(n.header[:0])
+		return wire.BTHFields{Opcode: opcode, AckRequest: psn == entry.first, DestQP: qp.route.QPN, PSN: psn.onWire()}.Append(n.header[:0])
 	}
 	var header []byte
 	switch entry.Op {

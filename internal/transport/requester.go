@@ -198,6 +198,10 @@ func (qp *QP) start(entry *sendEntry) bool {
 		qp.executeLocal(entry)
 		return true
 	}
+	if qp.kind == verbs.UD && entry.length > qp.mtu && qp.nic.Caps.Behavior.DiscardOversizeDatagrams {
+		qp.nic.explain(fmt.Errorf("QP %#x discarded a datagram of %d bytes, which is more than the MTU of %d", qp.number, entry.length, qp.mtu))
+		return true
+	}
 	if status, err := qp.checkLocalMemory(entry, q.sgesAt(q.next)); err != nil {
 		qp.failLocally(entry, status, err)
 		return true
@@ -249,6 +253,9 @@ func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (verbs.Status, erro
 	case entry.Flags&verbs.Inline != 0:
 		return verbs.Success, nil
 	}
+	if need != 0 && qp.nic.Caps.Behavior.LateLkeyCheck {
+		return verbs.Success, nil // placeResponse checks it.
+	}
 	for _, sge := range sges {
 		if sge.Length == 0 || qp.pd.LookupMR(sge.Key, sge.Address, uint64(sge.Length), need) != nil {
 			continue
@@ -271,8 +278,10 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 	case verbs.OpRegister:
 		err = qp.pd.Activate(entry.registration())
 	default:
-		status = verbs.LocalOperationError
 		err = qp.pd.Invalidate(wire.Key(entry.Immediate), qp.number)
+		if !errors.Is(err, mr.ErrOtherQP) {
+			status = verbs.LocalOperationError
+		}
 	}
 	if err != nil {
 		qp.failLocally(entry, status, err)

@@ -36,6 +36,7 @@ type responder struct {
 	read     readResponse
 	flush    *pendingFlush
 	deferred deferredRequests
+	depth    readDepth
 	pacer    pacer
 	deadline time.Duration
 	blocked  bool // on a link without room
@@ -88,6 +89,8 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 		qp.deferRequest(p)
 	case ahead > 0:
 		qp.reportGap(p.Data.BTH().PSN())
+	case qp.needsResource(p) && !r.deferred.running:
+		qp.startGathering(p)
 	default:
 		r.nakSent = false
 		if failure := qp.execute(p); failure != nil {
@@ -111,6 +114,8 @@ func (qp *QP) execute(p *link.Packet) *nak {
 		return qp.executeData(p, traits)
 	case qp.attributes.ResponderResources == 0:
 		return invalidRequest("the QP has no responder resources: set max_dest_rd_atomic, or responder_resources when connecting")
+	case qp.resp.depth.exceeded && qp.resp.depth.excessPSN == qp.resp.expected:
+		return invalidRequest("the peer has more READs and atomics outstanding than the QP's %d responder resources: its max_rd_atomic must not exceed this side's max_dest_rd_atomic", qp.attributes.ResponderResources)
 	case opcode == wire.ReadRequest:
 		return qp.executeRead(p)
 	case opcode == wire.Flush:

@@ -3,6 +3,7 @@ package transport
 import (
 	"fmt"
 	"math/bits"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
@@ -22,6 +23,10 @@ type sendQueue struct {
 	started        uint32 // the first that has never been started
 	tail           uint32
 	offloadEntries int // how many of the requests are the Offload's
+	// unpolled counts the requests that are done but still take a slot. The last sinceCompletion of
+	// them have had no completion.
+	unpolled        *atomic.Uint32
+	sinceCompletion uint32
 }
 
 type sendEntry struct {
@@ -44,7 +49,7 @@ func newSendQueue(sizes QPSizes) sendQueue {
 	slots := 1 << bits.Len(uint(max(sizes.SendDepth, 1)-1))
 	return sendQueue{
 		entries: make([]sendEntry, slots), sges: make([]SGE, slots*sizes.SendSGEs),
-		inline: make([]byte, slots*sizes.Inline), sizes: sizes,
+		inline: make([]byte, slots*sizes.Inline), sizes: sizes, unpolled: new(atomic.Uint32),
 	}
 }
 
@@ -69,7 +74,7 @@ func (q *sendQueue) inlineAt(index uint32) []byte { return q.inlineRoom(index)[:
 
 // SendRoom returns how many more work requests the send queue takes.
 func (qp *QP) SendRoom() int {
-	return qp.sizes.SendDepth + qp.sq.offloadEntries - int(qp.sq.tail-qp.sq.head)
+	return qp.sizes.SendDepth + qp.sq.offloadEntries - int(qp.sq.tail-qp.sq.head+qp.sq.unpolled.Load())
 }
 
 // Post queues a work request. The next Transmit starts it.
@@ -117,7 +122,7 @@ func gatherInline(into []byte, sges []SGE) error {
 }
 
 func (qp *QP) checkRequest(request *WorkRequest, sges int, length uint64) error {
-	op := request.Op
+	op, caps := request.Op, qp.nic.Caps
 	if err := qp.nic.CheckOp(qp.kind, op); err != nil {
 		return err
 	}
@@ -127,14 +132,19 @@ func (qp *QP) checkRequest(request *WorkRequest, sges int, length uint64) error 
 	switch {
 	case qp.state < verbs.ReadyToSend:
 		return qp.stateError("send")
+	case qp.SendRoom() == 0 && qp.sq.unpolled.Load() > 0:
+		return errs.New(syscall.ENOMEM, "the send queue is full with %d requests: with profile %s, one that is done takes its slot until its completion or a later one is polled, so signal some and poll",
+			qp.sizes.SendDepth, caps.Profile)
 	case qp.SendRoom() == 0:
 		return errs.New(syscall.ENOMEM, "the send queue is full with %d requests: wait for completions, or make it deeper", qp.sizes.SendDepth)
 	case sges > qp.sizes.SendSGEs:
-		return errs.Invalid("the request has %d scatter entries, but the QP was made for %d", sges, qp.sizes.SendSGEs)
+		return errs.New(caps.OversizeErrno(), "the request has %d scatter entries, but the QP was made for %d", sges, qp.sizes.SendSGEs)
 	case request.Flags&verbs.Inline != 0 && ops[op].class == carriesData && length > uint64(qp.sizes.Inline):
-		return errs.Invalid("%d bytes of inline data are more than the %d that the QP was made for", length, qp.sizes.Inline)
+		return errs.New(caps.OversizeErrno(), "%d bytes of inline data are more than the %d that the QP was made for", length, qp.sizes.Inline)
 	case (op == verbs.OpCompareSwap || op == verbs.OpFetchAdd) && length < 8:
 		return errs.Invalid("%v needs 8 bytes for its result, not %d", op, length)
+	case (op == verbs.OpCompareSwap || op == verbs.OpFetchAdd) && request.Address%8 != 0 && caps.Behavior.CheckAtomicAlignment:
+		return errs.Invalid("%v needs an address that is a multiple of 8, not %#x", op, request.Address)
 	case op == verbs.OpFlush:
 		return qp.nic.checkFlush(request)
 	case op == verbs.OpRegister:

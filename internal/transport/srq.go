@@ -39,7 +39,8 @@ func (n *NIC) CreateSRQ(pd *mr.PD, depth, maxSGEs int) (*SRQ, error) {
 		return nil, err
 	}
 	n.open.srqs++
-	return &SRQ{nic: n, queue: newReceiveQueue(pd, depth, max(maxSGEs, 1))}, nil
+	depth, maxSGEs = n.Caps.RoundSRQ(depth, max(maxSGEs, 1))
+	return &SRQ{nic: n, queue: newReceiveQueue(pd, depth, maxSGEs)}, nil
 }
 
 func (n *NIC) checkSRQDepth(depth int) error {
@@ -89,9 +90,11 @@ func (s *SRQ) Resize(depth int) error {
 	if depth < max(s.queue.count, s.limit) {
 		return errs.Invalid("a depth of %d is less than the %d posted receives or the limit of %d", depth, s.queue.count, s.limit)
 	}
+	depth, _ = s.nic.Caps.RoundSRQ(depth, s.queue.maxSGEs)
 	resized := newReceiveQueue(s.queue.pd, depth, s.queue.maxSGEs)
+	resized.unpolled = s.queue.unpolled
 	for posted := new(receive); s.queue.take(posted); {
-		_ = resized.post(posted.id, posted.sges) // it fits, by the check above
+		resized.push(posted.id, posted.sges)
 	}
 	*s.queue = *resized
 	return nil

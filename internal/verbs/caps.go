@@ -4,11 +4,11 @@
 package verbs
 
 // Caps is a device's capabilities and limits.
-type Caps CapsOf[Access]
+type Caps CapsOf[Access, Behavior]
 
-// CapsOf is Caps with any type for the access flags. Package rdma converts its public twin to this
-// type, so the compiler checks that the two have the same fields in the same order.
-type CapsOf[A ~uint32] struct {
+// CapsOf is Caps with any types for the access flags and the behaviour. Package rdma converts its
+// public twin to this type, so the compiler checks that the two have the same fields in the same order.
+type CapsOf[A ~uint32, B any] struct {
 	// Profile names the value in errors and reports.
 	Profile string
 
@@ -54,4 +54,6 @@ type CapsOf[A ~uint32] struct {
 	MaxMTU                                  int
 	MaxMessage                              int64
 	DeviceMemory                            int // bytes; 0 for none
+
+	Behavior B
 }

@@ -115,7 +115,7 @@ func TestFieldsCoverEveryCapabilityOnce(t *testing.T) {
 			t.Errorf("%s took a string", field.Key)
 		}
 	}
-	if want := reflect.TypeFor[Caps]().NumField() - 1; len(keys) != want || len(targets) != want || c != Default() {
+	if want := reflect.TypeFor[Caps]().NumField() - 2 + reflect.TypeFor[Behavior]().NumField(); len(keys) != want || len(targets) != want || c != Default() {
 		t.Errorf("%d keys for %d of %d fields, which copy Default as %+v", len(keys), len(targets), want, c)
 	}
 }
@@ -123,9 +123,11 @@ func TestFieldsCoverEveryCapabilityOnce(t *testing.T) {
 func TestKeysAreTheNamesOfTheGoFields(t *testing.T) {
 	var c Caps
 	for _, field := range Fields() {
-		named := reflect.ValueOf(&c).Elem().FieldByNameFunc(func(name string) bool {
-			return strings.EqualFold(name, strings.ReplaceAll(field.Key, "_", ""))
-		})
+		matches := func(name string) bool { return strings.EqualFold(name, strings.ReplaceAll(field.Key, "_", "")) }
+		named := reflect.ValueOf(&c).Elem().FieldByNameFunc(matches)
+		if !named.IsValid() {
+			named = reflect.ValueOf(&c.Behavior).Elem().FieldByNameFunc(matches)
+		}
 		if !named.IsValid() || named.Addr().Interface() != field.in(&c) {
 			t.Errorf("%s is not the name of its field", field.Key)
 		}

@@ -65,3 +65,11 @@ func (c *Caps) CheckSize(what string, size, limit int) error {
 	}
 	return nil
 }
+
+// OversizeErrno is the error for a send request with too many scatter entries or too much inline data.
+func (c *Caps) OversizeErrno() syscall.Errno {
+	if c.Behavior.OversizeIsENOMEM {
+		return syscall.ENOMEM
+	}
+	return syscall.EINVAL
+}

@@ -3,9 +3,10 @@ package verbs
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
-// Field describes one capability or limit, for profile files and reports.
+// Field describes one capability, limit or behaviour, for profile files and reports.
 type Field struct {
 	Key         string // the Go field's name in snake_case, as in TOML and JSON
 	Description string
@@ -14,7 +15,9 @@ type Field struct {
 	in func(*Caps) any // a pointer to the field
 }
 
-var fields = []Field{
+var fields = slices.Concat(capabilityFields, behaviorFields)
+
+var capabilityFields = []Field{
 	{"uc", "unreliable connections", false, func(c *Caps) any { return &c.UC }},
 	{"ud", "unreliable datagrams", false, func(c *Caps) any { return &c.UD }},
 	{"multicast", "multicast groups", false, func(c *Caps) any { return &c.Multicast }},
@@ -63,10 +66,16 @@ var fields = []Field{
 	{"device_memory", "device memory", true, func(c *Caps) any { return &c.DeviceMemory }},
 }
 
+// choice is a pointer to a field that holds one of a few named values.
+type choice interface {
+	choices() []string
+	index() *uint8
+}
+
 // Fields returns every field of Caps but Profile, in the order that reports use.
 func Fields() []Field { return slices.Clone(fields) }
 
-// Get returns the field's value: a bool, an int64 or an Access.
+// Get returns the field's value: a bool, an int64, an Access, or the string that names a choice.
 func (f Field) Get(c *Caps) any {
 	switch target := f.in(c).(type) {
 	case *bool:
@@ -77,6 +86,8 @@ func (f Field) Get(c *Caps) any {
 		return *target
 	case *Access:
 		return *target
+	case choice:
+		return target.choices()[*target.index()]
 	}
 	panic("verbs: field " + f.Key + " has an unknown type")
 }
@@ -95,6 +106,12 @@ func (f Field) Set(c *Caps, value any) error {
 		*target = value.(int64)
 	case *Access:
 		*target = value.(Access)
+	case choice:
+		index := slices.Index(target.choices(), value.(string))
+		if index < 0 {
+			return fmt.Errorf("%s is %q; it must be one of %s", f.Key, value, strings.Join(target.choices(), ", "))
+		}
+		*target.index() = uint8(index)
 	}
 	return nil
 }

@@ -73,6 +73,12 @@ func rxe(c *Caps) {
 	c.MaxFastPages = 512
 	c.MaxMulticastQPs = 56
 	c.DeviceMemory = 0
+	c.Reregister = false // The driver has it, but rdma-core's provider doesn't.
+	c.Behavior = Behavior{
+		ErrorCompletions: FieldsZeroed, QueueRounding: RoundAsRxe, LateLkeyCheck: true,
+		LongDatagrams: DatagramErrorOnSRQ, DiscardOversizeDatagrams: true, InvalidateOnAnyQP: true, CheckAtomicAlignment: true,
+		NoThreadDomains: true, NoParentDomains: true,
+	}
 }
 
 // mlx5 follows the ConnectX driver. Its limits come from firmware, so these are typical ones.
@@ -88,6 +94,11 @@ func mlx5(c *Caps) {
 	c.MaxMulticastQPs = 240
 	c.MaxMessage = 1 << 30
 	c.DeviceMemory = 128 << 10
+	c.Behavior = Behavior{
+		FreeSlotsAtPoll: true, EventOnArm: true, ErrorCompletions: FieldsUntouched, QueueRounding: RoundAsMlx5,
+		EnforceReadDepth: true, LateLkeyCheck: true,
+		OversizeIsENOMEM: true, EarlySendIsENOMEM: true,
+	}
 }
 
 // mana follows the Azure driver, which has reliable connections and little else.
@@ -99,6 +110,10 @@ func mana(c *Caps) {
 		MaxQPs:     c.MaxQPs, MaxCQs: c.MaxCQs, MaxPDs: c.MaxPDs, MaxRegions: c.MaxRegions,
 		MaxQueueDepth: c.MaxQueueDepth, MaxCQDepth: c.MaxQueueDepth,
 		MaxSGEs: 15, MaxReadsAndAtomics: 16, MaxMTU: 4096, MaxMessage: 1 << 31,
+		Behavior: Behavior{
+			QueueRounding: RoundAsMana, NoExtendedCQs: true, NoExtendedQPs: true, NoQueryQP: true,
+			NoThreadDomains: true, NoAllocators: true, NoSolicitedArm: true, NoAtomicPosts: true,
+		},
 	}
 }
 

@@ -155,16 +155,16 @@ func TestBadDatagramsSpareTheReceiver(t *testing.T) {
 		b.expectQuiet(b.receiveCQ, time.Second)
 		to.QKey = 7
 		a.expect(rdma.Success, rdma.Send(a.region.Slice(0, 61)).To(to))
-		expectEqual(t, "a long datagram", b.received().Status, rdma.LocalLengthError)
+		b.expectQuiet(b.receiveCQ, time.Second)
 		expectError(t, a.qp.Post(rdma.Write(a.region.All(), b.remote).To(to)), syscall.EINVAL, "UD")
 		expectError(t, a.qp.Post(rdma.SendInline(nil)), syscall.EINVAL, "GID")
 
 		a.expect(rdma.LocalLengthError, rdma.Send(a.region.Slice(0, 4097)).To(to))
 		expectEqual(t, "the sender's state", a.qp.State(), rdma.SendFailed)
 		a.expect(rdma.Flushed, rdma.SendInline(nil).To(to))
-		must.Do(errors.Join(a.qp.Resume(), b.qp.PostReceive(2, b.region.All())))
+		must.Do(a.qp.Resume())
 		a.expect(rdma.Success, rdma.SendInline(nil).To(to))
-		must.Do(b.received().Err())
+		expectEqual(t, "the receive that the long datagram left", b.received().ID, 1)
 	})
 }
 

@@ -96,6 +96,11 @@ func convert(field verbs.Field, written any) (any, error) {
 			return ParseSize(text)
 		}
 		expected = "a whole number, without quotes"
+	case string:
+		if name, ok := written.(string); ok {
+			return name, nil
+		}
+		expected = "a name in quotes"
 	case verbs.Access:
 		if names, ok := written.([]any); ok {
 			return parseAccess(names)

@@ -105,6 +105,8 @@ enum { SV_RECEIVES_REFUSED, SV_RECEIVES_QUEUED, SV_RECEIVES_FLUSHED };
 struct sv_receives {
 	char *slots;
 	uint32_t mask, stride, head, tail, mode, lock;
+	/* The receives before head that still take a slot, because their completions have not been polled. */
+	uint32_t unpolled;
 	struct sv_buffer buffer;
 };
 
@@ -115,6 +117,8 @@ struct sv_builder {
 	char *arena, *arena_next;
 	uint32_t count;
 	int error;
+	/* The error for too many scatter entries or too much inline data. */
+	int oversize_error;
 	uint64_t operations;
 	struct sv_buffer buffer;
 };

@@ -60,6 +60,9 @@ func sv_ibv_destroy_comp_channel(c *C.struct_ibv_comp_channel) C.int {
 //export sv_arm_cq
 func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 	q := (*completionQueue)(c.handle.self)
+	if caps := q.dev().caps; solicitedOnly != 0 && caps.Behavior.NoSolicitedArm {
+		return errno(caps.Missing(syscall.EOPNOTSUPP, "arming for solicited events only"))
+	}
 	shard := q.dev().LockQueue(&q.home)
 	defer shard.Unlock()
 	ch := q.channel

@@ -10,6 +10,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -57,8 +58,11 @@ func (dev *openDevice) checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) err
 }
 
 //export sv_create_cq
-func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.struct_ibv_cq_init_attr_ex) C.int {
+func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.struct_ibv_cq_init_attr_ex, extended C.bool) C.int {
 	return withContext(c, func(context *verbsContext) (err error) {
+		if caps := context.dev.caps; bool(extended) && caps.Behavior.NoExtendedCQs {
+			return caps.Missing(syscall.EOPNOTSUPP, "ibv_create_cq_ex")
+		}
 		if err := context.dev.checkCQAttributes(attr); err != nil {
 			return err
 		}
@@ -109,6 +113,21 @@ func packetType(done *transport.Completion) C.uint8_t {
 	return ipv4
 }
 
+// describeError fills in the fields that the device's provider does for an error completion.
+func (dev *openDevice) describeError(wc *C.struct_ibv_wc, done *transport.Completion) {
+	switch dev.caps.Behavior.ErrorCompletions {
+	case verbs.FieldsWithOpcode:
+		*wc = C.struct_ibv_wc{opcode: C.uint32_t(done.Kind)}
+	case verbs.FieldsZeroed:
+		*wc = C.struct_ibv_wc{}
+	}
+	wc.wr_id = C.uint64_t(done.ID)
+	wc.status = C.uint32_t(done.Status)
+	wc.qp_num = C.uint32_t(done.QP)
+	wc.vendor_err = 0
+	wc.wc_flags = 0
+}
+
 // sv_poll_cq takes up to *count completions, and says how many it took. times may be null.
 //
 //export sv_poll_cq
@@ -126,15 +145,19 @@ func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, t
 	list := unsafe.Slice(completions, *count)
 	for i := range list {
 		done := cq.Pop()
-		if done.Flags&transport.WithImmediate != 0 {
+		if done.Flags&verbs.WithImmediate != 0 {
 			done.Immediate = swap32(done.Immediate)
 		}
-		list[i] = C.struct_ibv_wc{
-			wr_id: C.uint64_t(done.ID), status: C.uint32_t(done.Status), opcode: C.uint32_t(done.Kind),
-			byte_len: C.uint32_t(done.Length), imm_data: C.uint32_t(done.Immediate),
-			qp_num: C.uint32_t(done.QP), src_qp: C.uint32_t(done.SourceQP), wc_flags: C.uint32_t(done.Flags),
+		if done.Status == verbs.Success {
+			list[i] = C.struct_ibv_wc{
+				wr_id: C.uint64_t(done.ID), opcode: C.uint32_t(done.Kind),
+				byte_len: C.uint32_t(done.Length), imm_data: C.uint32_t(done.Immediate),
+				qp_num: C.uint32_t(done.QP), src_qp: C.uint32_t(done.SourceQP), wc_flags: C.uint32_t(done.Flags),
+			}
+		} else {
+			q.dev().describeError(&list[i], done)
 		}
-		if done.Flags&transport.WithGRH != 0 {
+		if done.Flags&verbs.WithGRH != 0 {
 			list[i].sl = packetType(done)
 		}
 		if times != nil {

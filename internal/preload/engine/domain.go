@@ -72,12 +72,17 @@ func sv_ibv_dealloc_pd(c *C.struct_ibv_pd) C.int { return with(c, destroy[*domai
 func sv_alloc_parent_domain(result **C.struct_ibv_pd, _ *C.struct_ibv_context, attr *C.struct_ibv_parent_domain_init_attr) C.int {
 	return with(attr.pd, func(inner *domain) error {
 		thread, err := findOptional[*threadDomain](attr.td)
+		caps := inner.dev().caps
 		allocators := attr.comp_mask&C.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS != 0
 		switch {
 		case err != nil:
 			return err
 		case attr.comp_mask&^(C.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS|C.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) != 0:
 			return errs.Invalid("unknown parent domain attributes %#x", attr.comp_mask)
+		case caps.Behavior.NoParentDomains:
+			return caps.Missing(syscall.EOPNOTSUPP, "parent domains")
+		case allocators && caps.Behavior.NoAllocators:
+			return caps.Missing(syscall.EOPNOTSUPP, "allocators in parent domains")
 		case inner.pd != nil:
 			return errs.Invalid("a parent domain can't stand for another")
 		case allocators && (attr.alloc == nil || attr.free == nil):
@@ -118,6 +123,9 @@ func (t *threadDomain) release() error {
 //export sv_alloc_td
 func sv_alloc_td(result **C.struct_ibv_td, c *C.struct_ibv_context, attr *C.struct_ibv_td_init_attr) C.int {
 	return withContext(c, func(context *verbsContext) error {
+		if caps := context.dev.caps; caps.Behavior.NoThreadDomains {
+			return caps.Missing(syscall.EOPNOTSUPP, "thread domains")
+		}
 		if attr == nil || attr.comp_mask != 0 {
 			return errs.Invalid("a thread domain needs attributes, with a mask of 0")
 		}

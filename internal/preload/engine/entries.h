@@ -58,7 +58,7 @@ SV_POINTER(HIDDEN, struct ibv_mr, reg_dm_mr, (struct ibv_pd *pd, struct ibv_dm *
 /* Completions */
 SV_POINTER(PUBLIC, struct ibv_comp_channel, ibv_create_comp_channel, (struct ibv_context *context), (context))
 SV_ERRNO(PUBLIC, ibv_destroy_comp_channel, (struct ibv_comp_channel *channel), (channel))
-SV_ENTRY(create_cq, (struct sv_cq **result, struct ibv_context *context, struct ibv_cq_init_attr_ex *attr))
+SV_ENTRY(create_cq, (struct sv_cq **result, struct ibv_context *context, struct ibv_cq_init_attr_ex *attr, bool extended))
 SV_ERRNO(PUBLIC, ibv_resize_cq, (struct ibv_cq *cq, int depth), (cq, depth))
 SV_ERRNO(HIDDEN, destroy_cq, (struct ibv_cq *cq), (cq))
 SV_ENTRY(take_cq_event, (struct ibv_comp_channel *channel, struct ibv_cq **cq))

@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"syscall"
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/transport"
@@ -20,12 +21,20 @@ func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ib
 		// An ibv_send_wr has no fields for the later opcodes.
 		if err := q.post(wr, C.IBV_WR_SEND_WITH_INV, true); err != nil {
 			*bad = wr
-			result = errno(err)
+			result = errno(q.postSendError(err))
 			break
 		}
 	}
 	q.shard.Unlock()
 	return result
+}
+
+// postSendError gives ibv_post_send the provider's errno for a QP that can't send yet.
+func (q *queuePair) postSendError(err error) error {
+	if q.qp.State() < verbs.ReadyToSend && q.dev().caps.Behavior.EarlySendIsENOMEM {
+		return errs.New(syscall.ENOMEM, "%v", err)
+	}
+	return err
 }
 
 // sv_post_built posts all that the ibv_wr calls have built, or none of it.
@@ -82,6 +91,9 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 			r.QKey = uint32(to.remote_qkey)
 		}
 	case verbs.OpCompareSwap, verbs.OpFetchAdd:
+		if caps := q.dev().caps; caps.Behavior.NoAtomicPosts {
+			return caps.Missing(syscall.EINVAL, "posting atomics")
+		}
 		to := as[C.struct_sv_wr_atomic](&wr.wr)
 		r.Address = uint64(to.remote_addr)
 		r.Key = wire.Key(to.rkey)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math"
 	"net/netip"
+	"syscall"
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/device"
@@ -45,7 +46,10 @@ var sendOps = map[int]verbs.Op{
 }
 
 // requestedOps returns a bit for each opcode that the program may build.
-func (dev *openDevice) requestedOps(kind verbs.QPKind, flags C.uint64_t) (opcodes C.uint64_t, err error) {
+func (dev *openDevice) requestedOps(kind verbs.QPKind, flags C.uint64_t) (opcodes uint64, err error) {
+	if dev.caps.Behavior.NoExtendedQPs {
+		return 0, dev.caps.Missing(syscall.EOPNOTSUPP, "the ibv_wr calls")
+	}
 	for flag := range 64 {
 		if flags&(1<<flag) == 0 {
 			continue
@@ -80,7 +84,7 @@ func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.Q
 		return config, err
 	}
 	config = transport.QPConfig{
-		Kind: verbs.QPKind(attr.qp_type), PD: d.keys, SendCQ: send.cq, ReceiveCQ: receive.cq, SignalAll: attr.sq_sig_all != 0,
+		Kind: verbs.QPKind(attr.qp_type), PD: d.keys, SendCQ: send.cq, ReceiveCQ: receive.cq, SignalAll: attr.sq_sig_all != 0, RoundUp: true,
 		QPSizes: transport.QPSizes{
 			SendDepth: int(attr.cap.max_send_wr), ReceiveDepth: int(attr.cap.max_recv_wr),
 			SendSGEs: int(attr.cap.max_send_sge), ReceiveSGEs: int(attr.cap.max_recv_sge), Inline: int(attr.cap.max_inline_data),
@@ -117,9 +121,8 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 			return err
 		}
 		config, err := qpConfig(d, attr)
-		var operations C.uint64_t
 		if err == nil && attr.comp_mask&C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
-			operations, err = d.dev().requestedOps(config.Kind, attr.send_ops_flags)
+			config.Ops, err = d.dev().requestedOps(config.Kind, attr.send_ops_flags)
 		}
 		if err != nil {
 			return err
@@ -141,11 +144,13 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 			max_send_sge: C.uint32_t(sizes.SendSGEs), max_recv_sge: C.uint32_t(sizes.ReceiveSGEs), max_inline_data: C.uint32_t(sizes.Inline),
 		}
 		attr.cap = q.c.cap
-		q.c.builder.operations = operations
+		q.c.builder.operations = C.uint64_t(config.Ops)
+		q.c.builder.oversize_error = C.int(d.dev().caps.OversizeErrno())
 		if config.SRQ == nil {
 			qp.NextReceive = q.nextReceive
 			qp.WaitingReceives = q.waitingReceives
 			qp.OnError = q.failed
+			qp.CountUnpolledReceivesIn(word(&q.c.receives.unpolled))
 		}
 		q.setHandle(&q.c.handle, unsafe.Pointer(q))
 		*result = q.c
@@ -210,6 +215,9 @@ func sv_ibv_query_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, _ C.int, ma
 	return with(c, func(q *queuePair) error {
 		if attr == nil || made == nil {
 			return errNull
+		}
+		if caps := q.dev().caps; caps.Behavior.NoQueryQP {
+			return caps.Missing(syscall.EOPNOTSUPP, "ibv_query_qp")
 		}
 		*attr = qpAttributes(q.qp.Query())
 		attr.cap = q.c.cap

@@ -51,11 +51,8 @@ func (q *queuePair) failed() {
 }
 
 func (q *queuePair) flushReceives() {
-	if q.qp.State() != verbs.Error {
-		return
-	}
-	if id, sges, ok := q.nextReceive(); ok {
-		_ = q.qp.PostReceive(id, sges) // it fits, and the QP flushes the rest behind it
+	if q.qp.State() == verbs.Error {
+		q.qp.FlushReceives()
 	}
 }
 

@@ -93,6 +93,14 @@ static bool settable(struct sv_builder *b, bool valid)
 	return !b->error;
 }
 
+/* The same for data that the request may be too small for. */
+static bool fits(struct sv_builder *b, size_t size, size_t most)
+{
+	if (settable(b, true) && size > most)
+		b->error = b->oversize_error;
+	return !b->error;
+}
+
 static void set_ud_addr(struct sv_qp *qp, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
 	if (settable(&qp->builder, qp->ex.qp_base.qp_type == IBV_QPT_UD))
@@ -116,7 +124,7 @@ static struct ibv_sge *make_list(struct sv_builder *b, size_t count, size_t spar
 
 static void set_sge_list(struct sv_qp *qp, size_t count, const struct ibv_sge *list)
 {
-	if (settable(&qp->builder, count <= qp->cap.max_send_sge))
+	if (fits(&qp->builder, count, qp->cap.max_send_sge))
 		memcpy(make_list(&qp->builder, count, 0), list, count * sizeof *list);
 }
 
@@ -132,7 +140,7 @@ static void set_inline_data_list(struct sv_qp *qp, size_t count, const struct ib
 
 	for (size_t i = 0; i < count; i++)
 		length += list[i].length <= most ? list[i].length : most + 1;
-	if (!settable(&qp->builder, length <= most))
+	if (!fits(&qp->builder, length, most))
 		return;
 	struct ibv_sge *sge = make_list(&qp->builder, 1, in_entries(length));
 	char *next = (char *)(sge + 1);

@@ -70,11 +70,11 @@ FIELDS(DEFINE_READER)
 static uint64_t read_timestamp(struct sv_cq *cq) { return cq->current->time; }
 static uint64_t read_wall_clock(struct sv_cq *cq) { return cq->epoch + read_timestamp(cq); }
 
-struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+static struct ibv_cq_ex *new_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr, bool extended)
 {
 	struct sv_cq *cq;
 
-	if (sv_errno(SV_CREATE(create_cq, &cq, context, attr)))
+	if (sv_errno(SV_CREATE(create_cq, &cq, context, attr, extended)))
 		return NULL;
 	struct ibv_pd *pd = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? attr->parent_domain : NULL;
 	if (!(cq->current = sv_buffer_get(&cq->buffer, pd, sizeof *cq->current, SV_BUFFER_COMPLETIONS))) {
@@ -92,11 +92,13 @@ struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_a
 	return &cq->ex;
 }
 
+struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr) { return new_cq(context, attr, true); }
+
 PUBLIC struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_context, struct ibv_comp_channel *channel, int vector)
 {
 	struct ibv_cq_init_attr_ex attr = {.cqe = depth, .cq_context = cq_context, .channel = channel, .comp_vector = vector};
 
-	return (struct ibv_cq *)create_cq_ex(context, &attr);
+	return (struct ibv_cq *)new_cq(context, &attr, false);
 }
 
 PUBLIC int ibv_destroy_cq(struct ibv_cq *cq)

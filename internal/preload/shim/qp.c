@@ -94,7 +94,8 @@ static int queue_receive(struct sv_qp *qp, const struct ibv_recv_wr *wr)
 		return SV_REFUSE(EINVAL, "a QP takes no receives in the RESET state, nor if it has an SRQ");
 	if ((uint32_t)wr->num_sge > qp->cap.max_recv_sge || (wr->num_sge && !wr->sg_list))
 		return SV_REFUSE(EINVAL, "the scatter list is null, or longer than the QP's max_recv_sge");
-	if (ring->tail - __atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) >= qp->cap.max_recv_wr)
+	uint32_t unpolled = __atomic_load_n(&ring->unpolled, __ATOMIC_ACQUIRE);
+	if (ring->tail - __atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) + unpolled >= qp->cap.max_recv_wr)
 		return SV_REFUSE(ENOMEM, "the receive queue is full: it holds max_recv_wr requests");
 	struct sv_receive *slot = (void *)(ring->slots + (size_t)(ring->tail & ring->mask) * ring->stride);
 	*slot = (struct sv_receive){wr->wr_id, wr->num_sge};
