@@ -65,6 +65,9 @@ type Capabilities struct {
 	MaxMessage                                                      int64
 	DeviceMemory                                                    int // bytes
 
+	// XRC is extended reliable connections. It counts only with SRQ.
+	XRC bool
+
 	Behavior Behavior
 }
 

@@ -40,6 +40,7 @@ type Event struct {
 	SRQ  *SRQ
 	// Controller comes with its SRQ.
 	Controller *NVMeController
+	Target     *XRCTarget
 }
 
 // maxEvents bounds the queue of a program that never reads it.
@@ -60,6 +61,10 @@ func (d *Device) queueEvent(e transport.Event) {
 		event.SRQ, _ = e.SRQ.Owner.(*SRQ)
 	}
 	event.Controller, _ = e.Controller.(*NVMeController)
+	d.pushEvent(event)
+}
+
+func (d *Device) pushEvent(event Event) {
 	if len(d.events) == maxEvents {
 		d.popEvent()
 	}

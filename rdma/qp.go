@@ -22,6 +22,9 @@ const (
 	RC = Transport(0)                   // a reliable connection, with every operation
 	UC = Transport(verbs.UC - verbs.RC) // a connection without acknowledgements: SEND and WRITE, which may be lost
 	UD = Transport(verbs.UD - verbs.RC) // datagrams of at most the MTU, to and from anyone: SEND, which may be lost
+	// XRC is the sending end of a reliable connection to an [XRCTarget]. It has no FLUSH or ATOMIC
+	// WRITE, receives nothing, and so needs no ReceiveCQ.
+	XRC = Transport(verbs.XRCSend - verbs.RC)
 )
 
 func (t Transport) kind() verbs.QPKind { return verbs.RC + verbs.QPKind(t) }
@@ -75,6 +78,9 @@ func (pd *PD) NewQP(options QPOptions) (*QP, error) {
 func (pd *PD) newQP(o QPOptions) (*QP, error) { return pd.newRoundedQP(o, false) }
 
 func (pd *PD) newRoundedQP(o QPOptions, roundUp bool) (*QP, error) {
+	if o.Transport == XRC {
+		o.ReceiveCQ = o.SendCQ
+	}
 	if o.SendCQ == nil || o.ReceiveCQ == nil {
 		return nil, errs.Invalid("a QP needs a SendCQ and a ReceiveCQ, which may be the same")
 	}

@@ -100,7 +100,7 @@ func (qp *QP) initialize() error {
 	return qp.qp.Modify(transport.Attributes{State: verbs.Init, Port: 1}, qp.qp.RequiredFor(verbs.Init))
 }
 
-// Connect readies a new RC or UC QP to talk to one peer.
+// Connect readies a new RC, UC or XRC QP to talk to one peer.
 func (qp *QP) Connect(p Path) error {
 	if err := p.check(); err != nil {
 		return err
@@ -110,14 +110,19 @@ func (qp *QP) Connect(p Path) error {
 		if qp.qp.Kind() == verbs.UD {
 			return errs.Invalid("a UD QP has no peer to connect to: use Start")
 		}
-		return device.Ready(qp.qp, transport.Attributes{
-			Access: verbs.Remote &^ verbs.Access(p.Deny), MTU: cmp.Or(p.MTU, e.NIC.MTU()),
-			Dest: Destination{Addr: p.Addr, TrafficClass: p.TrafficClass}.address(), DestQP: wire.QPN(p.QP),
-			SendPSN: wire.NewPSN(p.SendPSN), ReceivePSN: wire.NewPSN(p.ReceivePSN), Timeout: p.ackTimeoutCode(), RNRTimer: rnrTimer,
-			Retries: retryCount(p.Retries), RNRRetries: retryCount(p.RNRRetries),
-			InitiatorDepth: p.resources(e.Caps), ResponderResources: p.resources(e.Caps),
-		})
+		return device.Ready(qp.qp, p.attributes(e))
 	})
+}
+
+// attributes needs the lock.
+func (p Path) attributes(e *device.Shard) transport.Attributes {
+	return transport.Attributes{
+		Access: verbs.Remote &^ verbs.Access(p.Deny), MTU: cmp.Or(p.MTU, e.NIC.MTU()),
+		Dest: Destination{Addr: p.Addr, TrafficClass: p.TrafficClass}.address(), DestQP: wire.QPN(p.QP),
+		SendPSN: wire.NewPSN(p.SendPSN), ReceivePSN: wire.NewPSN(p.ReceivePSN), Timeout: p.ackTimeoutCode(), RNRTimer: rnrTimer,
+		Retries: retryCount(p.Retries), RNRRetries: retryCount(p.RNRRetries),
+		InitiatorDepth: p.resources(e.Caps), ResponderResources: p.resources(e.Caps),
+	}
 }
 
 // Start readies a new UD QP. It receives the datagrams that carry qkey.

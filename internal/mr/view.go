@@ -23,6 +23,9 @@ func (v View) From(offset int) View {
 	return View{v.key, v.offset + uint64(offset), v.length - uint64(offset)}
 }
 
+// First returns the view's first bytes.
+func (v View) First(length int) View { return View{v.key, v.offset, uint64(length)} }
+
 // Bytes returns the memory itself, or nil if it is not one contiguous run. Touch it only through
 // package dma.
 func (v View) Bytes() []byte {

@@ -30,6 +30,7 @@ func (qp *QP) responseHeader(opcode wire.Opcode, psn wire.PSN, syndrome wire.Syn
 }
 
 func (qp *QP) appendResponseHeaders(bth wire.BTHFields, syndrome wire.Syndrome) []byte {
+	bth.Opcode |= services[qp.kind]
 	header := bth.Append(qp.nic.header[:0])
 	if bth.Opcode.Traits()&wire.HasAETH != 0 {
 		header = wire.AppendAETH(header, syndrome, qp.resp.msn)

@@ -19,7 +19,7 @@ func (qp *QP) receiveResponse(p *link.Packet) {
 	if bth.Opcode().Traits()&wire.HasAETH != 0 {
 		syndrome = p.Data.AETH().Syndrome()
 	}
-	isAcknowledge := bth.Opcode() == wire.Acknowledge
+	isAcknowledge := bth.Opcode().Operation() == wire.Acknowledge
 	switch {
 	case psn < r.unacked:
 		qp.nic.Counters.Inc(stats.Duplicates)
@@ -133,7 +133,7 @@ func (qp *QP) failOldest(status verbs.Status, cause error) {
 	qp.nic.explain(fmt.Errorf("QP %#x: %v: %w", qp.number, status, cause))
 	qp.completeSend(entry, status)
 	qp.raiseIfOffloaded()
-	if qp.kind == verbs.RC {
+	if qp.kind.Reliable() {
 		qp.Fail(cause)
 		return
 	}
@@ -153,13 +153,13 @@ func (qp *QP) placeResponse(p *link.Packet) {
 	var fits bool
 	switch entry.Op {
 	case verbs.OpCompareSwap, verbs.OpFetchAdd:
-		fits = opcode == wire.AtomicAcknowledge
+		fits = opcode.Operation() == wire.AtomicAcknowledge
 		if fits {
 			data = binary.NativeEndian.AppendUint64(n.word[:0], p.Data.AtomicAck())
 		}
 	case verbs.OpRead, verbs.OpFlush, verbs.OpAtomicWrite:
 		// A resent READ's responses may start anywhere, so the length decides and not the opcode.
-		fits = opcode != wire.AtomicAcknowledge && offset+length <= entry.length &&
+		fits = opcode.Operation() != wire.AtomicAcknowledge && offset+length <= entry.length &&
 			qp.fitsMTU(p, length, offset == 0, last) && qp.req.unacked.add(qp.packets(length)) <= entry.chunkEnd(qp.req.unacked)
 	}
 	if !fits {
@@ -180,7 +180,7 @@ func (qp *QP) receiveNak(syndrome wire.Syndrome) {
 	case wire.NakSequence:
 		qp.recoverLoss()
 	case wire.NakInvalidRequest:
-		qp.failOldest(verbs.RemoteInvalidRequest, errors.New(invalidRequestHint(entry)))
+		qp.failOldest(verbs.RemoteInvalidRequest, errors.New(qp.invalidRequestHint(entry)))
 	case wire.NakAccess:
 		qp.failOldest(verbs.RemoteAccessError, fmt.Errorf("%v sent a NAK for rkey %#x at %#x: the key is unknown there, lacks the right, or does not cover the range",
 			qp.route.Addr, entry.Key, entry.Address))
@@ -192,7 +192,14 @@ func (qp *QP) receiveNak(syndrome wire.Syndrome) {
 }
 
 // invalidRequestHint names the likely causes, since the NAK carries none.
-func invalidRequestHint(entry *sendEntry) string {
+func (qp *QP) invalidRequestHint(entry *sendEntry) string {
+	if qp.kind == verbs.XRCSend {
+		return fmt.Sprintf("the peer's XRC domain has no SRQ %#x, or %s", entry.SRQ, operationHint(entry))
+	}
+	return operationHint(entry)
+}
+
+func operationHint(entry *sendEntry) string {
 	switch entry.Op {
 	case verbs.OpSend, verbs.OpSendImmediate, verbs.OpSendInvalidate:
 		return fmt.Sprintf("the peer's receive buffer is shorter than %d bytes, or its path MTU differs", entry.length)

@@ -23,15 +23,17 @@ const (
 	maxDeferredPerNIC = 64 << 20
 )
 
-func (r *responder) suspended() bool { return r.read.active || r.flush != nil || r.depth.gathering }
+func (r *responder) suspended() bool {
+	return r.read.active || r.flush != nil || r.forwarding || r.depth.gathering
+}
 
 func deferredCost(p *link.Packet) int { return len(p.Data) + len(p.Detached) + link.PacketOverhead }
 
 // deferRequest keeps a copy of a request until the responder is no longer suspended.
 func (qp *QP) deferRequest(p *link.Packet) {
 	n, r, d, psn := qp.nic, &qp.resp, &qp.resp.deferred, p.Data.BTH().PSN()
-	if r.flush != nil && psn == r.expected {
-		// The requester has resent its FLUSH. Acknowledging only what came before shows that
+	if (r.flush != nil || r.forwarding) && psn == r.expected {
+		// The requester has resent the request that is running. Acknowledging only what came before shows that
 		// this side is alive.
 		n.Counters.Inc(stats.Duplicates)
 		qp.scheduleAck()

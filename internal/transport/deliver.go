@@ -22,7 +22,7 @@ const (
 func (n *NIC) Deliver(p *link.Packet) {
 	// An unknown request on a live connection gets a NAK from its responder, so it is not dropped here.
 	err := p.Data.Validate()
-	if err != nil && (!errors.Is(err, wire.ErrOpcode) || p.Data.BTH().Opcode().Service() != wire.RC) {
+	if err != nil && (!errors.Is(err, wire.ErrOpcode) || !hasResponder(p.Data.BTH().Opcode().Service())) {
 		n.drop(stats.DroppedMalformed, p, "%v", err)
 		return
 	}
@@ -39,6 +39,9 @@ func (n *NIC) Deliver(p *link.Packet) {
 		n.drop(stats.DroppedForeign, p, "there is no QP %#x here: check the QP number that the peer was given, and that the QP still exists", bth.DestQP())
 	}
 }
+
+// hasResponder says whether a service answers a request that it does not know.
+func hasResponder(service wire.Opcode) bool { return service == wire.RC || service == wire.XRC }
 
 // Dropped implements link.Receiver.
 func (n *NIC) Dropped(from netip.Addr, cause error) {
@@ -59,6 +62,8 @@ func (qp *QP) deliver(p *link.Packet) {
 		n.cwnd.backOff()
 	case opcode.Service() != services[qp.kind]:
 		n.drop(stats.DroppedForeign, p, "QP %#x is %v, but the packet is a %v", qp.number, qp.kind, opcode)
+	case qp.kind == verbs.XRCSend && opcode.Traits()&wire.IsResponse == 0:
+		n.drop(stats.DroppedForeign, p, "QP %#x is the sending end of an XRC connection: the peer must send to a receive QP", qp.number)
 	case qp.kind == verbs.UD:
 		qp.receiveDatagram(p)
 	default:

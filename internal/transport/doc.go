@@ -1,5 +1,6 @@
 // Package transport is the InfiniBand transport: queue pairs (QPs) for reliable connections (RC),
-// unreliable connections (UC) and datagrams (UD), with their completion and receive queues.
+// extended reliable connections (XRC), unreliable connections (UC) and datagrams (UD), with their
+// completion and receive queues.
 //
 // Each QP plays three parts. The requester turns work requests into packets, numbered by packet
 // sequence number (PSN). The responder executes the peer's requests and answers them. The

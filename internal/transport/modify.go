@@ -32,15 +32,23 @@ type Attributes struct {
 
 // appliesTo holds the attributes that each service has at all.
 var appliesTo = [...]verbs.Mask{
-	verbs.RC: ^verbs.SetQKey,
-	verbs.UC: ^(verbs.SetQKey | reliability | verbs.SetRNRTimer | verbs.SetResponderResources),
-	verbs.UD: verbs.SetCurrentState | verbs.SetNotifyDrained | verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey | verbs.SetSendPSN,
+	verbs.RC:         ^verbs.SetQKey,
+	verbs.XRCSend:    ^(verbs.SetQKey | responderOnly),
+	verbs.XRCReceive: ^(verbs.SetQKey | requesterOnly),
+	verbs.UC:         ^(verbs.SetQKey | reliability | verbs.SetRNRTimer | verbs.SetResponderResources),
+	verbs.UD:         verbs.SetCurrentState | verbs.SetNotifyDrained | verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey | verbs.SetSendPSN,
 }
 
+// ignored holds the attributes that one end of an XRC connection takes without effect, because they
+// are for the other end. Linux drops them in modify_qp_mask.
+var ignored = map[verbs.QPKind]verbs.Mask{verbs.XRCSend: responderOnly, verbs.XRCReceive: requesterOnly}
+
 const (
-	reliability = verbs.SetTimeout | verbs.SetRetries | verbs.SetRNRRetries | verbs.SetInitiatorDepth
-	identity    = verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey | verbs.SetAccess
-	whileLive   = verbs.SetCurrentState | verbs.SetQKey | verbs.SetAccess | verbs.SetRNRTimer | verbs.SetMigrationState
+	requesterOnly = verbs.SetRetries | verbs.SetRNRRetries | verbs.SetInitiatorDepth
+	responderOnly = verbs.SetRNRTimer | verbs.SetResponderResources
+	reliability   = verbs.SetTimeout | verbs.SetRetries | verbs.SetRNRRetries | verbs.SetInitiatorDepth
+	identity      = verbs.SetPKeyIndex | verbs.SetPort | verbs.SetQKey | verbs.SetAccess
+	whileLive     = verbs.SetCurrentState | verbs.SetQKey | verbs.SetAccess | verbs.SetRNRTimer | verbs.SetMigrationState
 )
 
 // transitions gives the required and optional attributes of each change of state, before appliesTo
@@ -58,12 +66,16 @@ var transitions = map[[2]verbs.State]struct{ required, optional verbs.Mask }{
 }
 
 // RequiredFor returns the attributes that the QP needs in order to go to a state.
-func (qp *QP) RequiredFor(next verbs.State) verbs.Mask {
-	return verbs.SetState | transitions[[2]verbs.State{qp.state, next}].required&appliesTo[qp.kind]
+func (qp *QP) RequiredFor(next verbs.State) verbs.Mask { return Required(qp.kind, qp.state, next) }
+
+// Required returns the attributes that a kind of QP needs in order to go from one state to another.
+func Required(kind verbs.QPKind, from, to verbs.State) verbs.Mask {
+	return verbs.SetState | transitions[[2]verbs.State{from, to}].required&appliesTo[kind]
 }
 
 // Modify changes the QP's state or attributes. On an error it changes nothing.
 func (qp *QP) Modify(a Attributes, mask verbs.Mask) error {
+	mask &^= ignored[qp.kind]
 	if mask&verbs.SetState == 0 {
 		a.State = qp.state
 	}

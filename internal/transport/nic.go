@@ -62,13 +62,15 @@ type NIC struct {
 	// executed for its peer.
 	OnOperation func(*QP)
 
-	now     time.Duration
-	slot    uint8
-	nextQPN uint16
-	qps     map[wire.QPN]*QP
-	lastQP  *QP // the result of the last lookup
-	groups  map[netip.Addr][]*QP
-	open    *objectCounts
+	now      time.Duration
+	slot     uint8
+	nextQPN  uint16
+	nextSRQN uint16
+	xrcSRQs  map[wire.SRQN]*SRQ
+	qps      map[wire.QPN]*QP
+	lastQP   *QP // the result of the last lookup
+	groups   map[netip.Addr][]*QP
+	open     *objectCounts
 
 	cwnd   congestionWindow
 	timers timerHeap
@@ -98,10 +100,12 @@ func NewNIC(config Config) *NIC {
 		Config:  config,
 		slot:    info.Slot,
 		nextQPN: uint16(config.Rand.Uint32()),
+		xrcSRQs: map[wire.SRQN]*SRQ{},
 		qps:     map[wire.QPN]*QP{},
 		groups:  map[netip.Addr][]*QP{},
 		cwnd:    newCongestionWindow(info.Window),
 	}
+	n.nextSRQN = n.nextQPN
 	if n.GIDs == nil {
 		n.GIDs = []netip.Addr{info.Addr}
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 // services gives the top bits of the opcodes that each kind of QP sends and receives.
-var services = [...]wire.Opcode{verbs.RC: wire.RC, verbs.UC: wire.UC, verbs.UD: wire.UD}
+var services = [...]wire.Opcode{verbs.RC: wire.RC, verbs.UC: wire.UC, verbs.UD: wire.UD, verbs.XRCSend: wire.XRC, verbs.XRCReceive: wire.XRC}
 
 // QPSizes gives the sizes of a QP's queues.
 type QPSizes = verbs.QPSizes
@@ -43,6 +43,8 @@ type QP struct {
 	Owner any
 	// OnError, if not nil, is called when the QP enters the Error state.
 	OnError func()
+	// OnEvent, if not nil, takes the QP's events in place of the Host.
+	OnEvent func(verbs.EventType)
 	// OnFirstRequest, if not nil, is called when the peer is first heard from.
 	OnFirstRequest func()
 	// NextReceive, if not nil, is asked for a receive when none is posted. It lets a caller keep the
@@ -72,6 +74,12 @@ type QP struct {
 	resp responder
 	// offload is nil unless the QP is offloaded.
 	offload *offloadState
+	// xrcd is the domain of an XRCReceive QP, whose pd, rq and receiveCQ are those of the SRQ in use.
+	xrcd *XRCD
+	// isProxy says that the QP only stands for another device's: see XRCD.Execute.
+	isProxy bool
+	// stops counts how often the QP has been halted, so that it can ignore results from before.
+	stops uint
 
 	// cause is why the QP has failed.
 	cause error
@@ -80,7 +88,7 @@ type QP struct {
 	nextCNP      time.Duration
 	queued       bool // in one of the NIC's qpQueues
 	nextInQueue  *QP
-	ackScheduled bool // in the NIC's owingAcks
+	ackScheduled bool // in the NIC's scheduledAcks
 	timer        timerEntry
 }
 
@@ -89,7 +97,11 @@ const minInline = 16
 
 // CreateQP makes a queue pair in the Reset state.
 func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
-	if config.SRQ != nil {
+	if config.Kind == verbs.XRCSend {
+		config.ReceiveCQ = config.SendCQ // It receives nothing.
+		config.SRQ = nil
+	}
+	if config.SRQ != nil || config.Kind == verbs.XRCSend {
 		config.ReceiveDepth = 0
 		config.ReceiveSGEs = 0
 	}
@@ -136,14 +148,16 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 
 func (n *NIC) checkQPConfig(config *QPConfig) error {
 	c := n.Caps
-	usable := func(cq *CQ) bool { return cq != nil && n.mayUse(cq.nic, cq.qps) && !cq.destroyed }
+	has := map[verbs.QPKind]bool{verbs.RC: true, verbs.UC: c.UC, verbs.UD: c.UD, verbs.XRCSend: c.HasXRC()}
 	switch {
-	case config.Kind != verbs.RC && (config.Kind != verbs.UC || !c.UC) && (config.Kind != verbs.UD || !c.UD):
+	case !has[config.Kind]:
 		return c.Missing(syscall.EOPNOTSUPP, config.Kind.String()+" queue pairs")
-	case !usable(config.SendCQ) || !usable(config.ReceiveCQ):
+	case !n.mayUseCQ(config.SendCQ) || !n.mayUseCQ(config.ReceiveCQ):
 		return errs.Invalid("a QP needs open send and receive completion queues of its own device")
 	case config.SRQ != nil && (!n.mayUse(config.SRQ.nic, config.SRQ.qps) || config.SRQ.destroyed):
 		return errs.Invalid("the SRQ is closed or belongs to another device")
+	case config.SRQ != nil && config.SRQ.xrcd != nil:
+		return errs.Invalid("an XRC SRQ takes messages only through the receive QPs of its domain")
 	case n.open.qps >= c.MaxQPs:
 		return c.Exhausted("QPs", c.MaxQPs)
 	}
@@ -157,6 +171,8 @@ func (n *NIC) checkQPConfig(config *QPConfig) error {
 
 // mayUse says whether a queue is this NIC's, or can become so because it is a sibling's and has no QP.
 func (n *NIC) mayUse(owner *NIC, qps int) bool { return owner == n || owner.open == n.open && qps == 0 }
+
+func (n *NIC) mayUseCQ(cq *CQ) bool { return cq != nil && n.mayUse(cq.nic, cq.qps) && !cq.destroyed }
 
 // newQPNumber goes round the device's 65,536 numbers, so that a late packet for a destroyed QP
 // is unlikely to meet a new one.
@@ -192,7 +208,7 @@ func (qp *QP) Sizes() QPSizes { return qp.sizes }
 
 // Outstanding returns how many requests and receives wait in the QP's own queues.
 func (qp *QP) Outstanding() (sends, receives int) {
-	if qp.srq == nil {
+	if qp.rq.shared == nil {
 		receives = qp.rq.count
 	}
 	if qp.WaitingReceives != nil {
@@ -214,19 +230,30 @@ func (qp *QP) Destroy() error {
 	}
 	qp.reset()
 	qp.destroyed = true
-	qp.sendCQ.qps--
-	qp.receiveCQ.qps--
+	for _, cq := range qp.completionQueues() {
+		cq.qps--
+	}
 	if qp.srq != nil {
 		qp.srq.qps--
 	}
-	qp.pd.Release(mr.UserQP)
+	if qp.xrcd != nil {
+		delete(qp.xrcd.targets, qp.number)
+	} else {
+		qp.pd.Release(mr.UserQP)
+	}
 	qp.nic.open.qps--
 	qp.nic.lastQP = nil
 	delete(qp.nic.qps, qp.number)
 	return nil
 }
 
-func (qp *QP) completionQueues() []*CQ { return []*CQ{qp.sendCQ, qp.receiveCQ} }
+// completionQueues returns the CQs that the QP was made with.
+func (qp *QP) completionQueues() []*CQ {
+	if qp.xrcd != nil {
+		return nil
+	}
+	return []*CQ{qp.sendCQ, qp.receiveCQ}
+}
 
 func (qp *QP) stateError(action string) error {
 	if qp.destroyed {
@@ -235,7 +262,13 @@ func (qp *QP) stateError(action string) error {
 	return errs.Invalid("a QP in state %v can't %s", qp.state, action)
 }
 
-func (qp *QP) raise(event verbs.EventType) { qp.nic.Host.Event(Event{Type: event, QP: qp}) }
+func (qp *QP) raise(event verbs.EventType) {
+	if qp.OnEvent != nil {
+		qp.OnEvent(event)
+		return
+	}
+	qp.nic.Host.Event(Event{Type: event, QP: qp})
+}
 
 // halt stops all traffic. What the responder has executed is still acknowledged.
 func (qp *QP) halt() {
@@ -246,6 +279,9 @@ func (qp *QP) halt() {
 	qp.sendAck()
 	qp.forgetInFlight()
 	qp.req.deadline = 0
+	if qp.xrcd != nil {
+		qp.stopForwarding()
+	}
 	qp.stopResponder()
 	qp.nic.timers.remove(qp)
 	if qp.offload != nil {
@@ -265,7 +301,7 @@ func (qp *QP) reset() {
 	qp.freeAllSlots()
 	qp.offload = nil
 	qp.sq.offloadEntries = 0
-	if qp.srq == nil {
+	if qp.rq.shared == nil {
 		qp.rq.count = 0
 	}
 }
@@ -300,10 +336,12 @@ func (qp *QP) Abort(cause error) {
 	qp.Fail(cause)
 }
 
-// abortLater aborts the QP once the step in hand is over.
+// abortLater aborts the QP once the step in hand is over. A proxy reports the cause to its target.
 func (qp *QP) abortLater(cause error) {
 	if qp.state != verbs.Error && qp.pendingError == nil {
 		qp.pendingError = cause
-		qp.nic.runnable.push(qp)
+		if !qp.isProxy {
+			qp.nic.runnable.push(qp)
+		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 // receiveQueue is a ring of posted receives, a QP's own or an SRQ's.
 type receiveQueue struct {
 	pd          *mr.PD
+	shared      *SRQ // nil for a QP's own
 	entries     []receiveEntry
 	sges        []SGE
 	maxSGEs     int
@@ -93,6 +94,8 @@ func (qp *QP) PostReceive(id uint64, sges []SGE) error {
 	switch {
 	case qp.srq != nil:
 		return errs.Invalid("the QP takes its receives from an SRQ: post them there")
+	case qp.kind == verbs.XRCSend || qp.kind == verbs.XRCReceive:
+		return errs.Invalid("an XRC QP has no receive queue: post receives on an SRQ of the domain")
 	case qp.state == verbs.Reset:
 		return qp.stateError("take receives")
 	}
@@ -130,8 +133,8 @@ func (qp *QP) takeReceive() bool {
 	if !qp.rq.take(&qp.resp.receive) {
 		return false
 	}
-	if qp.srq != nil {
-		qp.srq.checkLimit()
+	if qp.rq.shared != nil {
+		qp.rq.shared.checkLimit()
 	}
 	return true
 }
@@ -149,7 +152,7 @@ func (qp *QP) completeReceive(c Completion, solicited bool) {
 
 // FlushReceives completes the receives of a QP in the Error state, those from NextReceive too.
 func (qp *QP) FlushReceives() {
-	for qp.resp.receive.taken || qp.srq == nil && qp.takeReceive() {
+	for qp.resp.receive.taken || qp.rq.shared == nil && qp.takeReceive() {
 		qp.completeReceive(Completion{Status: verbs.Flushed, Kind: verbs.CompletedReceive}, false)
 	}
 }

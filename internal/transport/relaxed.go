@@ -11,7 +11,8 @@ import (
 
 // With Config.Relax, the last word of a WRITE to relaxed memory lands at once and the bytes before
 // it a while later, as PCIe allows. They land before anything that must follow them: an ACK, a
-// completion, a write to the same bytes or to strict memory, and every other kind of request.
+// completion, a write to the same bytes or to strict memory, and every other kind of request. XRC
+// writes are never delayed, since the next request may change the protection domain.
 
 // delayedWrite is data that has been accepted and not yet placed.
 type delayedWrite struct {
@@ -28,7 +29,7 @@ const (
 // store places a WRITE's data, which starts at this address.
 func (qp *QP) store(view mr.View, address uint64, data []byte, traits wire.Traits) error {
 	r, ends := &qp.resp, traits&wire.Ends != 0
-	if qp.nic.Relax {
+	if qp.nic.Relax && qp.xrcd == nil {
 		key, early := view.Key(), min(len(data)/2, 8)
 		delayed := delayedWrite{key.Value(), address, data[:len(data)-max(early, 1)]}
 		relaxed := key.Relaxed() && key.Kind() != mr.Signature && traits&wire.HasImmediate == 0

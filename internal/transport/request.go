@@ -36,7 +36,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	bth := wire.BTHFields{
 		Opcode:     services[qp.kind] | ops[entry.Op].packets[position(offset == 0, last)],
 		Solicited:  last && entry.Flags&verbs.Solicited != 0 && entry.Op != verbs.OpWrite,
-		AckRequest: qp.kind == verbs.RC && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.cwnd.stride()),
+		AckRequest: qp.kind.Reliable() && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.cwnd.stride()),
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
 		PSN:        r.next.onWire(),
@@ -67,6 +67,9 @@ func (qp *QP) appendDataHeaders(bth wire.BTHFields, entry *sendEntry) []byte {
 		}
 		header = wire.AppendDETH(header, qkey, qp.number)
 	}
+	if traits&wire.HasXRCETH != 0 {
+		header = wire.AppendXRCETH(header, entry.SRQ)
+	}
 	if traits&wire.HasRETH != 0 {
 		header = wire.AppendRETH(header, entry.Address, entry.Key, uint32(entry.length))
 	}
@@ -93,7 +96,11 @@ func (qp *QP) sendReadLikePacket(entry *sendEntry, psn extendedPSN) error {
 	n := qp.nic
 	// The response acknowledges a READ anyway, so the bit can mark its first request: see needsResource.
 	begin := func(opcode wire.Opcode) []byte {
-		return wire.BTHFields{Opcode: opcode, AckRequest: psn == entry.first, DestQP: qp.route.QPN, PSN: psn.onWire()}.Append(n.header[:0])
+		bth := wire.BTHFields{Opcode: services[qp.kind] | opcode, AckRequest: psn == entry.first, DestQP: qp.route.QPN, PSN: psn.onWire()}
+		if qp.kind == verbs.XRCSend {
+			return wire.AppendXRCETH(bth.Append(n.header[:0]), entry.SRQ)
+		}
+		return bth.Append(n.header[:0])
 	}
 	var header []byte
 	switch entry.Op {

@@ -94,9 +94,9 @@ func (qp *QP) runRequester(waited bool) {
 	for err == nil && t.budget > 0 && qp.prepareNext(&t) {
 		err = qp.sendNext(&t)
 	}
-	if qp.kind != verbs.RC && !t.lossless {
+	if !qp.kind.Reliable() && !t.lossless {
 		r.pacer.left -= granted - t.budget
-	} else if qp.kind == verbs.RC && r.next > before && r.deadline == 0 {
+	} else if qp.kind.Reliable() && r.next > before && r.deadline == 0 {
 		r.lossless = t.lossless
 		qp.startTimer()
 	}
@@ -123,7 +123,7 @@ func (qp *QP) grantBudget(t *turn, waited bool) bool {
 		}
 		return r.next == r.unacked
 	case t.lossless:
-	case qp.kind != verbs.RC:
+	case !qp.kind.Reliable():
 		t.budget = r.pacer.take(n.now, n.cwnd.limit/2)
 		if t.budget <= 0 {
 			r.paused = true
@@ -315,7 +315,7 @@ func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	qp.nic.packetsOut++
 	r.next = r.next.add(packets)
 	r.highest = max(r.highest, r.next)
-	if qp.kind != verbs.RC {
+	if !qp.kind.Reliable() {
 		r.unacked = r.next
 	}
 }

@@ -30,28 +30,30 @@ func (qp *QP) remoteWord(key wire.Key, address uint64, need verbs.Access) ([]byt
 }
 
 func (qp *QP) executeAtomic(p *link.Packet) *nak {
+	found, failure := qp.performAtomic(p)
+	if failure == nil {
+		qp.sendAtomicResult(qp.saveResponse(p.Data.BTH().Opcode(), found), found)
+	}
+	return failure
+}
+
+// performAtomic changes the word, and returns what it held.
+func (qp *QP) performAtomic(p *link.Packet) (found uint64, failure *nak) {
 	c, request := qp.nic.Caps, p.Data.AtomicETH()
 	if !c.Atomics {
-		return invalidRequest("profile %s has no atomics", c.Profile)
+		return 0, invalidRequest("profile %s has no atomics", c.Profile)
 	}
 	word, failure := qp.remoteWord(request.RKey(), request.Address(), verbs.RemoteAtomic)
 	if failure != nil {
-		return failure
+		return 0, failure
 	}
-	var (
-		found uint64
-		err   error
-	)
-	if p.Data.BTH().Opcode() == wire.FetchAdd {
+	var err error
+	if p.Data.BTH().Opcode().Operation() == wire.FetchAdd {
 		found, err = dma.FetchAdd(word, request.SwapOrAdd())
 	} else {
 		found, err = dma.CompareSwap(word, request.Compare(), request.SwapOrAdd())
 	}
-	if err != nil {
-		return memoryNak(err)
-	}
-	qp.sendAtomicResult(qp.saveResponse(p.Data.BTH().Opcode(), found), found)
-	return nil
+	return found, memoryNak(err)
 }
 
 func (qp *QP) executeAtomicWrite(p *link.Packet) *nak {

@@ -58,14 +58,20 @@ func (qp *QP) executeData(p *link.Packet, traits wire.Traits) *nak {
 	if ends {
 		r.message = message{}
 	}
-	qp.executed(qp.packets(length), ends)
-	if qp.kind == verbs.RC && (ends || p.Data.BTH().AckRequest()) {
-		qp.scheduleAck()
-	}
+	qp.dataExecuted(p.Data.BTH(), length)
 	if ends && traits&(wire.IsSend|wire.HasImmediate) != 0 && !m.offloaded {
 		qp.completeReceive(receiveCompletion(p, traits, m.placed, qp.route.QPN), p.Data.BTH().Solicited())
 	}
 	return nil
+}
+
+// dataExecuted moves past a packet of a SEND or a WRITE that has this many bytes.
+func (qp *QP) dataExecuted(bth wire.BTH, length int64) {
+	ends := bth.Opcode().Traits()&wire.Ends != 0
+	qp.executed(qp.packets(length), ends)
+	if qp.kind.Reliable() && !qp.isProxy && (ends || bth.AckRequest()) {
+		qp.scheduleAck()
+	}
 }
 
 func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source wire.QPN) Completion {
@@ -137,7 +143,7 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 	view, err := qp.pd.Remote(m.key, qp.number, m.address+m.placed, left, verbs.RemoteWrite)
 	if err != nil {
 		failure := accessError(err)
-		if traits&wire.HasImmediate != 0 && qp.kind == verbs.RC {
+		if traits&wire.HasImmediate != 0 && qp.kind.Reliable() {
 			failure.status = verbs.LocalAccessError
 		}
 		return failure

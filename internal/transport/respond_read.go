@@ -4,15 +4,27 @@ import (
 	"errors"
 
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // readResponse is what remains to be sent in answer to a READ.
 type readResponse struct {
-	active  bool
-	started bool
-	psn     wire.PSN
+	active    bool
+	started   bool
+	duplicate bool
+	psn       wire.PSN
+	readRange
+	// foreign says that the memory is behind an XRC SRQ of another device, and fetched holds the next
+	// bytes that have come from there.
+	foreign bool
+	fetched []byte
+}
+
+// readRange is the memory that a READ has yet to return.
+type readRange struct {
+	srq     wire.SRQN // only on XRC
 	key     wire.Key
 	address uint64
 	left    int64
@@ -22,17 +34,37 @@ var readResponses = [4]wire.Opcode{wire.ReadResponseFirst, wire.ReadResponseMidd
 
 func (qp *QP) checkRead(p *link.Packet) (readResponse, *nak) {
 	reth := p.Data.RETH()
-	read := readResponse{active: true, psn: p.Data.BTH().PSN(), key: reth.RKey(), address: reth.Address(), left: int64(reth.Length())}
+	read := readResponse{active: true, psn: p.Data.BTH().PSN()}
+	read.readRange = readRange{key: reth.RKey(), address: reth.Address(), left: int64(reth.Length())}
+	if qp.xrcd != nil {
+		read.srq = p.Data.XRCETH().SRQ()
+		read.foreign = read.left > 0 && qp.xrcd.isForeign(read.srq)
+	}
 	if read.left > qp.nic.Caps.MaxMessage {
 		return read, invalidRequest("%d bytes are more than a message holds", read.left)
 	}
-	if failure := qp.checkRight(verbs.RemoteRead); failure != nil || read.left == 0 {
+	if failure := qp.checkRight(verbs.RemoteRead); failure != nil || read.left == 0 || read.foreign {
 		return read, failure
 	}
-	if _, err := qp.pd.Remote(read.key, qp.number, read.address, uint64(read.left), verbs.RemoteRead); err != nil {
-		return read, accessError(err)
+	_, failure := qp.viewToRead(read.readRange, read.left)
+	return read, failure
+}
+
+// viewToRead checks the first bytes of a range of this device's memory.
+func (qp *QP) viewToRead(r readRange, length int64) (mr.View, *nak) {
+	pd := qp.pd
+	if qp.xrcd != nil {
+		s, failure := qp.xrcd.findSRQ(r.srq)
+		if failure != nil {
+			return mr.View{}, failure
+		}
+		pd = s.queue.pd
 	}
-	return read, nil
+	view, err := pd.Remote(r.key, qp.number, r.address, uint64(length), verbs.RemoteRead)
+	if err != nil {
+		return view, accessError(err)
+	}
+	return view, nil
 }
 
 func (qp *QP) executeRead(p *link.Packet) *nak {
@@ -53,6 +85,9 @@ func (qp *QP) executeRead(p *link.Packet) *nak {
 // its requester has gone back, and will ask for the later ones again.
 func (qp *QP) repeatRead(p *link.Packet) {
 	r := &qp.resp
+	if r.fetching && !r.read.started && !r.read.duplicate {
+		return // Another device is still checking a READ, whose NAK would be lost.
+	}
 	read, failure := qp.checkRead(p)
 	// The copy may be a stray from the network that arrives after its key has rightly gone, so it
 	// must not end the connection.
@@ -65,6 +100,7 @@ func (qp *QP) repeatRead(p *link.Packet) {
 		r.pacer.restart()
 	}
 	r.read = read
+	r.read.duplicate = true
 	qp.sendReadResponses()
 	qp.runDeferred()
 }
@@ -78,6 +114,9 @@ func (qp *QP) sendReadResponses() {
 	}
 	for read.active {
 		switch {
+		case read.foreign && len(read.fetched) == 0:
+			qp.fetchRead()
+			return
 		case t.budget > 0:
 		case t.lossless:
 			qp.setDeadline(&r.deadline, n.now+1) // after the other QPs have had a turn
@@ -87,13 +126,16 @@ func (qp *QP) sendReadResponses() {
 			return
 		}
 		length := min(read.left, t.segment)
+		if read.foreign {
+			length = min(length, int64(len(read.fetched)))
+		}
 		failure, busy := qp.sendReadResponse(length, t.lossless)
 		if busy {
 			qp.blockResponder()
 			return
 		}
 		if failure != nil {
-			qp.sendNak(wire.ReadRequest, read.psn, failure)
+			qp.sendNak(services[qp.kind]|wire.ReadRequest, read.psn, failure)
 			return
 		}
 		t.budget -= length + link.PacketOverhead
@@ -104,6 +146,9 @@ func (qp *QP) sendReadResponses() {
 		read.psn = read.psn.Add(qp.packets(length))
 		read.address += uint64(length)
 		read.left -= length
+		if read.foreign {
+			read.fetched = read.fetched[length:]
+		}
 		read.started = true
 		read.active = read.left > 0
 	}
@@ -112,10 +157,12 @@ func (qp *QP) sendReadResponses() {
 func (qp *QP) sendReadResponse(length int64, lossless bool) (failure *nak, busy bool) {
 	n, read := qp.nic, &qp.resp.read
 	n.gather.Reset()
-	if length > 0 {
-		view, err := qp.pd.Remote(read.key, qp.number, read.address, uint64(length), verbs.RemoteRead)
-		if err != nil {
-			return accessError(err), false
+	if read.foreign {
+		n.gather.Parts = append(n.gather.Parts, read.fetched[:length])
+	} else if length > 0 {
+		view, failure := qp.viewToRead(read.readRange, length)
+		if failure != nil {
+			return failure, false
 		}
 		if err := n.gather.Add(view); err != nil {
 			return memoryNak(err), false

@@ -32,7 +32,13 @@ type responder struct {
 	// delayedWriteLost says that a delayed write was lost, so nothing more may be answered.
 	delayedWriteLost bool
 
-	// While a READ is being answered or a FLUSH is syncing, later requests are deferred.
+	// srq is the SRQ that an XRC target's latest SEND, WRITE or atomic has named. forwarding says that
+	// another device is executing the expected packet, and fetching that one is reading for a READ.
+	srq                  wire.SRQN
+	forwarding, fetching bool
+
+	// While a READ is being answered, a FLUSH is syncing or a packet is forwarded, later requests are
+	// deferred.
 	read     readResponse
 	flush    *pendingFlush
 	deferred deferredRequests
@@ -101,26 +107,34 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 
 // execute runs the request with the expected PSN.
 func (qp *QP) execute(p *link.Packet) *nak {
-	opcode := p.Data.BTH().Opcode()
-	traits := opcode.Traits()
+	operation, traits := p.Data.BTH().Opcode().Operation(), p.Data.BTH().Opcode().Traits()
 	if traits == 0 {
 		return invalidRequest("this device does not know the opcode")
 	}
 	if failure := qp.resp.message.checkOrder(traits); failure != nil {
 		return failure
 	}
+	isData := traits&(wire.IsSend|wire.IsWrite) != 0
 	switch {
-	case traits&(wire.IsSend|wire.IsWrite) != 0:
-		return qp.executeData(p, traits)
+	case isData:
 	case qp.attributes.ResponderResources == 0:
 		return invalidRequest("the QP has no responder resources: set max_dest_rd_atomic, or responder_resources when connecting")
 	case qp.resp.depth.exceeded && qp.resp.depth.excessPSN == qp.resp.expected:
 		return invalidRequest("the peer has more READs and atomics outstanding than the QP's %d responder resources: its max_rd_atomic must not exceed this side's max_dest_rd_atomic", qp.attributes.ResponderResources)
-	case opcode == wire.ReadRequest:
+	case operation == wire.ReadRequest:
 		return qp.executeRead(p)
-	case opcode == wire.Flush:
+	}
+	if qp.xrcd != nil {
+		if forwarded, failure := qp.chooseSRQ(p); forwarded || failure != nil {
+			return failure
+		}
+	}
+	switch {
+	case isData:
+		return qp.executeData(p, traits)
+	case operation == wire.Flush:
 		return qp.executeFlush(p)
-	case opcode == wire.AtomicWrite:
+	case operation == wire.AtomicWrite:
 		return qp.executeAtomicWrite(p)
 	}
 	return qp.executeAtomic(p)
@@ -207,7 +221,7 @@ func (qp *QP) answerDuplicate(p *link.Packet) {
 		qp.deferRequest(p) // Responses leave in order.
 		return
 	}
-	switch bth.Opcode() {
+	switch bth.Opcode().Operation() {
 	case wire.ReadRequest:
 		qp.repeatRead(p)
 	case wire.CompareSwap, wire.FetchAdd:

@@ -8,6 +8,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // SRQ is a receive queue that QPs share.
@@ -16,12 +17,19 @@ type SRQ struct {
 	Owner any
 	// Offload, if not nil, is closed with the queue, and may refuse.
 	Offload io.Closer
+	// OnDestroy, if not nil, is called when the queue has been destroyed.
+	OnDestroy func()
 
 	nic       *NIC
 	queue     *receiveQueue
 	limit     int
 	qps       int
 	destroyed bool
+
+	// These are set for an XRC SRQ.
+	xrcd   *XRCD
+	cq     *CQ
+	number wire.SRQN
 }
 
 // CreateSRQ makes a shared receive queue.
@@ -40,7 +48,9 @@ func (n *NIC) CreateSRQ(pd *mr.PD, depth, maxSGEs int) (*SRQ, error) {
 	}
 	n.open.srqs++
 	depth, maxSGEs = n.Caps.RoundSRQ(depth, max(maxSGEs, 1))
-	return &SRQ{nic: n, queue: newReceiveQueue(pd, depth, maxSGEs)}, nil
+	s := &SRQ{nic: n, queue: newReceiveQueue(pd, depth, maxSGEs)}
+	s.queue.shared = s
+	return s, nil
 }
 
 func (n *NIC) checkSRQDepth(depth int) error {
@@ -92,6 +102,7 @@ func (s *SRQ) Resize(depth int) error {
 	}
 	depth, _ = s.nic.Caps.RoundSRQ(depth, s.queue.maxSGEs)
 	resized := newReceiveQueue(s.queue.pd, depth, s.queue.maxSGEs)
+	resized.shared = s
 	resized.unpolled = s.queue.unpolled
 	for posted := new(receive); s.queue.take(posted); {
 		resized.push(posted.id, posted.sges)
@@ -111,10 +122,17 @@ func (s *SRQ) Destroy() error {
 		}
 		s.Offload = nil
 	}
-	if !s.destroyed {
-		s.destroyed = true
-		s.nic.open.srqs--
-		s.queue.pd.Release(mr.UserSRQ)
+	if s.destroyed {
+		return nil
+	}
+	s.destroyed = true
+	s.nic.open.srqs--
+	s.queue.pd.Release(mr.UserSRQ)
+	if s.xrcd != nil {
+		s.xrcd.removeSRQ(s)
+	}
+	if s.OnDestroy != nil {
+		s.OnDestroy()
 	}
 	return nil
 }

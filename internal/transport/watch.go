@@ -15,7 +15,7 @@ type Watcher interface {
 }
 
 func (qp *QP) watchOperation() {
-	if watch := qp.nic.OnOperation; watch != nil {
+	if watch := qp.nic.OnOperation; watch != nil && !qp.isProxy {
 		watch(qp)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 type opInfo struct {
 	completion verbs.CompletionKind
-	kinds      uint8 // bit per QPKind
+	kinds      uint16 // bit per QPKind
 	// packets has the opcodes of a message with a payload: first, middle, last and only.
 	packets [4]wire.Opcode
 	class   opClass
@@ -27,7 +27,8 @@ const (
 
 const (
 	onRC        = 1 << verbs.RC
-	onConnected = onRC | 1<<verbs.UC
+	onReliable  = onRC | 1<<verbs.XRCSend
+	onConnected = onReliable | 1<<verbs.UC
 	onAll       = onConnected | 1<<verbs.UD
 )
 
@@ -44,10 +45,10 @@ var ops = [256]opInfo{
 	verbs.OpWriteImmediate: {verbs.CompletedWrite, onConnected, writePackets(wire.WriteLastImmediate, wire.WriteOnlyImmediate), carriesData},
 	verbs.OpSend:           {verbs.CompletedSend, onAll, sendPackets(wire.SendLast, wire.SendOnly), carriesData},
 	verbs.OpSendImmediate:  {verbs.CompletedSend, onAll, sendPackets(wire.SendLastImmediate, wire.SendOnlyImmediate), carriesData},
-	verbs.OpSendInvalidate: {verbs.CompletedSend, onRC, sendPackets(wire.SendLastInvalidate, wire.SendOnlyInvalidate), carriesData},
-	verbs.OpRead:           {completion: verbs.CompletedRead, kinds: onRC, class: returnsData},
-	verbs.OpCompareSwap:    {completion: verbs.CompletedCompareSwap, kinds: onRC, class: returnsData},
-	verbs.OpFetchAdd:       {completion: verbs.CompletedFetchAdd, kinds: onRC, class: returnsData},
+	verbs.OpSendInvalidate: {verbs.CompletedSend, onReliable, sendPackets(wire.SendLastInvalidate, wire.SendOnlyInvalidate), carriesData},
+	verbs.OpRead:           {completion: verbs.CompletedRead, kinds: onReliable, class: returnsData},
+	verbs.OpCompareSwap:    {completion: verbs.CompletedCompareSwap, kinds: onReliable, class: returnsData},
+	verbs.OpFetchAdd:       {completion: verbs.CompletedFetchAdd, kinds: onReliable, class: returnsData},
 	verbs.OpFlush:          {completion: verbs.CompletedFlush, kinds: onRC, class: returnsEmpty},
 	verbs.OpAtomicWrite:    {completion: verbs.CompletedAtomicWrite, kinds: onRC, class: returnsEmpty},
 	verbs.OpInvalidate:     {completion: verbs.CompletedInvalidate, kinds: onConnected, class: local},
@@ -112,6 +113,8 @@ type WorkRequest struct {
 	QKey     uint32
 	Dest     Address
 	Ordering mr.Ordering // fast registration
+	// SRQ is the SRQ at the peer that an XRC request is for.
+	SRQ wire.SRQN
 	// Operand is the value to swap in, to add or, in the host's byte order, to write atomically.
 	Operand, Compare uint64
 }

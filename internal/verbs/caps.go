@@ -55,5 +55,7 @@ type CapsOf[A ~uint32, B any] struct {
 	MaxMessage                              int64
 	DeviceMemory                            int // bytes; 0 for none
 
+	XRC bool // counts only with SRQ: see HasXRC
+
 	Behavior B
 }

@@ -73,3 +73,7 @@ func (c *Caps) OversizeErrno() syscall.Errno {
 	}
 	return syscall.EINVAL
 }
+
+// HasXRC says whether the device has XRC, which is built on SRQs. Turning those off is enough, so that
+// a profile that was written before there was XRC stays valid.
+func (c *Caps) HasXRC() bool { return c.XRC && c.SRQ }

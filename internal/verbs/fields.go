@@ -26,6 +26,7 @@ var capabilityFields = []Field{
 	{"flush_global", "FLUSH to global visibility", false, func(c *Caps) any { return &c.FlushGlobal }},
 	{"flush_persistent", "FLUSH to persistence", false, func(c *Caps) any { return &c.FlushPersistent }},
 	{"srq", "shared receive queues", false, func(c *Caps) any { return &c.SRQ }},
+	{"xrc", "extended reliable connections", false, func(c *Caps) any { return &c.XRC }},
 	{"resize_srq", "resizing an SRQ", false, func(c *Caps) any { return &c.ResizeSRQ }},
 	{"resize_cq", "resizing a CQ", false, func(c *Caps) any { return &c.ResizeCQ }},
 	{"timestamps", "completion timestamps", false, func(c *Caps) any { return &c.Timestamps }},

@@ -13,7 +13,7 @@ const anyUserAccess = Known&^Optional | RelaxedOrdering
 func Default() Caps {
 	return Caps{
 		Profile: "default",
-		UC:      true, UD: true, Multicast: true,
+		UC:      true, UD: true, Multicast: true, XRC: true,
 		Atomics: true, AtomicWrite: true, FlushGlobal: true, FlushPersistent: true,
 		SRQ: true, ResizeSRQ: true, ResizeCQ: true, Timestamps: true, DrainSQ: true,
 		UserAccess: anyUserAccess,
@@ -73,6 +73,7 @@ func rxe(c *Caps) {
 	c.MaxFastPages = 512
 	c.MaxMulticastQPs = 56
 	c.DeviceMemory = 0
+	c.XRC = false
 	c.Reregister = false // The driver has it, but rdma-core's provider doesn't.
 	c.Behavior = Behavior{
 		ErrorCompletions: FieldsZeroed, QueueRounding: RoundAsRxe, LateLkeyCheck: true,

@@ -14,15 +14,21 @@ const (
 	RC QPKind = 2
 	UC QPKind = 3
 	UD QPKind = 4
+	// XRCSend and XRCReceive are the two ends of an extended reliable connection.
+	XRCSend    QPKind = 9
+	XRCReceive QPKind = 10
 )
 
-var kindNames = [...]string{RC: "RC", UC: "UC", UD: "UD"}
+var kindNames = map[QPKind]string{RC: "RC", UC: "UC", UD: "UD", XRCSend: "XRC", XRCReceive: "XRC receive"}
+
+// Reliable says whether the service acknowledges its requests.
+func (k QPKind) Reliable() bool { return k != UC && k != UD }
 
 func (k QPKind) String() string {
-	if k < RC || k > UD {
-		return fmt.Sprintf("QP type %d", uint8(k))
+	if name, known := kindNames[k]; known {
+		return name
 	}
-	return kindNames[k]
+	return fmt.Sprintf("QP type %d", uint8(k))
 }
 
 // State is a QP's state, numbered as in libibverbs.

@@ -132,8 +132,10 @@ func (c *Caps) roundSendQueueAsMlx5(kind QPKind, ops uint64, s *QPSizes) error {
 
 // mlx5Headers returns the most bytes that come before a request's data (_sq_overhead).
 func mlx5Headers(kind QPKind, ops uint64) int {
-	const control, remoteAddress, operands, keyChange, datagram = 16, 16, 16, 176, 48
+	const control, remoteAddress, operands, keyChange, datagram, srqNumber = 16, 16, 16, 176, 48, 16
 	switch {
+	case kind == XRCSend:
+		return mlx5Headers(RC, ops) + srqNumber
 	case kind == UD:
 		return control + datagram
 	case ops&(1<<OpBind|1<<OpInvalidate) != 0:

@@ -118,6 +118,7 @@ func validateAccess(key string, value, most Access) error {
 
 // ClearUnusedLimits zeroes the limits of absent features, which programs would take as support.
 func (c *Caps) ClearUnusedLimits() {
+	c.XRC = c.HasXRC()
 	for _, field := range fields {
 		if owners := limitOwners[field.Key]; owners != nil && !slices.ContainsFunc(owners, c.has) {
 			*field.in(c).(*int) = 0

@@ -14,8 +14,8 @@ const (
 	DefaultPKey = 0xffff
 	// ManagementQKey is the Q_Key of all traffic to ManagementQP.
 	ManagementQKey = 0x80010000
-	// MaxHeaderSize is the longest run of transport headers: an atomic request's.
-	MaxHeaderSize = BTHSize + AtomicETHSize
+	// MaxHeaderSize is the longest run of transport headers: an XRC atomic's.
+	MaxHeaderSize = BTHSize + XRCETHSize + AtomicETHSize
 	MinMTU        = 256
 	MaxMTU        = 4096
 )

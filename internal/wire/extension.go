@@ -3,6 +3,7 @@ package wire
 // Lengths of the extension headers.
 const (
 	DETHSize      = 8
+	XRCETHSize    = 4
 	FETHSize      = 4
 	RETHSize      = 16
 	AtomicETHSize = 28
@@ -81,6 +82,15 @@ func (h FETH) Selectivity() Selectivity { return Selectivity(h[3] >> 4 & 3) }
 func AppendFETH(b []byte, placement Placement, selectivity Selectivity) []byte {
 	return be.AppendUint32(b, uint32(selectivity&3)<<4|uint32(placement&0xf))
 }
+
+// XRCETH follows the BTH in every packet of an XRC request.
+type XRCETH []byte
+
+// SRQ is the shared receive queue that the request is for.
+func (h XRCETH) SRQ() SRQN { return SRQN(be.Uint32(h) & mask24) }
+
+// AppendXRCETH encodes an XRCETH onto b.
+func AppendXRCETH(b []byte, srq SRQN) []byte { return be.AppendUint32(b, uint32(srq)&mask24) }
 
 // DETH follows the BTH of a datagram.
 type DETH []byte

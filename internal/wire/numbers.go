@@ -33,6 +33,15 @@ func NewQPN(slot uint8, index uint16) QPN { return QPN(slot)<<16 | QPN(index) }
 // Slot returns the number's top byte. It tells apart the softverbs devices that share an address.
 func (n QPN) Slot() uint8 { return uint8(n >> 16) }
 
+// SRQN is the number of an XRC shared receive queue, which has 24 bits.
+type SRQN uint32
+
+// NewSRQN is NewQPN for an SRQ.
+func NewSRQN(slot uint8, index uint16) SRQN { return SRQN(NewQPN(slot, index)) }
+
+// Slot returns the number's top byte, as for a QP.
+func (n SRQN) Slot() uint8 { return QPN(n).Slot() }
+
 // Key is an lkey or an rkey: a 24-bit index that names a region or a window, and an 8-bit tag.
 type Key uint32
 

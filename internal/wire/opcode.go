@@ -7,9 +7,10 @@ type Opcode uint8
 
 // The services, to be combined with an operation.
 const (
-	RC Opcode = 0x00 // reliable connection
-	UC Opcode = 0x20 // unreliable connection
-	UD Opcode = 0x60 // unreliable datagram
+	RC  Opcode = 0x00 // reliable connection
+	UC  Opcode = 0x20 // unreliable connection
+	UD  Opcode = 0x60 // unreliable datagram
+	XRC Opcode = 0xa0 // extended reliable connection
 
 	serviceMask Opcode = 0xe0
 )
@@ -52,6 +53,7 @@ type Traits uint32
 // The traits. Headers follow the BTH in the order listed.
 const (
 	HasDETH Traits = 1 << iota
+	HasXRCETH
 	HasFETH
 	HasRETH
 	HasAtomicETH
@@ -105,7 +107,7 @@ var opcodes = buildOpcodeTable(map[Opcode]opcodeInfo{
 
 func buildOpcodeTable(reliable map[Opcode]opcodeInfo) (table [256]opcodeInfo) {
 	sizes := map[Traits]uint8{
-		HasDETH: DETHSize, HasFETH: FETHSize, HasRETH: RETHSize, HasAtomicETH: AtomicETHSize, HasAETH: AETHSize,
+		HasDETH: DETHSize, HasXRCETH: XRCETHSize, HasFETH: FETHSize, HasRETH: RETHSize, HasAtomicETH: AtomicETHSize, HasAETH: AETHSize,
 		HasAtomicAck: AtomicAckSize, HasImmediate: ImmediateSize, HasInvalidate: ImmediateSize,
 	}
 	add := func(opcode Opcode, name string, traits Traits) {
@@ -119,6 +121,12 @@ func buildOpcodeTable(reliable map[Opcode]opcodeInfo) (table [256]opcodeInfo) {
 	}
 	for operation, info := range reliable {
 		add(RC|operation, "RC "+info.name, info.traits)
+		switch {
+		case info.traits&IsResponse != 0:
+			add(XRC|operation, "XRC "+info.name, info.traits)
+		case operation != Flush && operation != AtomicWrite:
+			add(XRC|operation, "XRC "+info.name, info.traits|HasXRCETH)
+		}
 		if operation <= WriteOnlyImmediate {
 			add(UC|operation, "UC "+info.name, info.traits)
 		}
@@ -130,8 +138,11 @@ func buildOpcodeTable(reliable map[Opcode]opcodeInfo) (table [256]opcodeInfo) {
 	return table
 }
 
-// Service returns RC, UC or UD, or another value for a service that is not built.
+// Service returns RC, UC, UD or XRC, or another value for a service that is not built.
 func (o Opcode) Service() Opcode { return o & serviceMask }
+
+// Operation returns the opcode without its service, and so as on RC.
+func (o Opcode) Operation() Opcode { return o &^ serviceMask }
 
 // Traits returns the opcode's traits; an unknown opcode has none.
 func (o Opcode) Traits() Traits { return opcodes[o].traits }

@@ -45,6 +45,17 @@ func (p Packet) BTH() BTH { return BTH(p) }
 // DETH returns the datagram header.
 func (p Packet) DETH() DETH { return DETH(p[BTHSize:]) }
 
+// XRCETH returns the header of an XRC request.
+func (p Packet) XRCETH() XRCETH { return XRCETH(p[BTHSize:]) }
+
+// afterXRCETH returns what follows a request's BTH, and its XRCETH if it has one.
+func (p Packet) afterXRCETH() []byte {
+	if p.BTH().Opcode().Service() == XRC {
+		return p[BTHSize+XRCETHSize:]
+	}
+	return p[BTHSize:]
+}
+
 // FETH returns the FLUSH header.
 func (p Packet) FETH() FETH { return FETH(p[BTHSize:]) }
 
@@ -53,11 +64,11 @@ func (p Packet) RETH() RETH {
 	if p.BTH().Opcode() == Flush {
 		return RETH(p[BTHSize+FETHSize:])
 	}
-	return RETH(p[BTHSize:])
+	return RETH(p.afterXRCETH())
 }
 
 // AtomicETH returns the atomic request's header.
-func (p Packet) AtomicETH() AtomicETH { return AtomicETH(p[BTHSize:]) }
+func (p Packet) AtomicETH() AtomicETH { return AtomicETH(p.afterXRCETH()) }
 
 // AETH returns the acknowledgement header.
 func (p Packet) AETH() AETH { return AETH(p[BTHSize:]) }

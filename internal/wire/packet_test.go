@@ -73,6 +73,8 @@ func TestOpcodesHaveTheSpecifiedHeaders(t *testing.T) {
 		0x16: 16, 16, 0x1c: 32, 28,
 		0x20: 12, 12, 12, 16, 12, 16, 28, 12, 12, 16, 28, 32,
 		0x64: 20, 24, 0x81: 12,
+		0xa0: 16, 16, 16, 20, 16, 20, 32, 16, 16, 20, 32, 36, 32, 16, 12, 16, 16, 16, 24, 44, 44,
+		0xb6: 20, 20,
 	}
 	for number, size := range want {
 		opcode := Opcode(number)
@@ -154,6 +156,10 @@ func reencode(b []byte, p Packet) []byte {
 		b = AppendDETH(b, p.DETH().QKey(), p.DETH().SourceQP())
 		b[4] = p.DETH()[4] // reserved
 	}
+	if traits&HasXRCETH != 0 {
+		b = AppendXRCETH(b, p.XRCETH().SRQ())
+		b[0] = p.XRCETH()[0] // reserved
+	}
 	if traits&HasFETH != 0 {
 		b = AppendFETH(b, p.FETH().Placement(), p.FETH().Selectivity())
 		be.PutUint32(b, be.Uint32(b)|be.Uint32(p.FETH())&^0x3f) // reserved
@@ -161,7 +167,8 @@ func reencode(b []byte, p Packet) []byte {
 	if traits&HasRETH != 0 {
 		b = AppendRETH(b, p.RETH().Address(), p.RETH().RKey(), p.RETH().Length())
 	}
-	if h := p.AtomicETH(); traits&HasAtomicETH != 0 {
+	if traits&HasAtomicETH != 0 {
+		h := p.AtomicETH()
 		b = AppendAtomicETH(b, h.Address(), h.RKey(), h.SwapOrAdd(), h.Compare())
 	}
 	if traits&HasAETH != 0 {
@@ -190,7 +197,7 @@ func TestParsingDoesNotAllocate(t *testing.T) {
 func FuzzPacket(f *testing.F) {
 	for number := range 256 {
 		if opcode := Opcode(number); opcode.HeaderSize() > 0 {
-			f.Add(append(BTHFields{Opcode: opcode}.Append(nil), "0123456789abcdefghijklmnopqr"[:opcode.HeaderSize()-BTHSize]...))
+			f.Add(append(BTHFields{Opcode: opcode}.Append(nil), "0123456789abcdefghijklmnopqrstuv"[:opcode.HeaderSize()-BTHSize]...))
 		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -26,7 +26,7 @@ const (
 	maxWindow           = 1 << 20
 	// mtuOverhead is what Linux allows for headers on either family, XRC's four bytes included.
 	// Allowing the same gives both ends of a wire the same MTU.
-	mtuOverhead = wire.IPv6HeaderSize + wire.UDPHeaderSize + wire.MaxHeaderSize + 4 + wire.ICRCSize
+	mtuOverhead = wire.IPv6HeaderSize + wire.UDPHeaderSize + wire.MaxHeaderSize + wire.ICRCSize
 )
 
 // Config says where a link is.

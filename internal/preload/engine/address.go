@@ -26,7 +26,7 @@ func addressAttributes(a transport.Address) C.struct_ibv_ah_attr {
 	}
 }
 
-func destination(attr *C.struct_ibv_ah_attr) (to transport.Address, err error) {
+func (dev *openDevice) destination(attr *C.struct_ibv_ah_attr) (to transport.Address, err error) {
 	if attr == nil || attr.is_global == 0 {
 		return to, errs.Invalid("RoCE needs the peer's GID, with is_global set: give the program a GID index, such as 0")
 	}
@@ -54,7 +54,7 @@ func (h *addressHandle) release() error {
 //export sv_ibv_create_ah
 func sv_ibv_create_ah(result **C.struct_ibv_ah, pd *C.struct_ibv_pd, attr *C.struct_ibv_ah_attr) C.int {
 	return with(pd, func(d *domain) error {
-		to, err := destination(attr)
+		to, err := d.dev().destination(attr)
 		if err != nil {
 			return err
 		}

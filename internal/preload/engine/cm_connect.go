@@ -27,7 +27,7 @@ func sv_rdma_init_qp_attr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, ma
 		a, needed, err := id.inner.Attributes(id.qpKind(), verbs.State(attr.qp_state))
 		if err == nil {
 			a.Timeout = cmp.Or(id.ackTimeout, a.Timeout)
-			*attr = qpAttributes(a)
+			*attr = id.device().qpAttributes(a)
 			*mask = C.int(needed)
 		}
 		return err

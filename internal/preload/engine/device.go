@@ -69,6 +69,8 @@ func (dev *openDevice) describe(attr *C.struct_ibv_device_attr_ex) {
 			uc: when(c.UC, messages|C.IBV_ODP_SUPPORT_WRITE),
 			ud: when(c.UD, messages),
 		}
+		const rcOnly = C.IBV_ODP_SUPPORT_RECV | C.IBV_ODP_SUPPORT_FLUSH | C.IBV_ODP_SUPPORT_ATOMIC_WRITE
+		attr.xrc_odp_caps = when(c.HasXRC(), attr.odp_caps.per_transport_caps.rc&^rcOnly)
 	}
 }
 
@@ -84,7 +86,7 @@ func (dev *openDevice) attributes() C.struct_ibv_device_attr {
 		max_mw: when(c.Windows1 || c.Windows2, C.int(c.MaxWindows)), max_ah: when(c.UD, C.int(c.MaxAHs)),
 		max_pkeys: 1, local_ca_ack_delay: ackDelay, phys_port_cnt: 1,
 		device_cap_flags: C.IBV_DEVICE_SYS_IMAGE_GUID | C.IBV_DEVICE_RC_RNR_NAK_GEN | C.IBV_DEVICE_CURR_QP_STATE_MOD |
-			when[C.uint](c.ResizeSRQ, C.IBV_DEVICE_SRQ_RESIZE) | when[C.uint](c.Windows1, C.IBV_DEVICE_MEM_WINDOW) |
+			when[C.uint](c.HasXRC(), C.IBV_DEVICE_XRC) | when[C.uint](c.ResizeSRQ, C.IBV_DEVICE_SRQ_RESIZE) | when[C.uint](c.Windows1, C.IBV_DEVICE_MEM_WINDOW) |
 			when[C.uint](c.Windows2, C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) | when[C.uint](c.FastRegistration, C.IBV_DEVICE_MEM_MGT_EXTENSIONS),
 	}
 	if c.SRQ {

@@ -79,6 +79,14 @@ SV_ERRNO(PUBLIC, ibv_query_srq, (struct ibv_srq *srq, struct ibv_srq_attr *attr)
 SV_ERRNO(PUBLIC, ibv_destroy_srq, (struct ibv_srq *srq), (srq))
 SV_ENTRY(post_srq_recv, (struct sv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad))
 
+/* XRC */
+SV_POINTER(HIDDEN, struct ibv_xrcd, open_xrcd, (struct ibv_context *context, struct ibv_xrcd_init_attr *attr), (context, attr))
+SV_ERRNO(HIDDEN, close_xrcd, (struct ibv_xrcd *xrcd), (xrcd))
+SV_POINTER(HIDDEN, struct ibv_srq, create_srq_ex, (struct ibv_context *context, struct ibv_srq_init_attr_ex *attr), (context, attr))
+SV_ERRNO(HIDDEN, get_srq_num, (struct ibv_srq *srq, uint32_t *number), (srq, number))
+SV_ENTRY(create_xrc_target, (struct sv_qp **result, struct ibv_qp_init_attr_ex *attr))
+SV_POINTER(HIDDEN, struct ibv_qp, open_qp, (struct ibv_context *context, struct ibv_qp_open_attr *attr), (context, attr))
+
 /* Datagrams */
 SV_POINTER(PUBLIC, struct ibv_ah, ibv_create_ah, (struct ibv_pd *pd, struct ibv_ah_attr *attr), (pd, attr))
 SV_ERRNO(PUBLIC, ibv_destroy_ah, (struct ibv_ah *ah), (ah))

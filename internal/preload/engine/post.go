@@ -73,6 +73,9 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 		return errs.Invalid("ibv_post_send has no opcode %d", wr.opcode)
 	}
 	r := transport.WorkRequest{ID: uint64(wr.wr_id), Op: verbs.Op(wr.opcode), Flags: verbs.Flags(wr.send_flags) & knownFlags}
+	if q.qp.Kind() == verbs.XRCSend {
+		r.SRQ = wire.SRQN(wr.qp_type)
+	}
 	switch r.Op {
 	case verbs.OpWrite, verbs.OpWriteImmediate, verbs.OpRead:
 		to := as[C.struct_sv_wr_rdma](&wr.wr)

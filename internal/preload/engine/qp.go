@@ -68,18 +68,24 @@ func (dev *openDevice) requestedOps(kind verbs.QPKind, flags C.uint64_t) (opcode
 
 func qpConfig(d *domain, attr *C.struct_ibv_qp_init_attr_ex) (config transport.QPConfig, err error) {
 	switch {
-	case attr.comp_mask&^(C.IBV_QP_INIT_ATTR_PD|C.IBV_QP_INIT_ATTR_CREATE_FLAGS|C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0:
-		return config, unsupported("XRC, TSO or receive-side scaling")
+	case attr.comp_mask&^(C.IBV_QP_INIT_ATTR_PD|C.IBV_QP_INIT_ATTR_XRCD|C.IBV_QP_INIT_ATTR_CREATE_FLAGS|C.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0:
+		return config, unsupported("TSO or receive-side scaling")
 	case attr.comp_mask&C.IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && attr.create_flags != 0:
 		return config, unsupported("flags for creating a QP")
 	case attr.qp_type < C.IBV_QPT_RC:
 		return config, errs.Invalid("there is no QP type %d", attr.qp_type)
-	case attr.qp_type > C.IBV_QPT_UD:
-		return config, unsupported("raw packet, XRC or driver QPs")
+	case attr.qp_type > C.IBV_QPT_UD && attr.qp_type != C.IBV_QPT_XRC_SEND:
+		return config, unsupported("raw packet or driver QPs")
+	}
+	receiveCQ, srq := attr.recv_cq, attr.srq
+	if attr.qp_type == C.IBV_QPT_XRC_SEND {
+		// It receives nothing, so programs leave anything in these.
+		receiveCQ = attr.send_cq
+		srq = nil
 	}
 	send, sendErr := findOn[*completionQueue](d.dev(), attr.send_cq)
-	receive, receiveErr := findOn[*completionQueue](d.dev(), attr.recv_cq)
-	shared, sharedErr := findOptionalOn[*sharedQueue](d.dev(), attr.srq)
+	receive, receiveErr := findOn[*completionQueue](d.dev(), receiveCQ)
+	shared, sharedErr := findOptionalOn[*sharedQueue](d.dev(), srq)
 	if err := errors.Join(sendErr, receiveErr, sharedErr); err != nil {
 		return config, err
 	}
@@ -146,7 +152,7 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 		attr.cap = q.c.cap
 		q.c.builder.operations = C.uint64_t(config.Ops)
 		q.c.builder.oversize_error = C.int(d.dev().caps.OversizeErrno())
-		if config.SRQ == nil {
+		if config.SRQ == nil && config.Kind != verbs.XRCSend {
 			qp.NextReceive = q.nextReceive
 			qp.WaitingReceives = q.waitingReceives
 			qp.OnError = q.failed
@@ -159,20 +165,27 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 }
 
 //export sv_destroy_qp
-func sv_destroy_qp(c *C.struct_ibv_qp) C.int { return with(c, destroy[*queuePair]) }
+func sv_destroy_qp(c *C.struct_ibv_qp) C.int {
+	if lookUp[*xrcTarget](c) != nil {
+		return with(c, destroy[*xrcTarget])
+	}
+	return with(c, destroy[*queuePair])
+}
 
 //export sv_ibv_modify_qp
 func sv_ibv_modify_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int) C.int {
-	return with(c, func(q *queuePair) error {
-		if attr == nil {
-			return errNull
-		}
-		return q.modify(attr, verbs.Mask(mask))
-	})
+	if t := lookUp[*xrcTarget](c); t != nil {
+		return errno(t.modify(attr, verbs.Mask(mask)))
+	}
+	return with(c, func(q *queuePair) error { return q.modify(attr, verbs.Mask(mask)) })
 }
 
-func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask verbs.Mask) (err error) {
-	a := transport.Attributes{
+// parseAttributes needs no lock.
+func (dev *openDevice) parseAttributes(attr *C.struct_ibv_qp_attr, mask verbs.Mask) (a transport.Attributes, err error) {
+	if attr == nil {
+		return a, errNull
+	}
+	a = transport.Attributes{
 		State: verbs.State(min(C.uint(attr.qp_state), math.MaxUint8)), NotifyDrained: attr.en_sqd_async_notify != 0,
 		Access: verbs.Access(attr.qp_access_flags), QKey: uint32(attr.qkey), DestQP: wire.QPN(attr.dest_qp_num),
 		MTU: 128 << min(C.uint(attr.path_mtu), 16), ReceivePSN: wire.NewPSN(uint32(attr.rq_psn)), SendPSN: wire.NewPSN(uint32(attr.sq_psn)),
@@ -181,9 +194,15 @@ func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask verbs.Mask) (err err
 		Port: uint8(attr.port_num), PKeyIndex: uint16(attr.pkey_index),
 	}
 	if mask&verbs.SetDest != 0 {
-		if a.Dest, err = destination(&attr.ah_attr); err != nil {
-			return err
-		}
+		a.Dest, err = dev.destination(&attr.ah_attr)
+	}
+	return a, err
+}
+
+func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask verbs.Mask) error {
+	a, err := q.dev().parseAttributes(attr, mask)
+	if err != nil {
+		return err
 	}
 	if err := q.qp.Modify(a, mask); err != nil {
 		return err
@@ -199,7 +218,7 @@ func (q *queuePair) modify(attr *C.struct_ibv_qp_attr, mask verbs.Mask) (err err
 	return nil
 }
 
-func qpAttributes(a transport.Attributes) C.struct_ibv_qp_attr {
+func (dev *openDevice) qpAttributes(a transport.Attributes) C.struct_ibv_qp_attr {
 	return C.struct_ibv_qp_attr{
 		qp_state: C.int(a.State), cur_qp_state: C.int(a.State), sq_draining: bit(a.StillDraining), en_sqd_async_notify: bit(a.NotifyDrained),
 		qp_access_flags: C.uint32_t(a.Access), qkey: C.uint32_t(a.QKey), dest_qp_num: C.uint32_t(a.DestQP), ah_attr: addressAttributes(a.Dest),
@@ -212,14 +231,17 @@ func qpAttributes(a transport.Attributes) C.struct_ibv_qp_attr {
 
 //export sv_ibv_query_qp
 func sv_ibv_query_qp(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, _ C.int, made *C.struct_ibv_qp_init_attr) C.int {
+	if attr == nil || made == nil {
+		return errno(errNull)
+	}
+	if t := lookUp[*xrcTarget](c); t != nil {
+		return errno(t.query(attr, made))
+	}
 	return with(c, func(q *queuePair) error {
-		if attr == nil || made == nil {
-			return errNull
-		}
 		if caps := q.dev().caps; caps.Behavior.NoQueryQP {
 			return caps.Missing(syscall.EOPNOTSUPP, "ibv_query_qp")
 		}
-		*attr = qpAttributes(q.qp.Query())
+		*attr = q.dev().qpAttributes(q.qp.Query())
 		attr.cap = q.c.cap
 		attr.ah_attr = q.address
 		c.state = attr.qp_state

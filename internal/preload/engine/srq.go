@@ -46,8 +46,8 @@ func sv_ibv_create_srq(result **C.struct_ibv_srq, pd *C.struct_ibv_pd, made *C.s
 // adoptSRQ gives a new queue its C half, and tells the program what it was granted.
 func (d *domain) adoptSRQ(srq *transport.SRQ, made *C.struct_ibv_srq_init_attr) *C.struct_ibv_srq {
 	s := &sharedQueue{eventSource: eventSource{object: d.child()}, srq: srq}
-	if srq.Offload != nil {
-		d.dev().KeepOnFirst(&s.home) // where its agent runs
+	if srq.Offload != nil || srq.Number() != 0 {
+		d.dev().KeepOnFirst(&s.home) // Its offload, or its XRC domain, runs there.
 	}
 	c := register[C.struct_sv_srq](s)
 	c.srq = C.struct_ibv_srq{context: d.c().context, srq_context: made.srq_context, pd: d.c(), handle: newHandle()}

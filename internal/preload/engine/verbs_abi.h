@@ -24,6 +24,7 @@ enum {
 	IBV_DEVICE_RC_RNR_NAK_GEN = 1 << 12,
 	IBV_DEVICE_SRQ_RESIZE = 1 << 13,
 	IBV_DEVICE_MEM_WINDOW = 1 << 17,
+	IBV_DEVICE_XRC = 1 << 20,
 	IBV_DEVICE_MEM_MGT_EXTENSIONS = 1 << 21,
 	IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
 	IBV_ODP_SUPPORT = 1,
@@ -74,14 +75,27 @@ enum {
 	IBV_SRQ_LIMIT = 2,
 	IBV_SRQ_INIT_ATTR_TYPE = 1,
 	IBV_SRQ_INIT_ATTR_PD = 2,
+	IBV_SRQ_INIT_ATTR_XRCD = 4,
+	IBV_SRQ_INIT_ATTR_CQ = 8,
+	IBV_SRQT_BASIC = 0,
+	IBV_SRQT_XRC = 1,
+	IBV_XRCD_INIT_ATTR_FD = 1,
+	IBV_XRCD_INIT_ATTR_OFLAGS = 2,
 
 	IBV_QPT_RC = 2,
 	IBV_QPT_UD = 4,
+	IBV_QPT_XRC_SEND = 9,
+	IBV_QPT_XRC_RECV = 10,
 	IBV_QPS_INIT = 1,
 	IBV_QPS_RTS = 3,
 	IBV_QP_INIT_ATTR_PD = 1,
+	IBV_QP_INIT_ATTR_XRCD = 2,
 	IBV_QP_INIT_ATTR_CREATE_FLAGS = 4,
 	IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 64,
+	IBV_QP_OPEN_ATTR_NUM = 1,
+	IBV_QP_OPEN_ATTR_XRCD = 2,
+	IBV_QP_OPEN_ATTR_CONTEXT = 4,
+	IBV_QP_OPEN_ATTR_TYPE = 8,
 
 	IBV_WR_RDMA_WRITE = 0,
 	IBV_WR_RDMA_WRITE_WITH_IMM = 1,
@@ -155,6 +169,8 @@ struct ibv_values_ex { uint32_t comp_mask; struct timespec raw_clock; };
 struct ibv_async_event { void *element; int event_type; };
 
 struct ibv_pd { struct ibv_context *context; uint32_t handle; };
+struct ibv_xrcd { struct ibv_context *context; };
+struct ibv_xrcd_init_attr { uint32_t comp_mask; int fd, oflags; };
 struct ibv_td { struct ibv_context *context; };
 struct ibv_td_init_attr { uint32_t comp_mask; };
 
@@ -250,7 +266,8 @@ struct ibv_srq_init_attr_ex {
 	struct ibv_srq_attr attr;
 	uint32_t comp_mask, srq_type;
 	struct ibv_pd *pd;
-	void *xrcd, *cq;
+	struct ibv_xrcd *xrcd;
+	struct ibv_cq *cq;
 	uint32_t tm_cap[2];
 };
 
@@ -295,7 +312,7 @@ struct ibv_qp_init_attr_ex {
 	int qp_type, sq_sig_all;
 	uint32_t comp_mask;
 	struct ibv_pd *pd;
-	void *xrcd;
+	struct ibv_xrcd *xrcd;
 	uint32_t create_flags;
 	uint16_t max_tso_header;
 	void *rwq_ind_tbl;
@@ -303,6 +320,8 @@ struct ibv_qp_init_attr_ex {
 	uint32_t source_qpn;
 	uint64_t send_ops_flags;
 };
+
+struct ibv_qp_open_attr { uint32_t comp_mask, qp_num; struct ibv_xrcd *xrcd; void *qp_context; int qp_type; };
 
 struct ibv_qp_attr {
 	int qp_state, cur_qp_state, path_mtu, path_mig_state;
@@ -342,7 +361,7 @@ struct ibv_send_wr {
 	int num_sge;
 	uint32_t opcode, send_flags, imm_data;
 	union sv_wr_target wr;
-	uint32_t qp_type;
+	uint32_t qp_type; /* a union whose one member is the remote_srqn of XRC */
 	struct sv_wr_bind bind_mw;
 };
 
@@ -367,8 +386,8 @@ struct verbs_context {
 	void *query_port, *advise_mr, *sv_unused2[5];
 	void *reg_dm_mr, *alloc_dm, *free_dm, *sv_unused3[4];
 	void *alloc_parent_domain, *dealloc_td, *alloc_td, *sv_unused4[7];
-	void *query_rt_values, *create_cq_ex, *priv, *query_device_ex, *sv_unused5[5];
-	void *create_qp_ex, *sv_unused6[5];
+	void *query_rt_values, *create_cq_ex, *priv, *query_device_ex, *sv_unused5[4];
+	void *open_qp, *create_qp_ex, *get_srq_num, *create_srq_ex, *open_xrcd, *close_xrcd, *sv_unused6;
 	size_t sz;
 	struct ibv_context context;
 };

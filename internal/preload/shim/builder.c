@@ -37,6 +37,7 @@ static struct ibv_send_wr *begin(struct sv_qp *qp, uint32_t opcode)
 	wr->send_flags = qp->ex.wr_flags & ~IBV_SEND_INLINE;
 	wr->num_sge = 0;
 	wr->wr.ud.ah = NULL;
+	wr->qp_type = 0;
 	return wr;
 }
 
@@ -107,6 +108,12 @@ static void set_ud_addr(struct sv_qp *qp, struct ibv_ah *ah, uint32_t qpn, uint3
 		qp->builder.current->wr.ud = (struct sv_wr_ud){ah, qpn, qkey};
 }
 
+static void set_xrc_srqn(struct sv_qp *qp, uint32_t srq)
+{
+	if (settable(&qp->builder, qp->ex.qp_base.qp_type == IBV_QPT_XRC_SEND))
+		qp->builder.current->qp_type = srq;
+}
+
 static size_t in_entries(size_t bytes) { return (bytes + sizeof(struct ibv_sge) - 1) / sizeof(struct ibv_sge); }
 
 /* Gives the request a scatter list, with room for more entries behind it. Setting one again reuses its place. */
@@ -166,7 +173,7 @@ bool sv_builder_init(struct sv_qp *qp)
 		.wr_rdma_read = rdma_read, .wr_rdma_write = rdma_write, .wr_rdma_write_imm = rdma_write_imm,
 		.wr_send = send_plain, .wr_send_imm = send_imm, .wr_send_inv = send_inv, .wr_local_inv = local_inv,
 		.wr_atomic_cmp_swp = compare_swap, .wr_atomic_fetch_add = fetch_add, .wr_bind_mw = bind_window,
-		.wr_atomic_write = atomic_write, .wr_flush = flush, .wr_send_tso = unsupported, .wr_set_xrc_srqn = unsupported,
+		.wr_atomic_write = atomic_write, .wr_flush = flush, .wr_send_tso = unsupported, .wr_set_xrc_srqn = set_xrc_srqn,
 		.wr_set_ud_addr = set_ud_addr, .wr_set_sge = set_sge, .wr_set_sge_list = set_sge_list,
 		.wr_set_inline_data = set_inline_data, .wr_set_inline_data_list = set_inline_data_list,
 	};

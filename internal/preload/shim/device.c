@@ -132,6 +132,7 @@ static struct ibv_context *init_context(struct context *whole, struct ibv_device
 		.query_port = query_port, .query_device_ex = query_device_ex, .query_rt_values = query_rt_values,
 		.advise_mr = advise_mr, .alloc_dm = sv_new_dm, .free_dm = free_dm, .reg_dm_mr = reg_dm_mr,
 		.alloc_parent_domain = alloc_parent_domain, .alloc_td = alloc_td, .dealloc_td = dealloc_td,
+		.open_xrcd = open_xrcd, .close_xrcd = close_xrcd, .create_srq_ex = create_srq_ex, .get_srq_num = get_srq_num, .open_qp = open_qp,
 		.create_cq_ex = create_cq_ex, .create_qp_ex = create_qp_ex, .sz = sizeof(struct verbs_context),
 		.context = {
 			.device = device, .cmd_fd = -1, .async_fd = -1, .num_comp_vectors = SV_COMP_VECTORS,

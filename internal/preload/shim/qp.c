@@ -18,7 +18,9 @@ struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr
 {
 	struct sv_qp *qp;
 
-	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) && attr->qp_type > IBV_QPT_UD)
+	if (attr->qp_type == IBV_QPT_XRC_RECV)
+		return sv_errno(SV_CREATE(create_xrc_target, &qp, attr)) ? NULL : &qp->ex.qp_base;
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) && attr->qp_type > IBV_QPT_UD && attr->qp_type != IBV_QPT_XRC_SEND)
 		return sv_pointer(SV_REFUSE(EOPNOTSUPP, "softverbs has no such QP type"), NULL);
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD))
 		return sv_pointer(SV_REFUSE(EINVAL, "comp_mask must name a protection domain"), NULL);
