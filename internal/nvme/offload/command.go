@@ -5,6 +5,7 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/t10dif"
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
 
@@ -148,13 +149,13 @@ func (s *Subsystem) fetch(c *command) {
 	}
 	if c.Opcode == nvme.OpWrite {
 		c.stage = fetching
-		s.move(c, transport.OpRead, transport.Signaled)
+		s.move(c, verbs.OpRead, verbs.Signaled)
 	} else {
 		s.submit(c)
 	}
 }
 
-func (s *Subsystem) move(c *command, op transport.Op, flags transport.Flags) {
+func (s *Subsystem) move(c *command, op verbs.Op, flags verbs.Flags) {
 	staging := s.config.Staging
 	c.queue.qp.PostForOffload(
 		&transport.WorkRequest{ID: c.index, Op: op, Flags: flags, Address: c.Data.Address, Key: wire.Key(c.Data.Key())},
@@ -185,14 +186,14 @@ func (s *Subsystem) respond(c *command, status nvme.Status) {
 		s.nic.Counters.Inc(counters[c.Opcode])
 	}
 	if status == nvme.Success && c.Opcode == nvme.OpRead {
-		s.move(c, transport.OpWrite, 0)
+		s.move(c, verbs.OpWrite, 0)
 	} else {
 		s.freeSlot(c.slot)
 		c.slot = noSlot
 	}
-	request := transport.WorkRequest{ID: c.index, Op: transport.OpSend, Flags: transport.Signaled}
+	request := transport.WorkRequest{ID: c.index, Op: verbs.OpSend, Flags: verbs.Signaled}
 	if c.Data.Type == nvme.SGLKeyedInvalidate && q.invalidates {
-		request.Op = transport.OpSendInvalidate
+		request.Op = verbs.OpSendInvalidate
 		request.Immediate = c.Data.Key()
 	}
 	response := nvme.Completion{SQHead: q.currentHead(), SQID: q.id, ID: c.ID}

@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/nvme/qpair"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -177,9 +178,9 @@ func (c *Controller) drive() (completed bool) {
 	}
 	switch {
 	case err != nil:
-		c.fail(transport.EventNVMePCIError, errs.New(syscall.EIO, "%v", err))
+		c.fail(verbs.EventNVMePCIError, errs.New(syscall.EIO, "%v", err))
 	case c.expired():
-		c.fail(transport.EventNVMeTimeout, errs.New(syscall.ETIMEDOUT, "the NVMe drive left a command unanswered for %v", c.timeout))
+		c.fail(verbs.EventNVMeTimeout, errs.New(syscall.ETIMEDOUT, "the NVMe drive left a command unanswered for %v", c.timeout))
 	}
 	return completed || c.cause != nil
 }
@@ -277,7 +278,7 @@ func (c *Controller) nextPoll() time.Duration {
 }
 
 // fail ends the controller's commands with an error that lets hosts try again.
-func (c *Controller) fail(event transport.EventType, cause error) {
+func (c *Controller) fail(event verbs.EventType, cause error) {
 	s := c.subsystem
 	c.cause = cause
 	c.failSubmitted()

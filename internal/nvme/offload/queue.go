@@ -3,6 +3,7 @@ package offload
 import (
 	"github.com/softverbs/softverbs/internal/nvme"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -37,7 +38,7 @@ func Enable(qp *transport.QP, id uint16, entries int) error {
 	}
 	q := &queue{
 		subsystem: s, qp: qp, id: id, entries: uint32(entries),
-		invalidates: s.nic.CheckOp(transport.RC, transport.OpSendInvalidate) == nil,
+		invalidates: s.nic.CheckOp(verbs.RC, verbs.OpSendInvalidate) == nil,
 	}
 	return qp.SetOffload(q, !s.caps.NonOffload)
 }

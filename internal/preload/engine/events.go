@@ -10,6 +10,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/sys/ready"
 	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 )
 
 // eventQueue holds events, with a descriptor that is readable while there are any.
@@ -73,7 +74,7 @@ type eventSource struct {
 
 type asyncEvent struct {
 	source *eventSource
-	kind   transport.EventType
+	kind   verbs.EventType
 }
 
 func (s *eventSource) source() *eventSource { return s }

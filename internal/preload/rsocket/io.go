@@ -5,7 +5,7 @@ import (
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
-	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
@@ -36,7 +36,7 @@ func (s *Socket) Send(p []byte) (n int, err error) {
 		if length == 0 {
 			return n, syscall.EAGAIN
 		}
-		if err := st.write(transport.OpWriteImmediate, p[n:n+length], to); err != nil {
+		if err := st.write(verbs.OpWriteImmediate, p[n:n+length], to); err != nil {
 			return n, err
 		}
 		n = n + length

@@ -91,7 +91,7 @@ func newStream(s *Socket) (st *stream, err error) {
 	}
 	if err == nil {
 		st.qp, err = nic.CreateQP(transport.QPConfig{
-			Kind: transport.RC, PD: st.domain, SendCQ: st.cq, ReceiveCQ: st.cq, SignalAll: true,
+			Kind: verbs.RC, PD: st.domain, SendCQ: st.cq, ReceiveCQ: st.cq, SignalAll: true,
 			QPSizes: transport.QPSizes{SendDepth: s.SendDepth, ReceiveDepth: s.ReceiveDepth, Inline: mappingSize},
 		})
 	}
@@ -170,9 +170,9 @@ func (st *stream) process() {
 	}
 	for st.cq.Len() > 0 {
 		switch done := *st.cq.Pop(); {
-		case done.Status != transport.Success:
+		case done.Status != verbs.Success:
 			s.end(errs.New(syscall.ECONNRESET, "the connection failed: %v", done.Status))
-		case done.Kind < transport.CompletedReceive:
+		case done.Kind < verbs.CompletedReceive:
 			st.outUsed -= int(done.ID)
 		default:
 			st.take(done.Immediate>>valueBits, done.Immediate&(1<<valueBits-1))
@@ -208,7 +208,7 @@ func (st *stream) sendControls() {
 		c := st.controls[0]
 		st.controls = st.controls[1:]
 		_ = st.qp.Post(&transport.WorkRequest{ // there is room
-			Op: transport.OpWriteImmediate, Flags: transport.Inline, Immediate: c.kind<<valueBits | c.value, Address: c.address, Key: st.peer.table.key,
+			Op: verbs.OpWriteImmediate, Flags: verbs.Inline, Immediate: c.kind<<valueBits | c.value, Address: c.address, Key: st.peer.table.key,
 		}, []transport.SGE{{Address: dma.Address(c.payload), Length: uint32(len(c.payload))}})
 		runtime.KeepAlive(c.payload)
 	}
@@ -246,7 +246,7 @@ func (st *stream) room() int {
 }
 
 // write sends p, which room allows, through the send buffer.
-func (st *stream) write(op transport.Op, p []byte, to span) error {
+func (st *stream) write(op verbs.Op, p []byte, to span) error {
 	if err := dma.Copy(st.out.bytes[st.outNext:], p); err != nil {
 		return errBadBuffer
 	}
