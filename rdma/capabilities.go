@@ -74,7 +74,7 @@ type Capabilities struct {
 // Behavior is how a device acts where devices differ: when a queue's slots are freed, how queue sizes
 // round up, what an error completion holds, and so on. It comes with a [Profile], and docs/profiles.md
 // describes each profile's. The zero value is that of "default", which is lenient.
-type Behavior struct{ rules verbs.Behavior } //nolint:unused // It is read through sharedLayout.
+type Behavior struct{ rules verbs.Behavior }
 
 // Profile returns the capabilities of a built-in profile. "default" has everything; the others,
 // which [Profiles] lists, stand for lesser devices.

@@ -27,7 +27,8 @@ func (d *Device) OpenXRCDomain(file *os.File) (*XRCDomain, error) {
 	defer runtime.KeepAlive(file)
 	fd := xrcd.NoFile
 	if file != nil {
-		if fd = int(file.Fd()); fd == xrcd.NoFile {
+		fd = int(file.Fd())
+		if fd == xrcd.NoFile {
 			return nil, errs.Invalid("the XRC domain's file is closed")
 		}
 	}
