@@ -58,6 +58,10 @@ static void serve(const char *path)
 	must(!rdma_accept(id, &(struct rdma_conn_param){&remote, sizeof remote, .responder_resources = 4}), "rdma_accept");
 	struct rdma_cm_event *disconnected;
 	must(!rdma_get_cm_event(id->channel, &disconnected), "rdma_get_cm_event");
+	rdma_ack_cm_event(disconnected);
+	ibv_dereg_mr(mr);
+	rdma_destroy_ep(id);
+	rdma_destroy_ep(listener);
 }
 
 static void append(const char *host, char *record)
@@ -95,6 +99,8 @@ static void append(const char *host, char *record)
 		errx(1, "%s", ibv_wc_status_str(wc.status));
 	printf("%zu bytes are durable\n", (size_t)length);
 	rdma_disconnect(id);
+	ibv_dereg_mr(mr);
+	rdma_destroy_ep(id);
 }
 
 int main(int argc, char **argv)

@@ -48,6 +48,7 @@ func cmDevices() (shards []*device.Shard, err error) {
 func newCMID(inner *cma.ID, kind cm.Type, channel *cmChannel, context unsafe.Pointer) (*cmID, error) {
 	id := &cmID{inner: inner, groups: map[netip.Addr]*membership{}}
 	id.c = register[C.struct_sv_cm_id](id)
+	id.keep() // librdmacm keeps a table of its IDs, so none is a leak there.
 	if err := id.moveTo(channel); err != nil {
 		id.forget()
 		C.free(id.memory)
