@@ -21,6 +21,7 @@ const (
 	Window2               // the same for one QP, and can be invalidated
 	Fast                  // registered by a work request, over a page list
 	Signature             // a Fast key that handles T10-DIF tags
+	Indirect              // configured by a work request, over other keys
 )
 
 func (k Kind) isWindow() bool { return k == Window1 || k == Window2 }
@@ -56,6 +57,8 @@ type MKey struct {
 	// holes is what has been unmapped of a region, which claim makes known to the AddressSpace.
 	holes []hole
 	claim *claim
+
+	indirect *indirectState // nil unless the key is Indirect
 
 	maxPages int
 	// staged is a fast-registration key's next layout, and active that of its last registration.

@@ -43,6 +43,8 @@ type PD struct {
 	table *Table
 	users [userKinds]int
 	freed bool
+	// indirection counts the indirect keys that the access in hand has passed. See indirectState.
+	indirection int
 }
 
 // User is a kind of object that keeps a PD from being freed.

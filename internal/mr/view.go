@@ -32,6 +32,8 @@ func (v View) Bytes() []byte {
 	switch k := v.key; {
 	case k.kind < Fast:
 		return dma.At(k.host+v.offset, v.length)
+	case k.kind == Indirect:
+		return k.indirect.contiguous(v.offset, v.length)
 	case k.signature == nil:
 		if run := k.pages.run(v.offset, v.length); uint64(len(run)) == v.length {
 			return run
@@ -61,7 +63,7 @@ func (g *Gather) Add(v View) error {
 		g.Parts = append(g.Parts, memory)
 		return nil
 	}
-	if v.key.signature == nil {
+	if v.key.kind == Fast {
 		for offset, end := v.offset, v.offset+v.length; offset < end; {
 			run := v.key.pages.run(offset, end-offset)
 			g.Parts = append(g.Parts, run)
@@ -72,7 +74,7 @@ func (g *Gather) Add(v View) error {
 	used := len(g.scratch)
 	g.scratch = slices.Grow(g.scratch, int(v.length))[:used+int(v.length)]
 	g.Parts = append(g.Parts, g.scratch[used:])
-	return v.key.signature.ReadAt(g.scratch[used:], int64(v.offset))
+	return v.key.scattered().ReadAt(g.scratch[used:], int64(v.offset))
 }
 
 // Write stores data, as it came off the wire, at the start of the view. If it ends a message, its
@@ -83,8 +85,6 @@ func (v View) Write(data []byte, endsMessage bool) error {
 		return dma.Place(memory, data)
 	case memory != nil:
 		return dma.Copy(memory, data)
-	case v.key.signature != nil:
-		return v.key.signature.WriteAt(data, int64(v.offset))
 	}
-	return v.key.pages.WriteAt(data, int64(v.offset))
+	return v.key.scattered().WriteAt(data, int64(v.offset))
 }

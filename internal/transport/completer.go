@@ -93,6 +93,9 @@ func (qp *QP) retire() {
 		if entry.end > qp.req.unacked {
 			return
 		}
+		if qp.pipelined {
+			qp.stopAtBadSignature(q.head)
+		}
 		qp.completeSend(entry, verbs.Success)
 		if q.next == q.head {
 			q.next++

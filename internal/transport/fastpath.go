@@ -25,7 +25,7 @@ func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
 // isClearToSend says that the send queue has room, and that all in it has been sent and needs only an ACK.
 func (qp *QP) isClearToSend() bool {
 	r, q := &qp.req, &qp.sq
-	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.queued && qp.offload == nil && qp.nic.OnOperation == nil &&
+	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.pipelined && !qp.queued && qp.offload == nil && qp.nic.OnOperation == nil &&
 		q.next == q.tail && qp.SendRoom() > 0 &&
 		r.outstandingReads == 0 && !r.paused && !r.timedOut && r.next-r.unacked < maxUnacked
 }

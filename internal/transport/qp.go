@@ -58,6 +58,7 @@ type QP struct {
 	kind              verbs.QPKind
 	state             verbs.State
 	signalAll         bool
+	pipelined         bool // see EnablePipelining
 	destroyed         bool
 	pd                *mr.PD
 	sendCQ, receiveCQ *CQ

@@ -189,11 +189,17 @@ func (qp *QP) start(entry *sendEntry) bool {
 	if qp.state == verbs.Draining || entry.Op == verbs.OpInvalidate && r.unacked != r.assigned {
 		return false
 	}
+	if (qp.pipelined || entry.Op == verbs.OpConfigure) && qp.mustHoldBack(entry) {
+		return false
+	}
 	q.started++
 	qp.watchOperation()
 	entry.first = r.assigned
 	entry.end = r.assigned
 	entry.costBefore = r.assignedCost
+	if entry.canceled {
+		return true
+	}
 	if ops[entry.Op].class == local {
 		qp.executeLocal(entry)
 		return true
@@ -275,6 +281,8 @@ func (qp *QP) executeLocal(entry *sendEntry) {
 		err = qp.pd.Bind(mr.Binding{
 			Key: entry.NewKey, RegionKey: entry.Key, Address: entry.Address, Length: entry.Length, Access: entry.Access,
 		}, qp.number)
+	case verbs.OpConfigure:
+		err = qp.pd.Configure(qp.sq.configurations[qp.sq.slot(qp.sq.next)])
 	case verbs.OpRegister:
 		err = qp.pd.Activate(entry.registration())
 	default:

@@ -98,7 +98,7 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 		return failure
 	}
 	if traits&wire.HasInvalidate != 0 {
-		if err := qp.pd.Invalidate(wire.Key(p.Data.Immediate()), qp.number); err != nil {
+		if err := qp.pd.InvalidateForPeer(wire.Key(p.Data.Immediate()), qp.number); err != nil {
 			return &nak{wire.NakAccess, verbs.LocalAccessError, err}
 		}
 	}

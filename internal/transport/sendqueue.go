@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
@@ -23,6 +24,8 @@ type sendQueue struct {
 	started        uint32 // the first that has never been started
 	tail           uint32
 	offloadEntries int // how many of the requests are the Offload's
+	// configurations has, by slot, what each OpConfigure is to do. It is nil until one is posted.
+	configurations []*mr.Configuration
 	// unpolled counts the requests that are done but still take a slot. The last sinceCompletion of
 	// them have had no completion.
 	unpolled        *atomic.Uint32
@@ -34,6 +37,7 @@ type sendEntry struct {
 	length      int64
 	sges        uint8
 	fromOffload bool
+	canceled    bool // see CancelPosted
 	// status is not Success once the request has failed here. It completes when it is the oldest.
 	status verbs.Status
 	// chunk is how many packets one READ request asks for. It stays fixed, since a responder

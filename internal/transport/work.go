@@ -53,6 +53,7 @@ var ops = [256]opInfo{
 	verbs.OpAtomicWrite:    {completion: verbs.CompletedAtomicWrite, kinds: onRC, class: returnsEmpty},
 	verbs.OpInvalidate:     {completion: verbs.CompletedInvalidate, kinds: onConnected, class: local},
 	verbs.OpBind:           {completion: verbs.CompletedBind, kinds: onConnected, class: local},
+	verbs.OpConfigure:      {completion: verbs.CompletedConfigure, kinds: onRC, class: local},
 	verbs.OpRegister:       {completion: verbs.CompletedRegister, kinds: onConnected, class: local},
 }
 

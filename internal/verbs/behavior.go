@@ -33,6 +33,9 @@ type Behavior struct {
 	// CountMemlock counts registered pages against RLIMIT_MEMLOCK.
 	CountMemlock bool
 
+	// Mlx5dv gives C programs libmlx5's indirect and signature keys.
+	Mlx5dv bool
+
 	// These calls are missing from the device's provider in rdma-core, so only C programs lack them.
 	NoExtendedCQs, NoExtendedQPs, NoQueryQP        bool
 	NoThreadDomains, NoParentDomains, NoAllocators bool
@@ -81,6 +84,7 @@ var behaviorFields = []Field{
 	{"early_send_is_enomem", "ibv_post_send before RTS is ENOMEM", false, func(c *Caps) any { return &c.Behavior.EarlySendIsENOMEM }},
 	{"check_atomic_alignment", "posting checks an atomic's alignment", false, func(c *Caps) any { return &c.Behavior.CheckAtomicAlignment }},
 	{"count_memlock", "regions count against RLIMIT_MEMLOCK", false, func(c *Caps) any { return &c.Behavior.CountMemlock }},
+	{"mlx5dv", "the provider has mlx5dv's keys", false, func(c *Caps) any { return &c.Behavior.Mlx5dv }},
 	{"no_extended_cqs", "the provider lacks ibv_create_cq_ex", false, func(c *Caps) any { return &c.Behavior.NoExtendedCQs }},
 	{"no_extended_qps", "the provider lacks the ibv_wr calls", false, func(c *Caps) any { return &c.Behavior.NoExtendedQPs }},
 	{"no_query_qp", "the provider lacks ibv_query_qp", false, func(c *Caps) any { return &c.Behavior.NoQueryQP }},

@@ -54,6 +54,7 @@ const (
 	CompletedRegister     CompletionKind = 64 // libibverbs has no such request
 	CompletedReceive      CompletionKind = 128
 	CompletedReceiveWrite CompletionKind = 129 // a WRITE with immediate
+	CompletedConfigure    CompletionKind = 135
 )
 
 var completionNames = map[CompletionKind]string{
@@ -69,6 +70,7 @@ var completionNames = map[CompletionKind]string{
 	CompletedRegister:     "fast registration",
 	CompletedReceive:      "receive",
 	CompletedReceiveWrite: "received WRITE",
+	CompletedConfigure:    "key configuration",
 }
 
 func (k CompletionKind) String() string {

@@ -98,7 +98,7 @@ func mlx5(c *Caps) {
 	c.Behavior = Behavior{
 		FreeSlotsAtPoll: true, EventOnArm: true, ErrorCompletions: FieldsUntouched, QueueRounding: RoundAsMlx5,
 		EnforceReadDepth: true, LateLkeyCheck: true,
-		OversizeIsENOMEM: true, EarlySendIsENOMEM: true,
+		OversizeIsENOMEM: true, EarlySendIsENOMEM: true, Mlx5dv: true,
 	}
 }
 

@@ -17,6 +17,7 @@ const (
 	OpInvalidate     Op = 7
 	OpBind           Op = 8
 	OpSendInvalidate Op = 9
+	OpConfigure      Op = 11 // mlx5dv's, for an indirect key
 	OpFlush          Op = 14
 	OpAtomicWrite    Op = 15
 	OpRegister       Op = 31 // libibverbs has no such request
@@ -36,6 +37,7 @@ var opNames = map[Op]string{
 	OpInvalidate:     "local invalidate",
 	OpBind:           "window bind",
 	OpRegister:       "fast registration",
+	OpConfigure:      "key configuration",
 }
 
 func (o Op) String() string {

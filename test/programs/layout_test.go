@@ -11,9 +11,11 @@ import (
 )
 
 var (
-	structures = regexp.MustCompile(`(?s)\nstruct ((?:ibv|rdma|verbs)_\w+) \{(.*?)\};`)
+	structures = regexp.MustCompile(`(?s)\nstruct ((?:ibv|rdma|verbs|mlx5dv)_\w+) \{(.*?)\};`)
 	fields     = regexp.MustCompile(`(\w+)(?:\[\d+\])?[,;]|\(\*(\w+)\)\(.*\);`)
-	constants  = regexp.MustCompile(`\t((?:IBV|RDMA|RAI)_\w+) =`)
+	constants  = regexp.MustCompile(`\t((?:IBV|RDMA|RAI|MLX5DV)_\w+) =`)
+	// onlyStarts holds the structures whose later fields the library leaves out.
+	onlyStarts = map[string]bool{"mlx5dv_context": true, "mlx5dv_context_attr": true}
 	// newer matches what rdma-core 44 lacks, or has at another size.
 	newer = regexp.MustCompile(`FLUSH$|flush|ODP_SUPPORT_ATOMIC_WRITE|REG_MR_MASK|ibv_mr_init_attr|active_speed_ex|ADDRINFO|EVENT_USER|RAI_SA|` +
 		`sizeof\(struct (ibv_port_attr|ibv_qp_ex)\)`)
@@ -25,7 +27,7 @@ func layoutFacts(header string) (facts []string) {
 		kind, origin := "struct "+structure[1], ""
 		if structure[1] == "verbs_context" {
 			origin = "offsetof(struct verbs_context, context) - "
-		} else {
+		} else if !onlyStarts[structure[1]] {
 			facts = append(facts, "sizeof("+kind+")")
 		}
 		for _, field := range fields.FindAllStringSubmatch(structure[2], -1) {
@@ -59,7 +61,7 @@ func TestLayoutsMatchRDMACore(t *testing.T) {
 		t.Fatalf("found only %d facts", len(all))
 	}
 	for flags, facts := range map[string][]string{newHeaders: all, "": slices.DeleteFunc(slices.Clone(all), newer.MatchString)} {
-		got, want := h.evaluate(facts, "-include '"+ours+"/cm_abi.h'"), h.evaluate(facts, flags+" -include rdma/rdma_cma.h")
+		got, want := h.evaluate(facts, "-include '"+ours+"/cm_abi.h' -include '"+ours+"/mlx5dv_abi.h'"), h.evaluate(facts, flags+" -include rdma/rdma_cma.h -include infiniband/mlx5dv.h")
 		for i, fact := range facts {
 			if got[i] != want[i] {
 				t.Errorf("%s is %s, but %s in rdma-core (%s)", fact, got[i], want[i], flags)

@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #include "cm_abi.h"
+#include "mlx5dv_abi.h"
 
 #define SV_INHERITED_OBJECT "this process uses an RDMA object that its parent made before the fork, " \
 	"which Linux refuses too: fork first, or make the object again in the child"
@@ -129,6 +130,7 @@ struct sv_qp {
 	struct ibv_qp_cap cap;
 	struct sv_receives receives;
 	struct sv_builder builder;
+	struct mlx5dv_qp_ex mlx5;
 };
 
 struct sv_cm_id {

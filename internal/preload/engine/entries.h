@@ -138,6 +138,21 @@ SV_ENTRY(rsocket_flags, (int fd, bool set, int *flags))
 SV_ENTRY(rsocket_poll, (struct pollfd *fds, struct pollfd *others, size_t count, int *watch))
 SV_ENTRY(rsocket_unwatch, (int watch))
 
+/* mlx5dv */
+SV_ENTRY(mlx5_check_open, (struct ibv_context *context, struct mlx5dv_context_attr *attr))
+SV_ERRNO(PUBLIC, mlx5dv_query_device, (struct ibv_context *context, struct mlx5dv_context *attr), (context, attr))
+SV_ENTRY(mlx5_plan_qp, (struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct mlx5dv_qp_init_attr *direct, struct ibv_qp_init_attr_ex *plain))
+SV_ENTRY(mlx5_extend_qp, (struct ibv_qp *qp, struct mlx5dv_qp_init_attr *direct))
+SV_ENTRY(mlx5_cancel_posted, (struct sv_qp *qp, uint64_t wr_id, int *count))
+SV_ENTRY(mlx5_create_mkey, (struct mlx5dv_mkey **result, struct mlx5dv_mkey_init_attr *attr))
+SV_ERRNO(PUBLIC, mlx5dv_destroy_mkey, (struct mlx5dv_mkey *key), (key))
+SV_ERRNO(PUBLIC, _mlx5dv_mkey_check, (struct mlx5dv_mkey *key, struct mlx5dv_mkey_err *error, size_t size), (key, error, size))
+SV_ENTRY(mlx5_begin_configuration, (struct sv_qp *qp, struct mlx5dv_mkey *key, uint8_t setters, struct mlx5dv_mkey_conf_attr *attr))
+SV_ENTRY(mlx5_set_access, (struct sv_qp *qp, uint32_t access))
+SV_ENTRY(mlx5_set_list, (struct sv_qp *qp, uint16_t count, struct ibv_sge *list))
+SV_ENTRY(mlx5_set_interleaved, (struct sv_qp *qp, uint32_t rounds, uint16_t count, struct mlx5dv_mr_interleaved *list))
+SV_ENTRY(mlx5_set_signature, (struct sv_qp *qp, struct mlx5dv_sig_block_attr *attr))
+
 /* softverbs.h */
 SV_POINTER(PUBLIC, struct softverbs_key, softverbs_alloc_key, (struct ibv_pd *pd, struct softverbs_key_attr *attr), (pd, attr))
 SV_ERRNO(PUBLIC, softverbs_free_key, (struct softverbs_key *key), (key))

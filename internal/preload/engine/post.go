@@ -117,6 +117,8 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 		r.Address = uint64(to.remote_addr)
 		r.Key = wire.Key(to.rkey)
 		r.Operand = uint64(to.value)
+	case verbs.OpConfigure:
+		return q.postKeyRequest(wr, r.Flags)
 	case verbs.OpBind:
 		bind := &wr.bind_mw
 		if bind.mw == nil || bind.mw._type != C.IBV_MW_TYPE_2 {

@@ -28,6 +28,8 @@ type queuePair struct {
 	groups  map[netip.Addr]bool
 	// receive holds the scatter list of the receive that was taken last.
 	receive []transport.SGE
+	// keyRequests has the rest of each built request that configures a key. The builder's lock guards it.
+	keyRequests map[*C.struct_ibv_send_wr]*keyRequest
 }
 
 func (q *queuePair) release() error {

@@ -41,6 +41,8 @@ static struct ibv_send_wr *begin(struct sv_qp *qp, uint32_t opcode)
 	return wr;
 }
 
+void sv_builder_begin(struct sv_qp *qp, uint32_t opcode) { begin(qp, opcode); }
+
 static struct ibv_send_wr *begin_remote(struct sv_qp *qp, uint32_t opcode, uint32_t rkey, uint64_t addr)
 {
 	struct ibv_send_wr *wr = begin(qp, opcode);

@@ -1,5 +1,5 @@
 /*
- * A program that opens libibverbs or librdmacm itself gets this library. The loader finds the
+ * A program that opens libibverbs, librdmacm or libmlx5 itself gets this library. The loader finds the
  * caller's search path from the return address, so other calls must be passed on as tail calls.
  */
 #include "library.h"
@@ -13,11 +13,13 @@
 
 static void *self;
 
+static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
 static bool is_replaced(const char *path)
 {
 	const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 
-	return !strncmp(name, "libibverbs.so", strlen("libibverbs.so")) || !strncmp(name, "librdmacm.so", strlen("librdmacm.so"));
+	return starts_with(name, "libibverbs.so") || starts_with(name, "librdmacm.so") || starts_with(name, "libmlx5.so");
 }
 
 __attribute__((noinline)) static void *open_self(void)
@@ -34,7 +36,7 @@ PUBLIC void *dlopen(const char *path, int flags)
 	TAIL_CALL return NEXT(dlopen, "dlopen")(path, flags);
 }
 
-static bool is_replaced_version(const char *version) { return !strncmp(version, "IBVERBS_", 8) || !strncmp(version, "RDMACM_", 7); }
+static bool is_replaced_version(const char *version) { return starts_with(version, "IBVERBS_") || starts_with(version, "RDMACM_") || starts_with(version, "MLX5_"); }
 
 /* Our symbols have no versions, and stand for every one. */
 PUBLIC void *dlvsym(void *restrict handle, const char *restrict name, const char *restrict version)

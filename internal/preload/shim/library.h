@@ -121,6 +121,7 @@ int sv_go_on_waiting(int fd);
 int sv_outlast_channel(bool waited);
 
 /* device.c */
+struct ibv_context *ibv_open_device(struct ibv_device *device);
 struct ibv_context *sv_new_cm_context(struct sv_device *device);
 
 /* device_list.c */
@@ -151,6 +152,8 @@ int post_srq_recv(struct sv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_
 
 /* builder.c */
 bool sv_builder_init(struct sv_qp *qp);
+/* Starts a request of a vendor's. */
+void sv_builder_begin(struct sv_qp *qp, uint32_t opcode);
 
 /* cm.c */
 int sv_cm_complete(struct rdma_cm_id *id);

@@ -1,10 +1,7 @@
 /* Calls for what softverbs doesn't have. None reads its arguments, so none declares them. */
 #include "library.h"
 
-#define UNSUPPORTED SV_REFUSE(EOPNOTSUPP, "softverbs doesn't have this")
-#define NO_OBJECT(name) PUBLIC void *name(void) { return sv_pointer(UNSUPPORTED, NULL); }
-#define NO_ERRNO(name) PUBLIC int name(void) { return sv_errno(UNSUPPORTED); }
-#define NO_STATUS(name) PUBLIC int name(void) { return sv_status(UNSUPPORTED); }
+#include "unsupported.h"
 
 /* Sharing objects between processes */
 NO_OBJECT(ibv_import_device) NO_OBJECT(ibv_import_pd) NO_OBJECT(ibv_import_mr) NO_OBJECT(ibv_import_dm)

@@ -1,0 +1,62 @@
+/*
+ * The calls of libmlx5 that softverbs doesn't have, up to rdma-core 65. The real ones would take our
+ * objects for their own. None reads its arguments, so none declares them.
+ */
+#include "library.h"
+
+#include "unsupported.h"
+
+/* DEVX */
+NO_OBJECT(mlx5dv_alloc_var) NO_OBJECT(mlx5dv_devx_alloc_msi_vector) NO_OBJECT(mlx5dv_devx_alloc_uar) NO_ERRNO(mlx5dv_devx_cq_modify)
+NO_ERRNO(mlx5dv_devx_cq_query) NO_OBJECT(mlx5dv_devx_create_cmd_comp) NO_OBJECT(mlx5dv_devx_create_eq)
+NO_OBJECT(mlx5dv_devx_create_event_channel) NO_RESULT(mlx5dv_devx_destroy_cmd_comp) NO_ERRNO(mlx5dv_devx_destroy_eq)
+NO_RESULT(mlx5dv_devx_destroy_event_channel) NO_ERRNO(mlx5dv_devx_free_msi_vector) NO_RESULT(mlx5dv_devx_free_uar)
+NO_ERRNO(mlx5dv_devx_general_cmd) NO_ERRNO(mlx5dv_devx_get_async_cmd_comp) NO_STATUS(mlx5dv_devx_get_event)
+NO_ERRNO(mlx5dv_devx_ind_tbl_modify) NO_ERRNO(mlx5dv_devx_ind_tbl_query) NO_OBJECT(mlx5dv_devx_obj_create)
+NO_ERRNO(mlx5dv_devx_obj_destroy) NO_ERRNO(mlx5dv_devx_obj_export) NO_OBJECT(mlx5dv_devx_obj_import) NO_ERRNO(mlx5dv_devx_obj_modify)
+NO_ERRNO(mlx5dv_devx_obj_query) NO_ERRNO(mlx5dv_devx_obj_query_async) NO_RESULT(mlx5dv_devx_obj_unimport)
+NO_ERRNO(mlx5dv_devx_qp_modify) NO_ERRNO(mlx5dv_devx_qp_query) NO_ERRNO(mlx5dv_devx_query_eqn) NO_ERRNO(mlx5dv_devx_srq_modify)
+NO_ERRNO(mlx5dv_devx_srq_query) NO_ERRNO(mlx5dv_devx_subscribe_devx_event) NO_ERRNO(mlx5dv_devx_subscribe_devx_event_fd)
+NO_STATUS(mlx5dv_devx_uar_export_dmabuf_fd) NO_ERRNO(mlx5dv_devx_umem_dereg) NO_ERRNO(mlx5dv_devx_umem_export)
+NO_OBJECT(mlx5dv_devx_umem_import) NO_OBJECT(mlx5dv_devx_umem_reg) NO_OBJECT(mlx5dv_devx_umem_reg_ex)
+NO_RESULT(mlx5dv_devx_umem_unimport) NO_ERRNO(mlx5dv_devx_wq_modify) NO_ERRNO(mlx5dv_devx_wq_query)
+NO_OBJECT(mlx5dv_dr_action_create_dest_devx_tir) NO_RESULT(mlx5dv_free_var) NO_RESULT(_mlx5dv_get_export_sizes)
+NO_OBJECT(mlx5dv_pp_alloc) NO_RESULT(mlx5dv_pp_free) NO_ERRNO(mlx5dv_var_export) NO_OBJECT(mlx5dv_var_import)
+NO_RESULT(mlx5dv_var_unimport)
+
+/* Flow steering */
+NO_OBJECT(mlx5dv_create_flow) NO_OBJECT(mlx5dv_create_flow_action_esp) NO_OBJECT(mlx5dv_create_flow_action_modify_header)
+NO_OBJECT(mlx5dv_create_flow_action_packet_reformat) NO_OBJECT(mlx5dv_create_flow_matcher) NO_OBJECT(mlx5dv_create_steering_anchor)
+NO_ERRNO(mlx5dv_destroy_flow_matcher) NO_ERRNO(mlx5dv_destroy_steering_anchor) NO_OBJECT(mlx5dv_dr_action_create_aso)
+NO_OBJECT(mlx5dv_dr_action_create_default_miss) NO_OBJECT(mlx5dv_dr_action_create_dest_array)
+NO_OBJECT(mlx5dv_dr_action_create_dest_ib_port) NO_OBJECT(mlx5dv_dr_action_create_dest_ibv_qp)
+NO_OBJECT(mlx5dv_dr_action_create_dest_root_table) NO_OBJECT(mlx5dv_dr_action_create_dest_table)
+NO_OBJECT(mlx5dv_dr_action_create_dest_vport) NO_OBJECT(mlx5dv_dr_action_create_drop) NO_OBJECT(mlx5dv_dr_action_create_flow_counter)
+NO_OBJECT(mlx5dv_dr_action_create_flow_meter) NO_OBJECT(mlx5dv_dr_action_create_flow_sampler)
+NO_OBJECT(mlx5dv_dr_action_create_modify_header) NO_OBJECT(mlx5dv_dr_action_create_packet_reformat)
+NO_OBJECT(mlx5dv_dr_action_create_pop_vlan) NO_OBJECT(mlx5dv_dr_action_create_push_vlan) NO_OBJECT(mlx5dv_dr_action_create_tag)
+NO_ERRNO(mlx5dv_dr_action_destroy) NO_ERRNO(mlx5dv_dr_action_modify_aso) NO_ERRNO(mlx5dv_dr_action_modify_flow_meter)
+NO_ERRNO(mlx5dv_dr_aso_other_domain_link) NO_ERRNO(mlx5dv_dr_aso_other_domain_unlink) NO_RESULT(mlx5dv_dr_domain_allow_duplicate_rules)
+NO_OBJECT(mlx5dv_dr_domain_create) NO_ERRNO(mlx5dv_dr_domain_destroy) NO_RESULT(mlx5dv_dr_domain_set_reclaim_device_memory)
+NO_ERRNO(mlx5dv_dr_domain_sync) NO_OBJECT(mlx5dv_dr_matcher_create) NO_ERRNO(mlx5dv_dr_matcher_destroy)
+NO_ERRNO(mlx5dv_dr_matcher_set_layout) NO_OBJECT(mlx5dv_dr_rule_create) NO_ERRNO(mlx5dv_dr_rule_destroy)
+NO_OBJECT(mlx5dv_dr_table_create) NO_ERRNO(mlx5dv_dr_table_destroy) NO_ERRNO(mlx5dv_dump_dr_domain) NO_ERRNO(mlx5dv_dump_dr_matcher)
+NO_ERRNO(mlx5dv_dump_dr_rule) NO_ERRNO(mlx5dv_dump_dr_table)
+
+/* Encryption */
+NO_ERRNO(mlx5dv_crypto_login) NO_OBJECT(mlx5dv_crypto_login_create) NO_ERRNO(mlx5dv_crypto_login_destroy)
+NO_ERRNO(mlx5dv_crypto_login_query) NO_ERRNO(mlx5dv_crypto_login_query_state) NO_ERRNO(mlx5dv_crypto_logout)
+NO_OBJECT(mlx5dv_dek_create) NO_ERRNO(mlx5dv_dek_destroy) NO_ERRNO(mlx5dv_dek_query)
+
+/* Scheduling, and devices that are driven through VFIO */
+NO_OBJECT(mlx5dv_get_vfio_device_list) NO_ERRNO(mlx5dv_modify_qp_sched_elem) NO_OBJECT(mlx5dv_sched_leaf_create)
+NO_ERRNO(mlx5dv_sched_leaf_destroy) NO_ERRNO(mlx5dv_sched_leaf_modify) NO_OBJECT(mlx5dv_sched_node_create)
+NO_ERRNO(mlx5dv_sched_node_destroy) NO_ERRNO(mlx5dv_sched_node_modify) NO_STATUS(mlx5dv_vfio_get_events_fd)
+NO_ERRNO(mlx5dv_vfio_process_events)
+
+/* Direct access to queues, and the rest */
+NO_OBJECT(mlx5dv_alloc_dm) NO_OBJECT(mlx5dv_create_cq) NO_OBJECT(mlx5dv_create_wq) NO_ERRNO(mlx5dv_dci_stream_id_reset)
+NO_OBJECT(mlx5dv_dm_map_op_addr) NO_ERRNO(mlx5dv_get_clock_info) NO_ERRNO(mlx5dv_get_data_direct_sysfs_path) NO_ERRNO(mlx5dv_init_obj)
+NO_ERRNO(mlx5dv_map_ah_to_qp) NO_ERRNO(mlx5dv_modify_qp_lag_port) NO_ERRNO(mlx5dv_modify_qp_udp_sport) NO_ERRNO(_mlx5dv_query_port)
+NO_ERRNO(mlx5dv_query_qp_lag_port) NO_OBJECT(mlx5dv_reg_dmabuf_mr) NO_ERRNO(mlx5dv_reserved_qpn_alloc)
+NO_ERRNO(mlx5dv_reserved_qpn_dealloc) NO_ERRNO(mlx5dv_set_context_attr)
