@@ -87,7 +87,7 @@ func (qp *QP) retire() {
 	for q.head != q.started {
 		entry := q.at(q.head)
 		if entry.status != verbs.Success {
-			qp.failOldest(entry.status, qp.req.failure)
+			qp.failUnsent(entry)
 			return
 		}
 		if entry.end > qp.req.unacked {

@@ -213,7 +213,7 @@ func (cq *CQ) push(c *Completion, unpolled *atomic.Uint32) bool {
 // complete adds a completion for the QP. If it is lost the QP fails.
 func (qp *QP) complete(cq *CQ, c Completion, unpolled *atomic.Uint32) {
 	c.QP = qp.number
-	if !cq.push(&c, unpolled) {
+	if kept := cq.push(&c, unpolled); !kept && !qp.nic.Caps.Behavior.OverrunSparesQP {
 		qp.abortLater(fmt.Errorf("a completion was lost: %w", cq.Err()))
 	}
 }

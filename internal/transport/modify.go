@@ -127,6 +127,9 @@ func (qp *QP) checkTransition(next verbs.State, mask verbs.Mask) error {
 }
 
 func (n *NIC) checkAttributes(a *Attributes, mask verbs.Mask) (err error) {
+	if n.Caps.Behavior.LooseAttributes {
+		err = n.loosen(a, mask)
+	}
 	limit := func(attribute verbs.Mask, value, most int) {
 		if mask&attribute != 0 && value > most {
 			err = errors.Join(err, n.Caps.CheckSize(attribute.String(), value, most))

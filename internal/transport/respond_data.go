@@ -109,11 +109,11 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *nak {
 	buffers := &qp.resp.receive
 	if end := offset + uint64(len(data)); end > min(buffers.length, maxWireLength) {
-		return &nak{wire.NakInvalidRequest, verbs.LocalLengthError,
-			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length)}
+		return qp.badReceive(wire.NakInvalidRequest, verbs.LocalLengthError,
+			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length))
 	}
 	if err := scatter(qp.rq.pd, buffers.sges, offset, data, endsMessage); err != nil {
-		return &nak{wire.NakOperation, verbs.LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err)}
+		return qp.badReceive(wire.NakOperation, verbs.LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err))
 	}
 	return nil
 }

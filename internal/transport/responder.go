@@ -186,6 +186,7 @@ func (qp *QP) failResponder(opcode wire.Opcode, failure *nak) {
 		qp.raiseIfOffloaded()
 	case errors.Is(failure.cause, ErrNotOffloaded):
 		qp.raise(verbs.EventUnsupportedNVMfOp)
+	case qp.nic.Caps.Behavior.NoResponderEvents:
 	case failure.syndrome == wire.NakInvalidRequest:
 		qp.raise(verbs.EventInvalidRequest)
 	case failure.syndrome == wire.NakAccess:

@@ -29,6 +29,18 @@ type Behavior struct {
 	EarlySendIsENOMEM bool
 	// CheckAtomicAlignment refuses a misaligned atomic when it is posted.
 	CheckAtomicAlignment bool
+	// FlushLocalErrors completes a request that fails before it is sent as Flushed, and moves any kind
+	// of QP to Error.
+	FlushLocalErrors bool
+	// BadReceiveIsOperationError reports a receive that is too short, or whose memory is bad, as an
+	// operation error at both ends.
+	BadReceiveIsOperationError bool
+	// NoResponderEvents raises no event when a QP fails for a request that it can't execute.
+	NoResponderEvents bool
+	// OverrunSparesQP leaves a QP working when a full CQ loses its completion.
+	OverrunSparesQP bool
+	// LooseAttributes takes a QP's counts and indexes when they are out of range, but no unknown right.
+	LooseAttributes bool
 
 	// CountMemlock counts registered pages against RLIMIT_MEMLOCK.
 	CountMemlock bool
@@ -83,6 +95,11 @@ var behaviorFields = []Field{
 	{"oversize_is_enomem", "an oversize send request is ENOMEM", false, func(c *Caps) any { return &c.Behavior.OversizeIsENOMEM }},
 	{"early_send_is_enomem", "ibv_post_send before RTS is ENOMEM", false, func(c *Caps) any { return &c.Behavior.EarlySendIsENOMEM }},
 	{"check_atomic_alignment", "posting checks an atomic's alignment", false, func(c *Caps) any { return &c.Behavior.CheckAtomicAlignment }},
+	{"flush_local_errors", "a local error completes as flushed", false, func(c *Caps) any { return &c.Behavior.FlushLocalErrors }},
+	{"bad_receive_is_operation_error", "a bad receive is an operation error", false, func(c *Caps) any { return &c.Behavior.BadReceiveIsOperationError }},
+	{"no_responder_events", "a failing responder raises no event", false, func(c *Caps) any { return &c.Behavior.NoResponderEvents }},
+	{"overrun_spares_qp", "a CQ overrun leaves its QPs alone", false, func(c *Caps) any { return &c.Behavior.OverrunSparesQP }},
+	{"loose_attributes", "a QP's attributes may be out of range", false, func(c *Caps) any { return &c.Behavior.LooseAttributes }},
 	{"count_memlock", "regions count against RLIMIT_MEMLOCK", false, func(c *Caps) any { return &c.Behavior.CountMemlock }},
 	{"mlx5dv", "the provider has mlx5dv's keys", false, func(c *Caps) any { return &c.Behavior.Mlx5dv }},
 	{"no_extended_cqs", "the provider lacks ibv_create_cq_ex", false, func(c *Caps) any { return &c.Behavior.NoExtendedCQs }},

@@ -78,6 +78,7 @@ func rxe(c *Caps) {
 	c.Behavior = Behavior{
 		ErrorCompletions: FieldsZeroed, QueueRounding: RoundAsRxe, LateLkeyCheck: true,
 		LongDatagrams: DatagramErrorOnSRQ, DiscardOversizeDatagrams: true, InvalidateOnAnyQP: true, CheckAtomicAlignment: true,
+		FlushLocalErrors: true, BadReceiveIsOperationError: true, NoResponderEvents: true, OverrunSparesQP: true, LooseAttributes: true,
 		NoThreadDomains: true, NoParentDomains: true,
 	}
 }

@@ -25,7 +25,7 @@ func TestProfilesBehaveAsTheirProviders(t *testing.T) {
 
 		under("default", "error_completion", "opcode 1."),
 		under("cx7", "error_completion", "opcode 77."),
-		under("rxe", "error_completion", "opcode 0."),
+		under("rxe", "error_completion flushed", "opcode 0."),
 
 		under("default", "post_errors", "early EINVAL, sges EINVAL, inline EINVAL, misaligned ok.", "built EINVAL."),
 		under("cx7", "post_errors", "early ENOMEM, sges ENOMEM, inline ENOMEM, misaligned ok.", "built ENOMEM."),

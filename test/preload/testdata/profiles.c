@@ -71,7 +71,7 @@ CASE(error_completion)
 	post_request(qp, IBV_WR_RDMA_WRITE, (struct ibv_sge){4096, 8, 0}, NULL, 0);
 	while (!ibv_poll_cq(qp->send_cq, 1, &wc))
 		continue;
-	CHECK(wc.status == IBV_WC_LOC_PROT_ERR && wc.qp_num == qp->qp_num);
+	CHECK(wc.status == (strcmp(argument, "flushed") ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR) && wc.qp_num == qp->qp_num);
 	printf("opcode %d.\n", wc.opcode);
 }
 
