@@ -18,9 +18,10 @@ import (
 
 // network is what a device needs in order to follow its network interfaces. It needs every lock.
 type network struct {
-	selection hostaddr.Selection
-	changes   netdev.Changes
-	watcher   *fds.Watcher
+	selection        hostaddr.Selection
+	keepsToInterface bool
+	changes          netdev.Changes
+	watcher          *fds.Watcher
 	// links has each shard's, beneath any instrument.
 	links []link.Addressed
 }
@@ -37,6 +38,8 @@ func openNetwork(config Config) (*network, netdev.Host, error) {
 		n.selection, err = hostaddr.Select(host, config.Addrs)
 	}
 	n.selection.Default = n.selection.Default && !config.OneOfSeveral
+	// One address alone may be on an interface that carries nothing, such as a dummy.
+	n.keepsToInterface = config.OneOfSeveral || n.selection.NamesInterface() || len(n.selection.Interfaces(host)) > 1
 	if err != nil {
 		n.close()
 		return nil, nil, err
@@ -55,7 +58,8 @@ func (n *network) close() {
 // addresses returns where the links should be.
 func (n *network) addresses(host netdev.Host) link.Addresses {
 	bound := n.selection.Follow(host)
-	a := link.Addresses{Host: host, Bound: bound[:min(len(bound), GIDTableSize-FirstGIDCopies+1)], Carries: n.selection.Default}
+	a := link.Addresses{Host: host, Bound: bound[:min(len(bound), GIDTableSize-firstGIDCopies+1)], Carries: n.selection.Default}
+	a.KeepsToInterface = n.keepsToInterface
 	for _, i := range n.selection.Interfaces(host) {
 		if a.Interface == "" || i.MTU < a.MTU {
 			a.Interface = i.Name

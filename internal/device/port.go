@@ -10,9 +10,9 @@ import (
 const (
 	// GIDTableSize is the length of a port's GID table. Addresses that find no room are left out.
 	GIDTableSize = 32
-	// FirstGIDCopies is how many entries hold the first address. Programs assume that it is at index
+	// firstGIDCopies is how many entries hold the first address. Programs assume that it is at index
 	// 0, or at Soft-RoCE's 1, or at a ConnectX's 3.
-	FirstGIDCopies = 4
+	firstGIDCopies = 4
 )
 
 // Port is a device's one port. Its shards share it, and it changes only under all of their locks.
@@ -49,7 +49,7 @@ func (p *Port) Index(addr netip.Addr) int {
 
 // Addrs returns each address in the GID table once.
 func (p *Port) Addrs() []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(p.GIDs[FirstGIDCopies-1:]), func(addr netip.Addr) bool { return !addr.IsValid() })
+	return slices.DeleteFunc(slices.Clone(p.GIDs[firstGIDCopies-1:]), func(addr netip.Addr) bool { return !addr.IsValid() })
 }
 
 // Addr returns the first address in the GID table, which is invalid if the table is empty.
@@ -93,7 +93,7 @@ func (p *Port) setGIDs(addrs []netip.Addr) (removed []netip.Addr) {
 		switch free := slices.Index(p.GIDs[:], netip.Addr{}); {
 		case free < 0 || p.Index(addr) >= 0:
 		case free == 0:
-			copy(p.GIDs[:], slices.Repeat([]netip.Addr{addr}, FirstGIDCopies))
+			copy(p.GIDs[:], slices.Repeat([]netip.Addr{addr}, firstGIDCopies))
 		default:
 			p.GIDs[free] = addr
 		}

@@ -25,7 +25,7 @@ func TestAnAddressKeepsItsGIDIndexWhileOthersComeAndGo(t *testing.T) {
 					t.Fatalf("seed %d: %v went from index %d to %d", seed, old, before.Index(old), port.Index(old))
 				}
 			}
-			if len(port.Addrs()) != min(len(addrs), GIDTableSize-FirstGIDCopies+1) || len(slices.Compact(slices.Clone(port.GIDs[:FirstGIDCopies]))) != 1 {
+			if len(port.Addrs()) != min(len(addrs), GIDTableSize-firstGIDCopies+1) || len(slices.Compact(slices.Clone(port.GIDs[:firstGIDCopies]))) != 1 {
 				t.Fatalf("seed %d: %v gave the table %v", seed, addrs, port.GIDs)
 			}
 		}

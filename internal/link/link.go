@@ -80,6 +80,9 @@ type Addresses struct {
 	Bound []netip.Addr
 	// Carries makes the link answer, to this host alone, at every other address that Host has.
 	Carries bool
+	// KeepsToInterface makes a packet for another host leave by the interface that has its source
+	// address, as it would leave by a card, whatever the routing table prefers.
+	KeepsToInterface bool
 	// Interface and MTU are the name and the MTU of the device's network interface.
 	Interface string
 	MTU       int

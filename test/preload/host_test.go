@@ -93,6 +93,11 @@ func TestEachNamedInterfaceIsADevice(t *testing.T) {
 	done`)
 	host.onTwoHosts("changes", "on --addr all -- the_port_follows_its_interface")
 	host.onTwoHosts("changes with shards", "on --addr all --shards 2 --link udp -- the_port_follows_its_interface")
+	host.onTwoHosts("one subnet", `ip addr add 10.7.0.1/24 dev near1 && ip addr add 10.7.0.3/24 dev near2
+		there ip addr add 10.7.0.4/24 dev far2 && there ip link set far1 arp off
+		serving there on --addr 10.7.0.4 -- serve
+		on --addr all -- each_device_keeps_to_its_cable
+		wait $server`)
 	host.onTwoHosts("failover", `serving there on --addr all -- failover_server
 		on --addr all -- failover_client
 		wait $server`)

@@ -74,7 +74,7 @@ func TestPerftestRuns(t *testing.T) {
 
 func TestLibrariesRun(t *testing.T) {
 	const (
-		fabric = "--addr " + ownAddr + " fi_pingpong -p verbs -I 20 -S 1024 -c"
+		fabric = "fi_pingpong -p verbs -I 20 -S 1024 -c"
 		ucx    = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest"
 		fio    = "fio --name=rdma --ioengine=rdma --port=8998 --bs=64k --size=8m --iodepth=4 --thread"
 	)

@@ -90,6 +90,11 @@ func allItems(host netdev.Host) (items []item, err error) {
 	return nil, errs.New(syscall.EADDRNOTAVAIL, "no network interface is up with an address")
 }
 
+// NamesInterface reports whether any whole interface is selected.
+func (s Selection) NamesInterface() bool {
+	return slices.ContainsFunc(s.items, func(i item) bool { return !i.addr.IsValid() })
+}
+
 // Interfaces returns the selected interfaces that still exist, in the order in which they were named.
 func (s Selection) Interfaces(host netdev.Host) (interfaces []*netdev.Interface) {
 	for _, i := range s.items {

@@ -33,17 +33,25 @@ type sources struct {
 
 // sourceFor returns the socket for a destination, always the same one.
 func (e *endpoint) sourceFor(addr netip.Addr, slot uint8) *source {
-	s := &e.sources
-	if addr == e.Addr() || addr.IsLoopback() || slot > reuseport.Slots {
-		return s.open[0] // no card and no steering
+	s, keeps := &e.sources, e.link.addresses.Load().KeepsToInterface
+	if addr == e.Addr() || addr.IsLoopback() || slot > reuseport.Slots || keeps && e.link.isLocal(addr) {
+		return s.open[0] // There is no card and no steering.
 	}
-	if s.bySlot[slot] == nil {
-		if s.assigned == len(s.open) && s.assigned < maxSources {
-			_ = e.openSource() // or else share one
-		}
-		s.bySlot[slot] = s.open[s.assigned%len(s.open)]
-		s.assigned++
+	if s.bySlot[slot] != nil {
+		return s.bySlot[slot]
 	}
+	// The first socket can't be tied to the interface, since it must reach this host's other addresses.
+	reserved := flag(keeps)
+	if reserved+s.assigned == len(s.open) && len(s.open) < maxSources && e.openSource() == nil && keeps {
+		// Before Linux 5.7 this takes root, and the routing table decides.
+		_ = configure(s.open[len(s.open)-1].fd, setting{unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, e.Interface})
+	}
+	shared := s.open[reserved:]
+	if len(shared) == 0 {
+		return s.open[0]
+	}
+	s.bySlot[slot] = shared[s.assigned%len(shared)]
+	s.assigned++
 	return s.bySlot[slot]
 }
 

@@ -195,14 +195,18 @@ func presentFiles() (string, error) {
 	if filesRoot != "" {
 		return filesRoot, nil
 	}
-	dev, err := deviceFor(&listedDevices()[0])
+	_, err := cmDevices() // This opens them all.
 	if err != nil {
 		return "", err
 	}
-	filesRoot, err = sysfs.Present(sysfs.Device{
-		Name: C.GoString(&dev.c.device.name[0]), Firmware: firmware, Vendor: vendorID, GUID: dev.nodeGUID(),
-		Addr: dev.port.Addr(), Interface: dev.First().Info().Interface, GIDs: device.FirstGIDCopies, GIDTable: device.GIDTableSize,
-	})
+	var shown []sysfs.Device
+	for _, dev := range openDevices {
+		shown = append(shown, sysfs.Device{
+			Name: C.GoString(&dev.c.device.name[0]), VerbsName: C.GoString(&dev.c.device.dev_name[0]), Firmware: firmware,
+			Vendor: vendorID, GUID: dev.nodeGUID(), Interface: dev.First().Info().Interface, GIDs: dev.port.GIDs[:],
+		})
+	}
+	filesRoot, err = sysfs.Present(shown)
 	return filesRoot, err
 }
 

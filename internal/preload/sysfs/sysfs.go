@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -16,22 +17,25 @@ import (
 
 // Device is what the files say.
 type Device struct {
-	Name, Firmware, Interface string
-	Vendor                    uint32
-	GUID                      uint64
-	Addr                      netip.Addr
-	// GIDs is how many of the GIDTable entries hold the address.
-	GIDs, GIDTable int
+	Name, VerbsName, Firmware, Interface string
+	Vendor                               uint32
+	GUID                                 uint64
+	// GIDs is the GID table, in which an empty entry is invalid.
+	GIDs []netip.Addr
 }
 
-// Present returns a directory that stands for the root. Devices that look alike share one, in the
-// user's own part of the temporary directory.
-func Present(d Device) (root string, err error) {
+// Present returns a directory that stands for the root. Processes whose devices look alike share
+// one, in the user's own part of the temporary directory.
+func Present(devices []Device) (root string, err error) {
 	parent := filepath.Join(os.TempDir(), fmt.Sprintf("softverbs-%d", os.Geteuid()))
 	if err := privateDirectory(parent); err != nil {
 		return "", fmt.Errorf("can't show the device in /sys: %w; set TMPDIR to a directory that you can write", err)
 	}
-	files, hash := d.files(), fnv.New64a()
+	files, names, hash := map[string]string{}, []string{"rdma_cm"}, fnv.New64a()
+	for _, d := range devices {
+		maps.Copy(files, d.files())
+		names = append(names, d.VerbsName)
+	}
 	_, _ = fmt.Fprint(hash, files) // a hash takes all, and maps print in order
 	root = filepath.Join(parent, fmt.Sprintf("device-%016x", hash.Sum64()))
 	for name, text := range files {
@@ -42,7 +46,7 @@ func Present(d Device) (root string, err error) {
 	// UCX wants character devices that it may read and write.
 	nodes := filepath.Join(root, "dev/infiniband")
 	_ = os.MkdirAll(nodes, 0o700) // the links will fail too
-	for _, name := range []string{"uverbs0", "rdma_cm"} {
+	for _, name := range names {
 		if err := os.Symlink(os.DevNull, filepath.Join(nodes, name)); err != nil && !os.IsExist(err) {
 			return "", fmt.Errorf("can't show the device in /dev: %w", err)
 		}
@@ -97,17 +101,17 @@ func (d Device) files() map[string]string {
 		"ports/1/state": "4: ACTIVE", "ports/1/phys_state": "5: LinkUp", "ports/1/link_layer": "Ethernet",
 		"ports/1/rate": "100 Gb/sec (4X EDR)", "ports/1/lid": "0x0", "ports/1/pkeys/0": "0xffff",
 	}
-	for i := range d.GIDTable {
+	for i, addr := range d.GIDs {
 		var gid [16]byte
-		if i < d.GIDs {
-			gid = d.Addr.As16()
+		if addr.IsValid() {
+			gid = addr.As16()
 			device[fmt.Sprint("ports/1/gid_attrs/types/", i)] = "RoCE v2"
 			device[fmt.Sprint("ports/1/gid_attrs/ndevs/", i)] = d.Interface
 		}
 		device[fmt.Sprint("ports/1/gids/", i)] = colons(gid[:])
 	}
 	files := map[string]string{
-		"sys/class/infiniband_verbs/abi_version": "6", "sys/class/infiniband_verbs/uverbs0/ibdev": d.Name,
+		"sys/class/infiniband_verbs/abi_version": "6", "sys/class/infiniband_verbs/" + d.VerbsName + "/ibdev": d.Name,
 	}
 	for name, text := range device {
 		files["sys/class/infiniband/"+d.Name+"/"+name] = text

@@ -270,6 +270,16 @@ CASE(failover_client)
 		send_word(rails[1], word);
 }
 
+/* With both cables in one subnet, the routing table prefers the first, which then leads nowhere. */
+CASE(each_device_keeps_to_its_cable)
+{
+	struct rdma_cm_id *id = new_id();
+
+	CHECK(!rdma_bind_addr(id, address_of("10.7.0.3", 0)));
+	expect_cm_event(dial_with(id, "10.7.0.4"), RDMA_CM_EVENT_ESTABLISHED);
+	send_word(id, 7);
+}
+
 CASE(ordinary_answers)
 {
 	struct ibv_context *context = open_device();
