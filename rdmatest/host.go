@@ -10,6 +10,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/fault/sim"
+	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
 )
@@ -68,7 +69,7 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	})
 	d.device = device.NewShard(device.Parts{
 		Caps: capabilities, Link: h.link, Driver: d, Storage: h.journal, Rand: f.newRand(), Counters: counters,
-		Explain: o.Explain, Watcher: journalWatcher{h.journal}, Relax: o.RelaxOrdering,
+		Explain: o.Explain, Observers: []transport.Observer{journalObserver{journal: h.journal}}, Relax: o.RelaxOrdering,
 	})
 	h.device = bridge.Wrap(d.device).(*rdma.Device)
 	return h

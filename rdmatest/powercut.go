@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/softverbs/softverbs/internal/fault/powercut"
-	"github.com/softverbs/softverbs/internal/wire"
+	"github.com/softverbs/softverbs/internal/transport"
 )
 
 // PowerCut is Crash for the whole machine. Of what peers have written to its files and no persistent
@@ -82,10 +82,12 @@ func (f *File) CutEverywhere(workload func(), check func(image []byte) error) er
 	return failure
 }
 
-// journalWatcher tells a host's journal of remote writes.
-type journalWatcher struct{ journal *powercut.Journal }
+// journalObserver tells a host's journal of remote writes.
+type journalObserver struct {
+	transport.NopObserver
+	journal *powercut.Journal
+}
 
-func (journalWatcher) Stopped(wire.QPN) {}
-func (w journalWatcher) Storing(qp wire.QPN, memory []byte, _ bool) {
-	w.journal.Storing(qp, memory)
+func (o journalObserver) Storing(qp *transport.QP, memory []byte, _ bool) {
+	o.journal.Storing(qp.Number(), memory)
 }

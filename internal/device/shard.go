@@ -41,9 +41,10 @@ type Parts struct {
 	Rand     *rand.Rand
 	Counters *stats.Counters
 	Explain  func(cause error)
-	// Watcher and Relax are those of transport.Config.
-	Watcher transport.Watcher
-	Relax   bool
+	// Observers, Delayer and Relax are those of transport.Config.
+	Observers []transport.Observer
+	Delayer   transport.Delayer
+	Relax     bool
 	// Port may be nil, for a link whose one address never changes.
 	Port *Port
 	// Sibling, if not nil, is another shard of the same device.
@@ -105,7 +106,8 @@ func NewShard(parts Parts) *Shard {
 	}
 	s.NIC = transport.NewNIC(transport.Config{
 		Caps: s.Caps, Network: s.link, Host: nicHost{s}, Storage: parts.Storage,
-		Rand: parts.Rand, Counters: s.Counters, Explain: parts.Explain, Watcher: parts.Watcher, Relax: parts.Relax,
+		Rand: parts.Rand, Counters: s.Counters, Explain: parts.Explain,
+		Observers: parts.Observers, Delayer: parts.Delayer, Relax: parts.Relax,
 		Sibling: sibling, GIDs: s.Port.GIDs[:],
 	})
 	s.CM = cm.New(cm.Config{

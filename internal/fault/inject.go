@@ -18,8 +18,9 @@ import (
 
 // injector makes faults happen at their operations, and checks for missing FLUSHes.
 type injector struct {
+	transport.NopObserver
 	Faults
-	checkFlush bool
+	unflushed  Unflushed
 	report     func(error)
 	rand       *rand.Rand
 	journal    *powercut.Journal // nil unless needed
@@ -30,15 +31,19 @@ type injector struct {
 	reported map[wire.QPN]bool
 }
 
-// Inject returns the instrument behind --faults and --check-flush.
-func Inject(f Faults, checkFlush bool, report func(error)) device.Instrument {
+// Unflushed is told of persistent memory that a QP has left unflushed at an ATOMIC WRITE, or else at
+// its disconnect.
+type Unflushed func(cause error, atCommit bool)
+
+// Inject returns the instrument behind --faults, and unless unflushed is nil, behind --check-flush.
+func Inject(f Faults, unflushed Unflushed, report func(error)) device.Instrument {
 	return func(parts *device.Parts) (func(*device.Shard), error) {
-		in := &injector{Faults: f, checkFlush: checkFlush, report: report, reported: map[wire.QPN]bool{}}
+		in := &injector{Faults: f, unflushed: unflushed, report: report, reported: map[wire.QPN]bool{}}
 		in.Seed = cmp.Or(f.Seed, 1+rand.Uint64N(1e9))
 		in.rand = rand.New(rand.NewPCG(in.Seed, 0))
-		parts.Watcher = in
+		parts.Observers = append(parts.Observers, in)
 		parts.Relax = f.Relax
-		if checkFlush || f.PowerCut > 0 {
+		if unflushed != nil || f.PowerCut > 0 {
 			in.journal = powercut.NewJournal(parts.Storage)
 			parts.Storage = in.journal
 		}
@@ -50,12 +55,11 @@ func Inject(f Faults, checkFlush bool, report func(error)) device.Instrument {
 			in.device = d
 			faulty.device = d
 			faulty.setAlarm = d.Alarm(faulty.release)
-			d.NIC.OnOperation = in.count
 		}, nil
 	}
 }
 
-func (in *injector) count(qp *transport.QP) {
+func (in *injector) Operation(qp *transport.QP) {
 	d := in.device
 	in.operations++
 	happens := func(at uint64, what string) bool {
@@ -126,28 +130,33 @@ func (in *injector) cutPower() {
 	select {}
 }
 
-func (in *injector) Storing(qp wire.QPN, memory []byte, commit bool) {
+func (in *injector) Storing(qp *transport.QP, memory []byte, commit bool) {
 	if in.journal == nil {
 		return
 	}
 	if commit {
-		in.reportUnflushed(qp, memory, "an ATOMIC WRITE")
+		in.reportUnflushed(qp.Number(), memory)
 	}
-	delete(in.reported, qp)
-	in.journal.Storing(qp, memory)
+	delete(in.reported, qp.Number())
+	in.journal.Storing(qp.Number(), memory)
 }
 
-func (in *injector) Stopped(qp wire.QPN) {
-	if in.checkFlush && !in.reported[qp] && in.reportUnflushed(qp, nil, "its disconnect") {
-		in.reported[qp] = true
+func (in *injector) QPStopped(qp *transport.QP) {
+	if !in.reported[qp.Number()] && in.reportUnflushed(qp.Number(), nil) {
+		in.reported[qp.Number()] = true
 	}
 }
 
-func (in *injector) reportUnflushed(qp wire.QPN, except []byte, when string) (any bool) {
-	if !in.checkFlush {
+// reportUnflushed is given the word of an ATOMIC WRITE, or nil at a disconnect.
+func (in *injector) reportUnflushed(qp wire.QPN, committed []byte) (any bool) {
+	if in.unflushed == nil {
 		return false
 	}
-	all := in.journal.Unflushed(qp, except)
+	when := "its disconnect"
+	if committed != nil {
+		when = "an ATOMIC WRITE"
+	}
+	all := in.journal.Unflushed(qp, committed)
 	if len(all) == 0 {
 		return false
 	}
@@ -155,7 +164,7 @@ func (in *injector) reportUnflushed(qp wire.QPN, except []byte, when string) (an
 	if len(all) > 1 {
 		more = fmt.Sprintf(", and %d more ranges,", len(all)-1)
 	}
-	in.report(fmt.Errorf("QP %#x left bytes %d to %d of the persistent region at %#x%s unflushed at %s: a power cut could lose them; send a persistent FLUSH of them first",
-		qp, first.Offset, first.Offset+first.Length, first.Region, more, when))
+	in.unflushed(fmt.Errorf("QP %#x left bytes %d to %d of the persistent region at %#x%s unflushed at %s: a power cut could lose them; send a persistent FLUSH of them first",
+		qp, first.Offset, first.Offset+first.Length, first.Region, more, when), committed != nil)
 	return true
 }

@@ -46,7 +46,7 @@ func newLoop(t *testing.T, link string, memory []byte, instruments ...device.Ins
 }
 
 func faulty(t *testing.T, link, spec string) *loop {
-	return newLoop(t, link, local.MapFile(t, 2<<20), Inject(must.Get(ParseFaults(spec)), false, func(error) {}))
+	return newLoop(t, link, local.MapFile(t, 2<<20), Inject(must.Get(ParseFaults(spec)), nil, func(error) {}))
 }
 
 func (l *loop) do(requests ...rdma.Request) error {
@@ -112,7 +112,7 @@ func TestCheckFlushNamesWhatIsLeftUnflushed(t *testing.T) {
 		"no second FLUSH": {true, false, "left bytes 0 to 8 .* at its disconnect"},
 	} {
 		var said []string
-		l := newLoop(t, "udp", local.MapFile(t, 4096), Inject(Faults{}, true, func(cause error) { said = append(said, cause.Error()) }))
+		l := newLoop(t, "udp", local.MapFile(t, 4096), Inject(Faults{}, func(cause error, _ bool) { said = append(said, cause.Error()) }, nil))
 		must.Do(l.do(rdma.WriteInline([]byte("hello"), l.remote.At(64))))
 		if c.first {
 			must.Do(l.do(rdma.Flush(l.remote.Slice(64, 69), rdma.Persistent)))
@@ -132,7 +132,7 @@ func TestAPowerCutKeepsWhatWasFlushedAndTearsTheRest(t *testing.T) {
 	const pathVariable, seedVariable, size = "SOFTVERBS_TEST_FILE", "SOFTVERBS_TEST_SEED", 4096
 	if path := os.Getenv(pathVariable); path != "" {
 		spec := must.Get(ParseFaults("power-cut=5,seed=" + os.Getenv(seedVariable)))
-		l := newLoop(t, "udp", local.MapPath(t, path, size), Inject(spec, false, func(error) {}))
+		l := newLoop(t, "udp", local.MapPath(t, path, size), Inject(spec, nil, func(error) {}))
 		ones := must.Get(l.from.PD().Register(bytes.Repeat([]byte{1}, size), 0))
 		must.Do(l.do(rdma.Write(ones.All(), l.remote), rdma.Flush(l.remote.Slice(0, size/2), rdma.Persistent)))
 		must.Do(l.do(rdma.WriteInline(nil, l.remote)))

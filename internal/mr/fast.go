@@ -33,8 +33,10 @@ type layout struct {
 	start, length uint64
 	pages         pageList
 	signature     *t10dif.Mapping
-	claims        []*claim
-	holes         []hole
+	// buffers is all of the memory, with any tags.
+	buffers [][]byte
+	claims  []*claim
+	holes   []hole
 }
 
 // NewFastKey allocates a Fast or Signature key that can map up to maxPages pages.
@@ -97,7 +99,8 @@ func (k *MKey) stage(next layout, buffers [][]byte) error {
 	if next.start+next.length-1 < next.start {
 		return errs.Invalid("%d bytes at %#x wrap around the end of the address space", next.length, next.start)
 	}
-	k.claimLayout(&next, buffers)
+	next.buffers = slices.Clone(buffers)
+	k.claimLayout(&next)
 	k.staged = &next
 	return nil
 }

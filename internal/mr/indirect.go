@@ -178,6 +178,7 @@ func (k *MKey) scattered() t10dif.Memory {
 
 // read copies the view's bytes as they go on the wire.
 func (v View) read(into []byte) error {
+	v.notifyRead()
 	if memory := v.Bytes(); memory != nil {
 		return dma.Copy(into, memory)
 	}

@@ -95,6 +95,7 @@ func (k *MKey) Free() error {
 	if k.windows > 0 {
 		return errs.New(syscall.EBUSY, "the region still has memory windows bound to it (%d)", k.windows)
 	}
+	k.notifyDeregistering()
 	k.revoke()
 	k.releaseClaims()
 	k.freed = true

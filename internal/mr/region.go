@@ -93,6 +93,7 @@ func (k *MKey) Reregister(pd *PD, spec RegionSpec) error {
 		next.revoke()
 		return err
 	}
+	k.notifyDeregistering()
 	k.revoke()
 	k.releaseClaims()
 	k.pd.Release(UserKey)
@@ -101,6 +102,7 @@ func (k *MKey) Reregister(pd *PD, spec RegionSpec) error {
 	next.value = k.value
 	*k = *next
 	k.claimRegion()
+	k.notifyRegistered()
 	return nil
 }
 

@@ -20,6 +20,8 @@ import (
 type Table struct {
 	// AddressSpace, if set before the first key is made, knows the memory of each key.
 	AddressSpace *AddressSpace
+	// Observer may be set before the first key is made.
+	Observer Observer
 
 	caps         *verbs.Caps
 	rand         *rand.Rand
@@ -118,6 +120,7 @@ func (pd *PD) add(key *MKey) error {
 	*count++
 	key.pd = pd
 	t.keys.add(key, t.rand)
+	key.notifyRegistered()
 	return nil
 }
 

@@ -59,6 +59,7 @@ func (g *Gather) Reset() {
 
 // Add appends the view's bytes as they go on the wire.
 func (g *Gather) Add(v View) error {
+	v.notifyRead()
 	if memory := v.Bytes(); memory != nil {
 		g.Parts = append(g.Parts, memory)
 		return nil
@@ -80,6 +81,7 @@ func (g *Gather) Add(v View) error {
 // Write stores data, as it came off the wire, at the start of the view. If it ends a message, its
 // final bytes land last.
 func (v View) Write(data []byte, endsMessage bool) error {
+	v.notifyWrite(data)
 	switch memory := v.Bytes(); {
 	case memory != nil && endsMessage:
 		return dma.Place(memory, data)

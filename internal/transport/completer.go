@@ -42,6 +42,7 @@ func (qp *QP) receiveResponse(p *link.Packet) {
 	case !isAcknowledge:
 		qp.placeResponse(p)
 	case syndrome.IsRNR():
+		qp.nic.notify(func(o Observer) { o.PeerNotReady(qp) })
 		qp.receiverNotReady(syndrome)
 	case !syndrome.IsAck():
 		qp.receiveNak(syndrome)
@@ -116,6 +117,7 @@ func (qp *QP) completeSend(entry *sendEntry, status verbs.Status) {
 		qp.offloadEntryDone(entry, status)
 		return
 	}
+	qp.nic.notify(func(o Observer) { o.SendDone(qp, &entry.WorkRequest, status) })
 	getsCompletion := status != verbs.Success || qp.signals(&entry.WorkRequest)
 	slots := qp.holdSendSlot(getsCompletion)
 	if !getsCompletion {
@@ -134,6 +136,9 @@ func (qp *QP) failOldest(status verbs.Status, cause error) {
 	qp.sq.head++
 	cause = fmt.Errorf("%v: %w", entry.Op, cause)
 	qp.nic.explain(fmt.Errorf("QP %#x: %v: %w", qp.number, status, cause))
+	if !entry.fromOffload {
+		qp.nic.notify(func(o Observer) { o.SendFailed(qp, status, cause) })
+	}
 	qp.completeSend(entry, status)
 	qp.raiseIfOffloaded()
 	if qp.kind.Reliable() {
@@ -169,7 +174,7 @@ func (qp *QP) placeResponse(p *link.Packet) {
 		qp.failOldest(verbs.BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
 		return
 	}
-	if err := scatter(qp.pd, q.sgesAt(q.head), uint64(offset), data, last); err != nil {
+	if err := qp.scatter(q.sgesAt(q.head), false, uint64(offset), data, last); err != nil {
 		qp.failOldest(verbs.LocalProtectionError, err)
 		return
 	}

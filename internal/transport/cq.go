@@ -82,6 +82,7 @@ func (cq *CQ) Pop() *Completion {
 		cq.head = 0
 	}
 	cq.count.Add(-1)
+	cq.nic.notify(func(o Observer) { o.Polled(cq, oldest) })
 	return oldest
 }
 
@@ -144,7 +145,7 @@ func (cq *CQ) Resize(depth int) error {
 // DropCompletions takes the QP's waiting completions out of its queues, as a ConnectX does when a
 // QP is reset or destroyed (__mlx5_cq_clean in rdma-core).
 func (qp *QP) DropCompletions() {
-	for _, cq := range qp.completionQueues() {
+	for _, cq := range qp.CompletionQueues() {
 		kept := 0
 		for i := range cq.Len() {
 			from, to := cq.index(i), cq.index(kept)
@@ -159,6 +160,7 @@ func (qp *QP) DropCompletions() {
 			kept++
 		}
 		cq.count.Store(int32(kept))
+		qp.nic.notify(func(o Observer) { o.CompletionsDropped(qp, cq) })
 	}
 }
 
@@ -170,6 +172,7 @@ func (cq *CQ) Destroy() error {
 	if !cq.destroyed {
 		cq.destroyed = true
 		cq.nic.open.cqs--
+		cq.nic.notify(func(o Observer) { o.CQDestroyed(cq) })
 	}
 	return nil
 }
@@ -213,7 +216,12 @@ func (cq *CQ) push(c *Completion, unpolled *atomic.Uint32) bool {
 // complete adds a completion for the QP. If it is lost the QP fails.
 func (qp *QP) complete(cq *CQ, c Completion, unpolled *atomic.Uint32) {
 	c.QP = qp.number
-	if kept := cq.push(&c, unpolled); !kept && !qp.nic.Caps.Behavior.OverrunSparesQP {
+	kept := cq.push(&c, unpolled)
+	if qp.nic.isObserved() {
+		observed := c // Only this copy escapes to the heap.
+		qp.nic.notify(func(o Observer) { o.Completed(qp, cq, &observed, !kept) })
+	}
+	if !kept && !qp.nic.Caps.Behavior.OverrunSparesQP {
 		qp.abortLater(fmt.Errorf("a completion was lost: %w", cq.Err()))
 	}
 }

@@ -80,6 +80,7 @@ func (qp *QP) receiveDatagram(p *link.Packet) {
 	length := uint64(wire.GRHSize + len(data))
 	switch room, posted := qp.nextReceiveLength(); {
 	case !posted:
+		n.notify(func(o Observer) { o.NoReceive(qp) })
 		n.drop(stats.DroppedNoReceive, p, "QP %#x has no receive posted: post receives before the peer sends", qp.number)
 		return
 	case length > room:

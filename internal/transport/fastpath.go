@@ -25,7 +25,7 @@ func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
 // isClearToSend says that the send queue has room, and that all in it has been sent and needs only an ACK.
 func (qp *QP) isClearToSend() bool {
 	r, q := &qp.req, &qp.sq
-	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.pipelined && !qp.queued && qp.offload == nil && qp.nic.OnOperation == nil &&
+	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.pipelined && !qp.queued && qp.offload == nil && !qp.nic.isObserved() &&
 		q.next == q.tail && qp.SendRoom() > 0 &&
 		r.outstandingReads == 0 && !r.paused && !r.timedOut && r.next-r.unacked < maxUnacked
 }
@@ -83,7 +83,7 @@ func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 // executeOnFastPath is receiveRequest for the usual case.
 func (qp *QP) executeOnFastPath(p *link.Packet, opcode wire.Opcode) (executed bool) {
 	r, n, bth := &qp.resp, qp.nic, p.Data.BTH()
-	if bth.PSN() != r.expected || r.message.traits != 0 || !r.established || r.suspended() || qp.offload != nil || n.Relax {
+	if bth.PSN() != r.expected || r.message.traits != 0 || !r.established || r.suspended() || qp.offload != nil || n.Relax || n.isObserved() {
 		return false
 	}
 	data := p.Payload()

@@ -105,6 +105,7 @@ func (qp *QP) Modify(a Attributes, mask verbs.Mask) error {
 	default:
 		qp.state = a.State
 	}
+	qp.nic.notify(func(o Observer) { o.QPModified(qp) })
 	return nil
 }
 

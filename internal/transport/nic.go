@@ -45,9 +45,10 @@ type Config struct {
 	Rand     *rand.Rand
 	Counters *stats.Counters
 	// Explain, if not nil, is told the cause of each error completion and dropped packet.
-	Explain func(cause error)
-	// Watcher may be nil.
-	Watcher Watcher
+	Explain   func(cause error)
+	Observers []Observer
+	// Delayer may be nil.
+	Delayer Delayer
 	// Relax places writes to relaxed memory out of order.
 	Relax bool
 	// Sibling, if not nil, is another shard of the same device, whose keys and limits this one shares.
@@ -58,9 +59,6 @@ type Config struct {
 type NIC struct {
 	Config
 	Keys *mr.Table
-	// OnOperation, if not nil, is called for each request that a QP starts, and each that it has
-	// executed for its peer.
-	OnOperation func(*QP)
 
 	now      time.Duration
 	slot     uint8

@@ -40,7 +40,7 @@ func lookupSingleSGE(pd *mr.PD, sges []SGE, offset, length uint64, need verbs.Ac
 // gatherList adds part of a scatter list to the outgoing payload. Keys are checked for each
 // packet, since a region can go in the middle of a message.
 func (n *NIC) gatherList(pd *mr.PD, sges []SGE, offset, length uint64) error {
-	if memory := lookupSingleSGE(pd, sges, offset, length, 0); memory != nil {
+	if memory := lookupSingleSGE(pd, sges, offset, length, 0); memory != nil && !n.isObserved() {
 		n.gather.Parts = append(n.gather.Parts, memory)
 		return nil
 	}
@@ -56,19 +56,37 @@ func (n *NIC) gatherList(pd *mr.PD, sges []SGE, offset, length uint64) error {
 	return nil
 }
 
-// scatter places a payload in a scatter list, which the caller knows to be long enough.
-func scatter(pd *mr.PD, sges []SGE, offset uint64, data []byte, endsMessage bool) error {
+// scatter places a payload in the scatter list of the responder's receive, or else of the oldest
+// request. The caller knows the list to be long enough.
+func (qp *QP) scatter(sges []SGE, forReceive bool, offset uint64, data []byte, endsMessage bool) error {
+	pd := qp.pd
+	if forReceive {
+		pd = qp.rq.pd
+	}
 	for part := range slice(sges, offset, uint64(len(data))) {
 		view, err := pd.Local(part.Key, part.Address, uint64(part.Length), verbs.LocalWrite)
 		if err != nil {
 			return err
 		}
-		if err := view.Write(data[:part.Length], endsMessage && int(part.Length) == len(data)); err != nil {
+		piece := data[:part.Length]
+		data = data[part.Length:]
+		if qp.nic.Delayer != nil && qp.offerToDelayer(view, forReceive, piece) {
+			continue
+		}
+		if err := view.Write(piece, endsMessage && len(data) == 0); err != nil {
 			return err
 		}
-		data = data[part.Length:]
 	}
 	return nil
+}
+
+// offerToDelayer keeps back only what no FLUSH and no Offload could wait for.
+func (qp *QP) offerToDelayer(view mr.View, forReceive bool, data []byte) (held bool) {
+	isOffloads := !forReceive && qp.sq.at(qp.sq.head).fromOffload
+	if isOffloads || view.Key().Kind() != mr.Region || view.Store() != nil {
+		return false
+	}
+	return qp.nic.Delayer.Hold(qp, forReceive, view.Bytes(), data)
 }
 
 // segmentMTU is what this QP's packets say of its path MTU. On a wire, their lengths show it.

@@ -70,7 +70,7 @@ type QP struct {
 	groups            int
 
 	sq   sendQueue
-	rq   *receiveQueue
+	rq   *ReceiveQueue
 	req  requester
 	resp responder
 	// offload is nil unless the QP is offloaded.
@@ -109,6 +109,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	if err := n.checkQPConfig(&config); err != nil {
 		return nil, err
 	}
+	asked := config
 	if config.RoundUp {
 		var err error
 		config.QPSizes, err = n.Caps.RoundQP(config.Kind, cmp.Or(config.Ops, math.MaxUint64), config.QPSizes)
@@ -144,6 +145,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 	qp.sendCQ.qps++
 	qp.receiveCQ.qps++
 	n.qps[qp.number] = qp
+	n.notify(func(o Observer) { o.QPCreated(qp, &asked) })
 	return qp, nil
 }
 
@@ -231,7 +233,7 @@ func (qp *QP) Destroy() error {
 	}
 	qp.reset()
 	qp.destroyed = true
-	for _, cq := range qp.completionQueues() {
+	for _, cq := range qp.CompletionQueues() {
 		cq.qps--
 	}
 	if qp.srq != nil {
@@ -245,11 +247,12 @@ func (qp *QP) Destroy() error {
 	qp.nic.open.qps--
 	qp.nic.lastQP = nil
 	delete(qp.nic.qps, qp.number)
+	qp.nic.notify(func(o Observer) { o.QPDestroyed(qp) })
 	return nil
 }
 
-// completionQueues returns the CQs that the QP was made with.
-func (qp *QP) completionQueues() []*CQ {
+// CompletionQueues returns the CQs that the QP was made with.
+func (qp *QP) CompletionQueues() []*CQ {
 	if qp.xrcd != nil {
 		return nil
 	}
@@ -274,9 +277,7 @@ func (qp *QP) raise(event verbs.EventType) {
 // halt stops all traffic. What the responder has executed is still acknowledged.
 func (qp *QP) halt() {
 	qp.placeDelayedWrites()
-	if w := qp.nic.Watcher; w != nil {
-		w.Stopped(qp.number)
-	}
+	qp.nic.notify(func(o Observer) { o.QPStopped(qp) })
 	qp.sendAck()
 	qp.forgetInFlight()
 	qp.req.deadline = 0
@@ -305,6 +306,7 @@ func (qp *QP) reset() {
 	if qp.rq.shared == nil {
 		qp.rq.count = 0
 	}
+	qp.nic.notify(func(o Observer) { o.QPReset(qp) })
 }
 
 // Fail moves the QP to Error, and completes everything in its queues as Flushed.

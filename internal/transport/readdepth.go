@@ -1,6 +1,9 @@
 package transport
 
 import (
+	"errors"
+	"time"
+
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -10,6 +13,9 @@ import (
 // it would never see that. With Behavior.EnforceReadDepth it therefore defers such a request for one
 // step, in which those that were sent with it arrive. Requests that are deferred together were surely
 // outstanding together, so a requester that keeps to the depth never gets the NAK.
+
+// ErrReadDepth begins the cause of that NAK.
+var ErrReadDepth = errors.New("the peer has more READs and atomics outstanding")
 
 // readDepth counts the deferred requests that need a responder resource.
 type readDepth struct {
@@ -32,7 +38,11 @@ func (qp *QP) needsResource(p *link.Packet) bool {
 func (qp *QP) startGathering(p *link.Packet) {
 	qp.resp.depth.gathering = true
 	qp.deferRequest(p)
-	qp.setDeadline(&qp.resp.deadline, qp.nic.now+1)
+	wait := time.Nanosecond
+	if delayer := qp.nic.Delayer; delayer != nil {
+		wait += delayer.GatherTime(qp)
+	}
+	qp.setDeadline(&qp.resp.deadline, qp.nic.now+wait)
 }
 
 // takeResource is called for each request that is deferred.

@@ -9,8 +9,8 @@ import (
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
-// receiveQueue is a ring of posted receives, a QP's own or an SRQ's.
-type receiveQueue struct {
+// ReceiveQueue is a ring of posted receives, a QP's own or an SRQ's.
+type ReceiveQueue struct {
 	pd          *mr.PD
 	shared      *SRQ // nil for a QP's own
 	entries     []receiveEntry
@@ -34,34 +34,52 @@ type receive struct {
 	length uint64
 }
 
-func newReceiveQueue(pd *mr.PD, depth, maxSGEs int) *receiveQueue {
-	return &receiveQueue{pd: pd, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs, unpolled: new(atomic.Uint32)}
+func newReceiveQueue(pd *mr.PD, depth, maxSGEs int) *ReceiveQueue {
+	return &ReceiveQueue{pd: pd, entries: make([]receiveEntry, depth), sges: make([]SGE, depth*maxSGEs), maxSGEs: maxSGEs, unpolled: new(atomic.Uint32)}
 }
 
-func (q *receiveQueue) post(id uint64, sges []SGE) error {
-	if len(sges) > q.maxSGEs {
-		return errs.Invalid("the receive has %d scatter entries, but its queue was made for %d", len(sges), q.maxSGEs)
+// PD returns the protection domain of the queue's buffers.
+func (q *ReceiveQueue) PD() *mr.PD { return q.pd }
+
+// ReceiveQueue returns the queue that the QP takes its receives from.
+func (qp *QP) ReceiveQueue() *ReceiveQueue { return qp.rq }
+
+func (n *NIC) postReceive(q *ReceiveQueue, id uint64, sges []SGE) error {
+	if err := q.checkRoom(len(sges)); err != nil {
+		n.notify(func(o Observer) { o.ReceiveRefused(q, err) })
+		return err
+	}
+	kept := q.push(id, sges)
+	n.notify(func(o Observer) { o.ReceivePosted(q, id, kept) })
+	return nil
+}
+
+func (q *ReceiveQueue) checkRoom(sges int) error {
+	if sges > q.maxSGEs {
+		return errs.Invalid("the receive has %d scatter entries, but its queue was made for %d", sges, q.maxSGEs)
 	}
 	if unpolled := int(q.unpolled.Load()); q.count+unpolled >= len(q.entries) {
 		return errs.New(syscall.ENOMEM, "the receive queue is full with %d receives, and %d more whose completions have not been polled", q.count, unpolled)
 	}
-	q.push(id, sges)
 	return nil
 }
 
-// push is post for a receive that is known to fit.
-func (q *receiveQueue) push(id uint64, sges []SGE) {
+// push queues a receive that is known to fit, and returns the queue's copy of its scatter list.
+func (q *ReceiveQueue) push(id uint64, sges []SGE) []SGE {
 	tail := q.head + q.count
 	if tail >= len(q.entries) {
 		tail -= len(q.entries)
 	}
-	q.entries[tail] = receiveEntry{id, copy(q.sges[tail*q.maxSGEs:], sges)}
+	kept := q.sges[tail*q.maxSGEs:][:len(sges)]
+	copy(kept, sges)
+	q.entries[tail] = receiveEntry{id, len(sges)}
 	q.count++
+	return kept
 }
 
-func (q *receiveQueue) oldestSGEs() []SGE { return q.sges[q.head*q.maxSGEs:][:q.entries[q.head].sges] }
+func (q *ReceiveQueue) oldestSGEs() []SGE { return q.sges[q.head*q.maxSGEs:][:q.entries[q.head].sges] }
 
-func (q *receiveQueue) take(into *receive) bool {
+func (q *ReceiveQueue) take(into *receive) bool {
 	if q.count == 0 {
 		return false
 	}
@@ -82,7 +100,8 @@ func (q *receiveQueue) take(into *receive) bool {
 	return true
 }
 
-func totalLength(sges []SGE) (length uint64) {
+// TotalLength returns how many bytes a scatter list covers.
+func TotalLength(sges []SGE) (length uint64) {
 	for _, sge := range sges {
 		length += uint64(sge.Length)
 	}
@@ -91,6 +110,18 @@ func totalLength(sges []SGE) (length uint64) {
 
 // PostReceive queues buffers for one incoming message.
 func (qp *QP) PostReceive(id uint64, sges []SGE) error {
+	if err := qp.checkTakesReceives(); err != nil {
+		qp.nic.notify(func(o Observer) { o.ReceiveRefused(qp.rq, err) })
+		return err
+	}
+	err := qp.nic.postReceive(qp.rq, id, sges)
+	if qp.state == verbs.Error {
+		qp.FlushReceives()
+	}
+	return err
+}
+
+func (qp *QP) checkTakesReceives() error {
 	switch {
 	case qp.srq != nil:
 		return errs.Invalid("the QP takes its receives from an SRQ: post them there")
@@ -99,11 +130,7 @@ func (qp *QP) PostReceive(id uint64, sges []SGE) error {
 	case qp.state == verbs.Reset:
 		return qp.stateError("take receives")
 	}
-	err := qp.rq.post(id, sges)
-	if qp.state == verbs.Error {
-		qp.FlushReceives()
-	}
-	return err
+	return nil
 }
 
 // fetchReceive asks the caller for a receive if none is posted.
@@ -121,7 +148,7 @@ func (qp *QP) nextReceiveLength() (length uint64, posted bool) {
 	if qp.rq.count == 0 {
 		return 0, false
 	}
-	return totalLength(qp.rq.oldestSGEs()), true
+	return TotalLength(qp.rq.oldestSGEs()), true
 }
 
 // takeReceive makes sure that the responder holds a receive.
@@ -133,6 +160,7 @@ func (qp *QP) takeReceive() bool {
 	if !qp.rq.take(&qp.resp.receive) {
 		return false
 	}
+	qp.nic.notify(func(o Observer) { o.ReceiveTaken(qp) })
 	if qp.rq.shared != nil {
 		qp.rq.shared.checkLimit()
 	}

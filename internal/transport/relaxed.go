@@ -46,7 +46,7 @@ func (qp *QP) store(view mr.View, address uint64, data []byte, traits wire.Trait
 			data = data[len(delayed.data):]
 		}
 	}
-	qp.watchStore(view, len(data), false)
+	qp.notifyStore(view, len(data), false)
 	return view.Write(data, ends)
 }
 
@@ -64,7 +64,7 @@ func (qp *QP) placeDelayedWrites() {
 	for _, w := range r.delayed {
 		view, err := qp.pd.Remote(w.key, qp.number, w.address, uint64(len(w.data)), verbs.RemoteWrite)
 		if err == nil {
-			qp.watchStore(view, len(w.data), false)
+			qp.notifyStore(view, len(w.data), false)
 			err = view.Write(w.data, false)
 		}
 		if err != nil {

@@ -193,7 +193,7 @@ func (qp *QP) start(entry *sendEntry) bool {
 		return false
 	}
 	q.started++
-	qp.watchOperation()
+	qp.notifyOperation()
 	entry.first = r.assigned
 	entry.end = r.assigned
 	entry.costBefore = r.assignedCost

@@ -25,7 +25,8 @@ func (qp *QP) remoteWord(key wire.Key, address uint64, need verbs.Access) ([]byt
 	if word == nil || dma.Address(word)%8 != 0 {
 		return nil, invalidRequest("address %#x of key %#x is not an aligned word of plain memory", address, key)
 	}
-	qp.watchStore(view, len(word), need == verbs.RemoteWrite)
+	view.NotifyChange()
+	qp.notifyStore(view, len(word), need == verbs.RemoteWrite)
 	return word, nil
 }
 

@@ -92,7 +92,7 @@ func receiveCompletion(p *link.Packet, traits wire.Traits, length uint64, source
 
 func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Traits) *nak {
 	if !qp.takeReceive() {
-		return notReady
+		return qp.noReceive()
 	}
 	if failure := qp.fillReceive(m.placed, data, traits&wire.Ends != 0); failure != nil {
 		return failure
@@ -105,6 +105,11 @@ func (qp *QP) placeSend(p *link.Packet, m *message, data []byte, traits wire.Tra
 	return nil
 }
 
+func (qp *QP) noReceive() *nak {
+	qp.nic.notify(func(o Observer) { o.NoReceive(qp) })
+	return notReady
+}
+
 // fillReceive places a payload in the receive that the responder holds.
 func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *nak {
 	buffers := &qp.resp.receive
@@ -112,7 +117,7 @@ func (qp *QP) fillReceive(offset uint64, data []byte, endsMessage bool) *nak {
 		return qp.badReceive(wire.NakInvalidRequest, verbs.LocalLengthError,
 			fmt.Errorf("the message has at least %d bytes, but the receive holds %d: post larger buffers", end, buffers.length))
 	}
-	if err := scatter(qp.rq.pd, buffers.sges, offset, data, endsMessage); err != nil {
+	if err := qp.scatter(buffers.sges, true, offset, data, endsMessage); err != nil {
 		return qp.badReceive(wire.NakOperation, verbs.LocalProtectionError, fmt.Errorf("the receive's buffer is bad: %w", err))
 	}
 	return nil
@@ -133,7 +138,7 @@ func (qp *QP) placeWrite(p *link.Packet, m *message, data []byte, traits wire.Tr
 		return invalidRequest("its packets don't add up to the %d bytes announced, or those are too many", m.length)
 	}
 	if traits&wire.HasImmediate != 0 && !qp.takeReceive() {
-		return notReady
+		return qp.noReceive()
 	}
 	if length == 0 {
 		// An empty WRITE needs no valid key or address (IBA C9-88).

@@ -120,7 +120,7 @@ func (qp *QP) execute(p *link.Packet) *nak {
 	case qp.attributes.ResponderResources == 0:
 		return invalidRequest("the QP has no responder resources: set max_dest_rd_atomic, or responder_resources when connecting")
 	case qp.resp.depth.exceeded && qp.resp.depth.excessPSN == qp.resp.expected:
-		return invalidRequest("the peer has more READs and atomics outstanding than the QP's %d responder resources: its max_rd_atomic must not exceed this side's max_dest_rd_atomic", qp.attributes.ResponderResources)
+		return invalidRequest("%w than the QP's %d responder resources: its max_rd_atomic must not exceed this side's max_dest_rd_atomic", ErrReadDepth, qp.attributes.ResponderResources)
 	case operation == wire.ReadRequest:
 		return qp.executeRead(p)
 	}
@@ -154,7 +154,7 @@ func (qp *QP) executed(packets int64, endsMessage bool) {
 	r.history += packets
 	if endsMessage {
 		r.msn++
-		qp.watchOperation()
+		qp.notifyOperation()
 	}
 }
 
@@ -180,6 +180,7 @@ func (qp *QP) sendNak(opcode wire.Opcode, psn wire.PSN, failure *nak) {
 func (qp *QP) failResponder(opcode wire.Opcode, failure *nak) {
 	cause := fmt.Errorf("could not execute a %v from %v: %w", opcode, qp.route.Addr, failure.cause)
 	qp.nic.explain(fmt.Errorf("QP %#x %w", qp.number, cause))
+	qp.nic.notify(func(o Observer) { o.RequestRefused(qp, cause) })
 	switch {
 	case failure.status != verbs.Success && qp.resp.receive.taken:
 		qp.completeReceive(Completion{Status: failure.status, Kind: verbs.CompletedReceive}, false)

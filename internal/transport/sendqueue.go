@@ -86,8 +86,9 @@ func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
 	if class := ops[request.Op].class; class == local || class == returnsEmpty {
 		sges = nil
 	}
-	length := totalLength(sges)
+	length := TotalLength(sges)
 	if err := qp.checkRequest(request, len(sges), length); err != nil {
+		qp.nic.notify(func(o Observer) { o.SendRefused(qp, err) })
 		return err
 	}
 	q := &qp.sq
@@ -96,12 +97,16 @@ func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
 	if ops[request.Op].class != carriesData {
 		entry.Flags &^= verbs.Inline
 	}
-	if entry.Flags&verbs.Inline == 0 {
-		copy(q.sgesAt(q.tail), sges)
-	} else if err := gatherInline(q.inlineAt(q.tail), sges); err != nil {
-		return err
+	kept := q.sgesAt(q.tail)
+	copy(kept, sges)
+	if entry.Flags&verbs.Inline != 0 {
+		if err := gatherInline(q.inlineAt(q.tail), sges); err != nil {
+			qp.nic.notify(func(o Observer) { o.SendRefused(qp, err) })
+			return err
+		}
 	}
 	q.tail++
+	qp.nic.notify(func(o Observer) { o.SendPosted(qp, &entry.WorkRequest, kept) })
 	if qp.state >= verbs.SendError {
 		qp.flushSends()
 	} else {
@@ -112,7 +117,11 @@ func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
 
 // Unpost takes back the newest count requests, so that a list can be posted whole or not at all.
 // No Transmit may have come between.
-func (qp *QP) Unpost(count int) { qp.sq.tail -= min(uint32(count), qp.sq.tail-qp.sq.started) }
+func (qp *QP) Unpost(count int) {
+	count = min(count, int(qp.sq.tail-qp.sq.started))
+	qp.sq.tail -= uint32(count)
+	qp.nic.notify(func(o Observer) { o.SendsWithdrawn(qp, count) })
+}
 
 func gatherInline(into []byte, sges []SGE) error {
 	const firstPage = 4096
@@ -164,25 +173,29 @@ func (n *NIC) CheckOp(kind verbs.QPKind, op verbs.Op) error {
 	if ops[op].kinds&(1<<kind) == 0 {
 		return errs.Invalid("a %v QP can't post %v", kind, op)
 	}
-	c, supported := n.Caps, true
-	switch op {
-	case verbs.OpCompareSwap, verbs.OpFetchAdd:
-		supported = c.Atomics
-	case verbs.OpFlush:
-		supported = c.FlushGlobal || c.FlushPersistent
-	case verbs.OpAtomicWrite:
-		supported = c.AtomicWrite
-	case verbs.OpBind:
-		supported = c.Windows1 || c.Windows2
-	case verbs.OpInvalidate, verbs.OpSendInvalidate:
-		supported = c.FastRegistration || c.Windows2
-	case verbs.OpRegister:
-		supported = c.FastRegistration
-	}
-	if !supported {
-		return c.Missing(syscall.EOPNOTSUPP, op.String())
+	if !Supports(n.Caps, op) {
+		return n.Caps.Missing(syscall.EOPNOTSUPP, op.String())
 	}
 	return nil
+}
+
+// Supports says whether a device has an operation at all.
+func Supports(c *verbs.Caps, op verbs.Op) bool {
+	switch op {
+	case verbs.OpCompareSwap, verbs.OpFetchAdd:
+		return c.Atomics
+	case verbs.OpFlush:
+		return c.FlushGlobal || c.FlushPersistent
+	case verbs.OpAtomicWrite:
+		return c.AtomicWrite
+	case verbs.OpBind:
+		return c.Windows1 || c.Windows2
+	case verbs.OpInvalidate, verbs.OpSendInvalidate:
+		return c.FastRegistration || c.Windows2
+	case verbs.OpRegister:
+		return c.FastRegistration
+	}
+	return true
 }
 
 func (n *NIC) checkFlush(request *WorkRequest) error {

@@ -31,7 +31,7 @@ func (qp *QP) holdSendSlot(getsCompletion bool) (slots uint32) {
 }
 
 // holdSlot is holdSendSlot for a receive.
-func (q *receiveQueue) holdSlot(c *verbs.Caps) (slots uint32) {
+func (q *ReceiveQueue) holdSlot(c *verbs.Caps) (slots uint32) {
 	if !c.Behavior.FreeSlotsAtPoll {
 		return 0
 	}
@@ -53,7 +53,7 @@ func (qp *QP) freeAllSlots() {
 	if !qp.nic.Caps.Behavior.FreeSlotsAtPoll {
 		return
 	}
-	for _, cq := range qp.completionQueues() {
+	for _, cq := range qp.CompletionQueues() {
 		for i := range cq.Len() {
 			if index := cq.index(i); cq.ring[index].QP == qp.number {
 				cq.freeSlots(index)

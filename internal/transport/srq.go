@@ -21,7 +21,7 @@ type SRQ struct {
 	OnDestroy func()
 
 	nic       *NIC
-	queue     *receiveQueue
+	queue     *ReceiveQueue
 	limit     int
 	qps       int
 	destroyed bool
@@ -65,7 +65,7 @@ func (s *SRQ) Post(id uint64, sges []SGE) error {
 	if s.destroyed {
 		return errs.Invalid("the SRQ is closed")
 	}
-	return s.queue.post(id, sges)
+	return s.nic.postReceive(s.queue, id, sges)
 }
 
 // Query returns the queue's sizes, and its limit if that is armed.
@@ -127,6 +127,7 @@ func (s *SRQ) Destroy() error {
 	}
 	s.destroyed = true
 	s.nic.open.srqs--
+	s.nic.notify(func(o Observer) { o.SRQDestroyed(s.queue) })
 	s.queue.pd.Release(mr.UserSRQ)
 	if s.xrcd != nil {
 		s.xrcd.removeSRQ(s)

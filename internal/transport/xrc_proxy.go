@@ -94,6 +94,7 @@ func (d *XRCD) dropProxy(target wire.QPN) {
 	if proxy := d.proxies[target]; proxy != nil {
 		proxy.FlushReceives()
 		delete(d.proxies, target)
+		d.nic.notify(func(o Observer) { o.QPDestroyed(proxy) })
 	}
 }
 

@@ -62,8 +62,12 @@ func (d Device) Config() (device.Config, error) {
 	if d.Capture != "" {
 		c.Instruments = append(c.Instruments, capture(p.capture, report))
 	}
-	if d.Faults != "" || p.checkFlush {
-		c.Instruments = append(c.Instruments, fault.Inject(p.faults, p.checkFlush, report))
+	var unflushed fault.Unflushed
+	if p.checkFlush {
+		unflushed = func(cause error, _ bool) { report(cause) }
+	}
+	if d.Faults != "" || unflushed != nil {
+		c.Instruments = append(c.Instruments, fault.Inject(p.faults, unflushed, report))
 	}
 	return c, err
 }

@@ -6,6 +6,7 @@ import "C"
 
 import (
 	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/mr/spans"
 	"github.com/softverbs/softverbs/internal/sys/vma"
 )
 
@@ -14,8 +15,8 @@ import (
 var addressSpace = newAddressSpace()
 
 func newAddressSpace() *mr.AddressSpace {
-	space := mr.NewAddressSpace()
-	space.OnChange = func(span mr.Span, covered bool) {
+	space := new(mr.AddressSpace)
+	space.OnChange = func(span spans.Span, covered bool) {
 		C.sv_host_cover(C.uintptr_t(span.Start), C.uintptr_t(span.End), C.bool(covered))
 	}
 	return space
@@ -24,7 +25,7 @@ func newAddressSpace() *mr.AddressSpace {
 //export sv_unmap
 func sv_unmap(start, end C.uintptr_t, event *C.uint64_t) C.int {
 	return locked(func() error {
-		*event = C.uint64_t(addressSpace.Unmap(mr.Span{Start: uint64(start), End: uint64(end)}))
+		*event = C.uint64_t(addressSpace.Unmap(spans.Span{Start: uint64(start), End: uint64(end)}))
 		return nil
 	})
 }
@@ -32,7 +33,7 @@ func sv_unmap(start, end C.uintptr_t, event *C.uint64_t) C.int {
 //export sv_restore
 func sv_restore(start, end C.uintptr_t, event C.uint64_t) C.int {
 	return locked(func() error {
-		addressSpace.Restore(mr.Span{Start: uint64(start), End: uint64(end)}, uint64(event))
+		addressSpace.Restore(spans.Span{Start: uint64(start), End: uint64(end)}, uint64(event))
 		return nil
 	})
 }
