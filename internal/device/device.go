@@ -2,7 +2,6 @@ package device
 
 import (
 	"errors"
-	"net/netip"
 	"slices"
 
 	"github.com/softverbs/softverbs/internal/device/monitor"
@@ -20,6 +19,11 @@ type Device struct {
 	network *network
 	// next is the shard for the next QP whose queues are new. It needs every lock.
 	next int
+	// monitorName is where the device answers other processes.
+	monitorName string
+	// ListObjects, if not nil, adds the front end's own objects to the device's resources, and may
+	// complete those. Setting it and calling it need every lock.
+	ListObjects func([]monitor.Resource) []monitor.Resource
 }
 
 // Open starts a device with as many shards as the configuration asks for.
@@ -28,14 +32,8 @@ func Open(config Config) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{network: network}
-	addresses, interfaces := network.addresses(host), network.selection.Interfaces(host)
-	port := &Port{LocalOnly: addresses.Carries, Up: anyUp(interfaces)}
-	var bound []netip.Addr
-	for _, addr := range addresses.Bound {
-		bound = append(bound, addr.WithZone(""))
-	}
-	port.update(host, interfaces, bound)
+	d := &Device{network: network, monitorName: monitor.NewName()}
+	addresses, port := network.addresses(host), network.newPort(host)
 	for len(d.shards) < max(config.Shards, 1) {
 		shard, err := d.openShard(config, addresses, port)
 		if err != nil {
@@ -47,7 +45,7 @@ func Open(config Config) (*Device, error) {
 		d.shards = append(d.shards, shard)
 	}
 	d.watchNetwork()
-	d.First().monitor, _ = monitor.Serve(d.describe) // the device works as well unseen
+	d.First().monitor, _ = monitor.Serve(d.monitorName, d.describe, d.resources) // the device works as well unseen
 	return d, nil
 }
 

@@ -69,6 +69,28 @@ func (n *network) addresses(host netdev.Host) link.Addresses {
 	return a
 }
 
+// newPort returns the port of a device that has just been opened.
+func (n *network) newPort(host netdev.Host) *Port {
+	addresses, interfaces := n.addresses(host), n.selection.Interfaces(host)
+	port := &Port{LocalOnly: addresses.Carries, Up: anyUp(interfaces)}
+	var bound []netip.Addr
+	for _, addr := range addresses.Bound {
+		bound = append(bound, addr.WithZone(""))
+	}
+	port.update(host, interfaces, bound)
+	return port
+}
+
+// Survey returns the port that a device would have if it were opened now. It claims no address.
+func Survey(config Config) (*Port, error) {
+	n, host, err := openNetwork(config)
+	if err != nil {
+		return nil, err
+	}
+	defer n.close()
+	return n.newPort(host), nil
+}
+
 // bound returns the addresses at which every shard has sockets.
 func (n *network) bound() []netip.Addr {
 	bound := n.links[0].Bound()

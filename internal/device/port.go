@@ -77,6 +77,11 @@ func (p *Port) Interface(addr netip.Addr) *netdev.Interface {
 	return p.host.Owner(addr)
 }
 
+// Covers reports whether an address is in the GID table or on one of the port's interfaces.
+func (p *Port) Covers(addr netip.Addr) bool {
+	return p.Index(addr) >= 0 || slices.Contains(p.interfaces, p.host.Owner(addr))
+}
+
 // setGIDs makes the table hold these addresses, and returns those that have left it.
 func (p *Port) setGIDs(addrs []netip.Addr) (removed []netip.Addr) {
 	for _, old := range p.Addrs() {

@@ -25,15 +25,19 @@ type Status struct {
 	ReceivedGbitPerS float64 `json:"received_gbit_per_s"`
 	PacketsPerS      float64 `json:"packets_per_s"`
 
-	name  string
-	asked time.Time
+	name      string
+	asked     time.Time
+	resources []Resource
 }
 
 const maxAnswer = 64 << 20
 
 // Ask returns the devices in this network namespace that are the user's, or for root anyone's. Their
 // rates are those since an earlier result.
-func Ask(earlier []Status) ([]Status, error) {
+func Ask(earlier []Status) ([]Status, error) { return askAll(earlier, false) }
+
+// liveNames returns the sockets of the devices that Ask would ask.
+func liveNames() ([]string, error) {
 	sockets, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
 		return nil, fmt.Errorf("list the devices: %w", err)
@@ -44,11 +48,18 @@ func Ask(earlier []Status) ([]Status, error) {
 			names = append(names, field)
 		}
 	}
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	return slices.Compact(slices.Sorted(slices.Values(names))), nil
+}
+
+func askAll(earlier []Status, withResources bool) ([]Status, error) {
+	names, err := liveNames()
+	if err != nil {
+		return nil, err
+	}
 	all := make([]Status, len(names))
 	var asking sync.WaitGroup
 	for i, name := range names {
-		asking.Go(func() { all[i] = ask(name, earlier) })
+		asking.Go(func() { all[i] = ask(name, earlier, withResources) })
 	}
 	asking.Wait()
 	all = slices.DeleteFunc(all, func(s Status) bool { return s.PID == 0 })
@@ -57,10 +68,10 @@ func Ask(earlier []Status) ([]Status, error) {
 }
 
 // ask returns a zero Status for a device that has gone.
-func ask(name string, earlier []Status) (s Status) {
+func ask(name string, earlier []Status, withResources bool) (s Status) {
 	var owner, pid int
 	_, _ = fmt.Sscanf(name, namePrefix+"%d/%d.", &owner, &pid)
-	err := readDescription(name, owner, &s.Device)
+	err := readDescription(name, owner, withResources, &s)
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
 		s.PID = pid
 		s.Stopped = true
@@ -80,7 +91,7 @@ func ask(name string, earlier []Status) (s Status) {
 
 // readDescription reads a device's answer. Anyone can bind any name, so the socket must belong to
 // the owner that its name gives.
-func readDescription(name string, owner int, into *Device) error {
+func readDescription(name string, owner int, withResources bool, into *Status) error {
 	conn, err := net.DialTimeout("unix", name, answerTimeout)
 	if err != nil {
 		return err
@@ -95,5 +106,12 @@ func readDescription(name string, owner int, into *Device) error {
 	if err := cmp.Or(err, peerErr, conn.SetDeadline(time.Now().Add(answerTimeout))); err != nil {
 		return err
 	}
-	return json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(into)
+	decoder := json.NewDecoder(io.LimitReader(conn, maxAnswer))
+	if err := decoder.Decode(&into.Device); err != nil || !withResources {
+		return err
+	}
+	if _, err := conn.Write([]byte{0}); err != nil {
+		return err
+	}
+	return decoder.Decode(&into.resources)
 }

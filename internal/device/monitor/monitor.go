@@ -1,5 +1,5 @@
-// Package monitor lets `softverbs stat` see a user's devices. Each answers on an abstract Unix
-// socket with a description of itself, so nothing is left behind and an idle one costs nothing.
+// Package monitor lets `softverbs stat` and Linux's tools see a user's devices. Each answers on an
+// abstract Unix socket with a description of itself, so an idle one costs nothing.
 package monitor
 
 import (
@@ -52,10 +52,15 @@ const (
 
 var served atomic.Uint32
 
-// Serve answers with describe's result, until the watcher is closed.
-func Serve(describe func() Device) (*fds.Watcher, error) {
+// NewName returns the name of a socket that no other device has had.
+func NewName() string {
 	// The time keeps apart processes of different PID namespaces, and copies of softverbs in one process.
-	name := fmt.Sprintf("%s%d/%d.%d.%d", namePrefix, os.Geteuid(), os.Getpid(), time.Now().UnixNano(), served.Add(1))
+	return fmt.Sprintf("%s%d/%d.%d.%d", namePrefix, os.Geteuid(), os.Getpid(), time.Now().UnixNano(), served.Add(1))
+}
+
+// Serve answers at a name until the watcher is closed. It sends describe's result, and then list's
+// if the asker sends a byte.
+func Serve(name string, describe func() Device, list func() []Resource) (*fds.Watcher, error) {
 	listener, err := unixsock.Listen(unix.SOCK_STREAM, name, backlog)
 	if err != nil {
 		return nil, err
@@ -66,27 +71,45 @@ func Serve(describe func() Device) (*fds.Watcher, error) {
 			return errors.Is(err, unixsock.ErrOtherUser)
 		}
 		defer fds.Close(socket)
-		answer(socket, describe())
+		answer(socket, describe(), list)
 		return true
 	}), nil
 }
 
-// answer sends a description. A failure is left for the asker to notice.
-func answer(socket int, device Device) {
+// answer leaves a failure for the asker to notice.
+func answer(socket int, device Device, list func() []Resource) {
 	name, _ := os.ReadFile("/proc/self/comm")
 	device.PID = os.Getpid()
 	device.Command = strings.TrimSpace(string(name))
-	text, _ := json.Marshal(device) // These types always encode.
 	timeout := unix.NsecToTimeval(int64(answerTimeout))
-	if unix.SetsockoptTimeval(socket, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout) != nil || unix.SetNonblock(socket, false) != nil {
-		return
+	err := errors.Join(
+		unix.SetsockoptTimeval(socket, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout),
+		unix.SetsockoptTimeval(socket, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout),
+		unix.SetNonblock(socket, false),
+	)
+	if err == nil && send(socket, device) && asksForMore(socket) {
+		send(socket, list())
 	}
+}
+
+func send(socket int, value any) (sent bool) {
+	text, _ := json.Marshal(value) // These types always encode.
 	for len(text) > 0 {
 		n, err := unix.SendmsgN(socket, text, nil, nil, unix.MSG_NOSIGNAL)
 		if err == nil {
 			text = text[n:]
 		} else if !errors.Is(err, unix.EINTR) {
-			return
+			return false
+		}
+	}
+	return true
+}
+
+func asksForMore(socket int) bool {
+	for {
+		n, err := unix.Read(socket, make([]byte, 1))
+		if !errors.Is(err, unix.EINTR) {
+			return n > 0
 		}
 	}
 }

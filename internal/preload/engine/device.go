@@ -9,22 +9,22 @@ import (
 	"math/bits"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/device"
-	"github.com/softverbs/softverbs/internal/preload/sysfs"
+	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 const (
-	vendorID = C.SV_VENDOR_ID
-	firmware = "1.0.0"
+	vendorID         = C.SV_VENDOR_ID
+	firmware         = "1.0.0"
+	portCapabilities = C.IBV_PORT_CM_SUP | C.IBV_PORT_IP_BASED_GIDS
 	// The port reports four lanes of 25 Gb/s.
 	width4X, speedEDR   = 2, 32
 	linkUp, grhRequired = 5, 1
 )
 
-func (dev *openDevice) nodeGUID() uint64 { return binary.BigEndian.Uint64(as[[8]byte](&dev.c.guid)[:]) }
+func nodeGUID(c *C.struct_sv_device) uint64 { return binary.BigEndian.Uint64(as[[8]byte](&c.guid)[:]) }
 
 // swap32 converts between the host's byte order and the network's.
 func swap32(value uint32) uint32 {
@@ -74,6 +74,12 @@ func (dev *openDevice) describe(attr *C.struct_ibv_device_attr_ex) {
 	}
 }
 
+func capabilityFlags(c *verbs.Caps) C.uint {
+	return C.IBV_DEVICE_SYS_IMAGE_GUID | C.IBV_DEVICE_RC_RNR_NAK_GEN | C.IBV_DEVICE_CURR_QP_STATE_MOD |
+		when[C.uint](c.HasXRC(), C.IBV_DEVICE_XRC) | when[C.uint](c.ResizeSRQ, C.IBV_DEVICE_SRQ_RESIZE) | when[C.uint](c.Windows1, C.IBV_DEVICE_MEM_WINDOW) |
+		when[C.uint](c.Windows2, C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) | when[C.uint](c.FastRegistration, C.IBV_DEVICE_MEM_MGT_EXTENSIONS)
+}
+
 func (dev *openDevice) attributes() C.struct_ibv_device_attr {
 	const ackDelay = 15
 	c := dev.caps
@@ -85,9 +91,7 @@ func (dev *openDevice) attributes() C.struct_ibv_device_attr {
 		max_res_rd_atom: C.int(c.MaxReadsAndAtomics * c.MaxQPs), atomic_cap: when[C.int](c.Atomics, C.IBV_ATOMIC_HCA),
 		max_mw: when(c.Windows1 || c.Windows2, C.int(c.MaxWindows)), max_ah: when(c.UD, C.int(c.MaxAHs)),
 		max_pkeys: 1, local_ca_ack_delay: ackDelay, phys_port_cnt: 1,
-		device_cap_flags: C.IBV_DEVICE_SYS_IMAGE_GUID | C.IBV_DEVICE_RC_RNR_NAK_GEN | C.IBV_DEVICE_CURR_QP_STATE_MOD |
-			when[C.uint](c.HasXRC(), C.IBV_DEVICE_XRC) | when[C.uint](c.ResizeSRQ, C.IBV_DEVICE_SRQ_RESIZE) | when[C.uint](c.Windows1, C.IBV_DEVICE_MEM_WINDOW) |
-			when[C.uint](c.Windows2, C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) | when[C.uint](c.FastRegistration, C.IBV_DEVICE_MEM_MGT_EXTENSIONS),
+		device_cap_flags: capabilityFlags(c),
 	}
 	if c.SRQ {
 		a.max_srq = C.int(c.MaxSRQs)
@@ -100,7 +104,7 @@ func (dev *openDevice) attributes() C.struct_ibv_device_attr {
 		a.max_total_mcast_qp_attach = a.max_mcast_grp * a.max_mcast_qp_attach
 	}
 	copy(as[[64]byte](&a.fw_ver)[:], firmware)
-	binary.BigEndian.PutUint64(as[[8]byte](&a.node_guid)[:], dev.nodeGUID())
+	binary.BigEndian.PutUint64(as[[8]byte](&a.node_guid)[:], nodeGUID(dev.c))
 	a.sys_image_guid = a.node_guid
 	return a
 }
@@ -113,7 +117,7 @@ func sv_query_port(c *C.struct_ibv_context, port C.uint32_t, attr *C.struct_ibv_
 			state: C.IBV_PORT_ACTIVE, phys_state: linkUp, link_layer: C.IBV_LINK_LAYER_ETHERNET,
 			max_mtu: mtuCode(dev.caps.MaxMTU), active_mtu: mtuCode(dev.nic.MTU()),
 			gid_tbl_len: device.GIDTableSize, pkey_tbl_len: 1, max_vl_num: 1, max_msg_sz: C.uint32_t(dev.caps.MaxMessage),
-			port_cap_flags: C.IBV_PORT_CM_SUP | C.IBV_PORT_IP_BASED_GIDS,
+			port_cap_flags: portCapabilities,
 			active_width:   width4X, active_speed: speedEDR, active_speed_ex: speedEDR, flags: grhRequired,
 		}
 		if !dev.First().Active() {
@@ -184,43 +188,6 @@ func sv_query_rt_values(c *C.struct_ibv_context, values *C.struct_ibv_values_ex)
 		}
 		// As on a card, the nanoseconds field holds the whole count of ticks.
 		values.raw_clock = C.struct_timespec{tv_nsec: C.long(dev.First().Now())}
-		return nil
-	})
-}
-
-// filesRoot is where the files that stand for /sys are, once they have been written.
-var filesRoot string
-
-func presentFiles() (string, error) {
-	if filesRoot != "" {
-		return filesRoot, nil
-	}
-	_, err := cmDevices() // This opens them all.
-	if err != nil {
-		return "", err
-	}
-	var shown []sysfs.Device
-	for _, dev := range openDevices {
-		shown = append(shown, sysfs.Device{
-			Name: C.GoString(&dev.c.device.name[0]), VerbsName: C.GoString(&dev.c.device.dev_name[0]), Firmware: firmware,
-			Vendor: vendorID, GUID: dev.nodeGUID(), Interface: dev.First().Info().Interface, GIDs: dev.port.GIDs[:],
-		})
-	}
-	filesRoot, err = sysfs.Present(shown)
-	return filesRoot, err
-}
-
-//export sv_present_files
-func sv_present_files(root *C.char, size C.size_t) C.int {
-	return locked(func() error {
-		path, err := presentFiles()
-		if err != nil {
-			return warnOnce(err)
-		}
-		if len(path) >= int(size) {
-			return syscall.ENAMETOOLONG
-		}
-		copy(unsafe.Slice(as[byte](root), size), path+"\x00")
 		return nil
 	})
 }

@@ -70,6 +70,9 @@ func sv_ibv_dealloc_pd(c *C.struct_ibv_pd) C.int { return with(c, destroy[*domai
 
 //export sv_alloc_parent_domain
 func sv_alloc_parent_domain(result **C.struct_ibv_pd, _ *C.struct_ibv_context, attr *C.struct_ibv_parent_domain_init_attr) C.int {
+	// Allowing unprotected memory matters only in a confidential guest, as on mlx5.
+	const known = C.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | C.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+		C.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC
 	return with(attr.pd, func(inner *domain) error {
 		thread, err := findOptional[*threadDomain](attr.td)
 		caps := inner.dev().caps
@@ -77,7 +80,7 @@ func sv_alloc_parent_domain(result **C.struct_ibv_pd, _ *C.struct_ibv_context, a
 		switch {
 		case err != nil:
 			return err
-		case attr.comp_mask&^(C.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS|C.IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) != 0:
+		case attr.comp_mask&^known != 0:
 			return errs.Invalid("unknown parent domain attributes %#x", attr.comp_mask)
 		case caps.Behavior.NoParentDomains:
 			return caps.Missing(syscall.EOPNOTSUPP, "parent domains")

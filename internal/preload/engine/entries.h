@@ -24,7 +24,8 @@ SV_ENTRY(finish, (void))
 SV_ENTRY(unmap, (uintptr_t start, uintptr_t end, uint64_t *event))
 SV_ENTRY(restore, (uintptr_t start, uintptr_t end, uint64_t event))
 SV_ENTRY(measure_segment, (uintptr_t start, size_t *length))
-SV_ENTRY(present_files, (char *root, size_t size))
+SV_ENTRY(present_files, (char *root, size_t size, bool counters))
+SV_ENTRY(answer_netlink, (uint32_t port, void *request, size_t length))
 
 /* The device */
 SV_ENTRY(open_context, (struct ibv_context *context))

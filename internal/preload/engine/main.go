@@ -75,6 +75,7 @@ func sv_finish() C.int {
 		for _, dev := range openDevices {
 			dev.FlushAcks()
 			dev.First().CM.CloseAll(dev.First().Now())
+			dev.keepCounters()
 		}
 		if err := writeCounters(os.Getenv("SOFTVERBS_COUNTERS")); err != nil {
 			warn(fmt.Errorf("SOFTVERBS_COUNTERS: %w", err))

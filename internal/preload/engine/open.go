@@ -65,6 +65,18 @@ type openDevice struct {
 // listedDevices returns the C library's list, which holds the devices that aren't open too.
 func listedDevices() []C.struct_sv_device { return unsafe.Slice(process.devices, process.device_count) }
 
+// settingsOf returns the settings of a listed device, unless its interface has gone.
+func settingsOf(c *C.struct_sv_device) (settings.Device, error) {
+	chosen := settings.FromEnvironment()
+	chosen.Addr = C.GoString(c.addrs)
+	if c.interface_index != 0 {
+		if _, err := net.InterfaceByIndex(int(c.interface_index)); err != nil {
+			return chosen, device.ErrRemoved
+		}
+	}
+	return chosen, nil
+}
+
 // deviceFor returns a listed device's Go half, opening the device if need be. A failure is not
 // remembered, since its cause may pass. The caller has all locks, and then has the new device's too.
 func deviceFor(c *C.struct_sv_device) (*openDevice, error) {
@@ -73,13 +85,10 @@ func deviceFor(c *C.struct_sv_device) (*openDevice, error) {
 			return dev, nil
 		}
 	}
-	if c.interface_index != 0 {
-		if _, err := net.InterfaceByIndex(int(c.interface_index)); err != nil {
-			return nil, device.ErrRemoved
-		}
+	chosen, err := settingsOf(c)
+	if err != nil {
+		return nil, err
 	}
-	chosen := settings.FromEnvironment()
-	chosen.Addr = C.GoString(c.addrs)
 	opened, err := chosen.Open(process.device_count > 1)
 	if err != nil {
 		return nil, warnOnce(err)
@@ -95,6 +104,7 @@ func deviceFor(c *C.struct_sv_device) (*openDevice, error) {
 	}
 	first.OnConnection = updateDREQ
 	first.NIC.Keys.AddressSpace = addressSpace
+	opened.ListObjects = dev.listObjects
 	opened.OnEvent(dev.routeAsyncEvent)
 	openDevices = append(openDevices, dev)
 	return dev, nil

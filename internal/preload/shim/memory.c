@@ -11,24 +11,69 @@ PUBLIC struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t leng
 	return ibv_reg_mr_iova2(pd, addr, length, iova, access);
 }
 
+/* What ibv_alloc_buf gives. Any memory suits the device. */
+struct ibv_buf {
+	struct ibv_pd *pd;
+	void *memory;
+	size_t size;
+};
+
+static int check_buffer(const struct ibv_buf *buffer, const struct ibv_pd *pd, const void *addr, size_t length)
+{
+	if (!buffer || buffer->pd != pd)
+		return SV_REFUSE(EINVAL, "a buffer can be registered only in the protection domain that allocated it");
+	uintptr_t offset = (uintptr_t)addr - (uintptr_t)buffer->memory;
+	if (offset > buffer->size || length > buffer->size - offset)
+		return SV_REFUSE(EINVAL, "the range lies outside the buffer");
+	return 0;
+}
+
 PUBLIC struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *attr)
 {
 	if (attr->comp_mask & ~(IBV_REG_MR_MASK_IOVA | IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_BUF))
 		return sv_pointer(SV_REFUSE(EOPNOTSUPP, "softverbs has no dma-buf or DMA handles"), NULL);
 	if (!(attr->comp_mask & IBV_REG_MR_MASK_ADDR))
 		return sv_pointer(SV_REFUSE(EINVAL, "comp_mask must name the address"), NULL);
+	int error = attr->comp_mask & IBV_REG_MR_MASK_BUF ? check_buffer(attr->buf, pd, attr->addr, attr->length) : 0;
+	if (error)
+		return sv_pointer(error, NULL);
 	uint64_t iova = attr->comp_mask & IBV_REG_MR_MASK_IOVA ? attr->iova : (uintptr_t)attr->addr;
 	return ibv_reg_mr_iova2(pd, attr->addr, attr->length, iova, attr->access);
 }
 
-/* Any memory suits the device, so a buffer is its own handle. */
-PUBLIC void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, void **buffer)
+PUBLIC void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **result)
 {
-	return sv_errno(size ? posix_memalign(buffer, getpagesize(), size) : SV_REFUSE(EINVAL, "a buffer can't be empty")) ? NULL : memset(*buffer, 0, size);
+	if (!size)
+		return sv_pointer(SV_REFUSE(EINVAL, "a buffer can't be empty"), NULL);
+	struct ibv_buf *buffer = malloc(sizeof *buffer);
+	if (!buffer || posix_memalign(&buffer->memory, getpagesize(), size)) {
+		free(buffer);
+		return sv_pointer(SV_REFUSE(ENOMEM, "there is no memory for the buffer"), NULL);
+	}
+	buffer->pd = pd;
+	buffer->size = size;
+	*result = buffer;
+	return memset(buffer->memory, 0, size);
 }
 
-PUBLIC void ibv_free_buf(void *buffer) { free(buffer); }
-PUBLIC struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, void *buffer, void *addr, size_t length, int access) { return ibv_reg_mr(pd, addr, length, access); }
+PUBLIC void ibv_free_buf(struct ibv_buf *buffer)
+{
+	free(buffer->memory);
+	free(buffer);
+}
+
+PUBLIC int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer)
+{
+	sv_errno(SV_REFUSE(ENODATA, "the buffer is ordinary memory, and no dma-buf"));
+	return -1;
+}
+
+PUBLIC struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *addr, size_t length, int access)
+{
+	int error = check_buffer(buffer, pd, addr, length);
+
+	return error ? sv_pointer(error, NULL) : ibv_reg_mr(pd, addr, length, access);
+}
 
 PUBLIC int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length, int access)
 {

@@ -8,7 +8,7 @@ NO_OBJECT(ibv_import_device) NO_OBJECT(ibv_import_pd) NO_OBJECT(ibv_import_mr) N
 NO_ERRNO(ibv_unimport_pd) NO_ERRNO(ibv_unimport_mr) NO_ERRNO(ibv_unimport_dm)
 
 /* dma-buf and DMA handles */
-NO_OBJECT(ibv_reg_dmabuf_mr) NO_STATUS(ibv_dm_export_dmabuf_fd) NO_STATUS(ibv_export_buf_dmabuf_fd)
+NO_OBJECT(ibv_reg_dmabuf_mr) NO_STATUS(ibv_dm_export_dmabuf_fd)
 NO_OBJECT(ibv_alloc_dmah) NO_ERRNO(ibv_dealloc_dmah)
 
 /* Completion counters */

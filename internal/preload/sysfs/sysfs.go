@@ -1,57 +1,28 @@
-// Package sysfs writes the files by which Linux describes an RDMA device, for the drop-in library
-// to show in place of /sys/class/infiniband and /dev/infiniband. It knows nothing of the engine.
+// Package sysfs writes the files by which Linux describes RDMA devices, for the preloaded library to
+// show in place of their parts of /sys and /dev. It knows nothing of the engine.
+//
+// A tree is named for its contents and, but for its counters, never changes. When a port changes,
+// paths lead into another tree, so a reader never sees half of a change.
 package sysfs
 
 import (
-	"encoding/binary"
-	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash/fnv"
-	"maps"
-	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
+
+	"github.com/softverbs/softverbs/internal/sys/netdev"
 )
 
-// Device is what the files say.
-type Device struct {
-	Name, VerbsName, Firmware, Interface string
-	Vendor                               uint32
-	GUID                                 uint64
-	// GIDs is the GID table, in which an empty entry is invalid.
-	GIDs []netip.Addr
-}
-
-// Present returns a directory that stands for the root. Processes whose devices look alike share
-// one, in the user's own part of the temporary directory.
-func Present(devices []Device) (root string, err error) {
-	parent := filepath.Join(os.TempDir(), fmt.Sprintf("softverbs-%d", os.Geteuid()))
-	if err := privateDirectory(parent); err != nil {
-		return "", fmt.Errorf("can't show the device in /sys: %w; set TMPDIR to a directory that you can write", err)
+// Directory returns the user's own part of the temporary directory, which holds the trees.
+func Directory() (string, error) {
+	path := filepath.Join(os.TempDir(), fmt.Sprintf("softverbs-%d", os.Geteuid()))
+	if err := privateDirectory(path); err != nil {
+		return "", fmt.Errorf("%w; set TMPDIR to a directory that you can write", err)
 	}
-	files, names, hash := map[string]string{}, []string{"rdma_cm"}, fnv.New64a()
-	for _, d := range devices {
-		maps.Copy(files, d.files())
-		names = append(names, d.VerbsName)
-	}
-	_, _ = fmt.Fprint(hash, files) // a hash takes all, and maps print in order
-	root = filepath.Join(parent, fmt.Sprintf("device-%016x", hash.Sum64()))
-	for name, text := range files {
-		if err := ensure(parent, filepath.Join(root, name), text); err != nil {
-			return "", fmt.Errorf("can't show the device in /sys: %w", err)
-		}
-	}
-	// UCX wants character devices that it may read and write.
-	nodes := filepath.Join(root, "dev/infiniband")
-	_ = os.MkdirAll(nodes, 0o700) // the links will fail too
-	for _, name := range names {
-		if err := os.Symlink(os.DevNull, filepath.Join(nodes, name)); err != nil && !os.IsExist(err) {
-			return "", fmt.Errorf("can't show the device in /dev: %w", err)
-		}
-	}
-	return root, nil
+	return filepath.Abs(path)
 }
 
 func privateDirectory(path string) error {
@@ -68,53 +39,80 @@ func privateDirectory(path string) error {
 	return nil
 }
 
-// ensure never shows part of a file to another process that is writing the same tree.
-func ensure(scratch, path, text string) error {
-	if _, err := os.Stat(path); err == nil {
+// tree holds the text of each file and the target of each link, by its path from the root.
+type tree struct{ files, links map[string]string }
+
+// Present returns a directory that stands for the root. Processes whose devices look alike share one.
+func Present(devices []Device) (root string, err error) {
+	parent, err := Directory()
+	if err != nil {
+		return "", err
+	}
+	t, hash := describe(devices), fnv.New64a()
+	_, _ = fmt.Fprint(hash, netdev.Namespace(), t) // A hash takes all, and maps print in order.
+	// The C library knows a path in a tree by this name.
+	root = filepath.Join(parent, fmt.Sprintf("softverbs-root-%016x", hash.Sum64()))
+	if _, err := os.Stat(root); err == nil {
+		return root, nil
+	}
+	draft, err := os.MkdirTemp(parent, "draft")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(draft) }()
+	if err := t.write(draft); err != nil {
+		return "", err
+	}
+	// Another process may have been quicker.
+	if err := os.Rename(draft, root); err != nil && !errors.Is(err, os.ErrExist) {
+		return "", err
+	}
+	return root, nil
+}
+
+func (t tree) write(root string) error {
+	for _, class := range []string{deviceClass, verbsClass} {
+		if err := os.MkdirAll(filepath.Join(root, "sys/class", class), 0o755); err != nil {
+			return err
+		}
+	}
+	for name, text := range t.files {
+		path := filepath.Join(root, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text+"\n"), 0o444)); err != nil {
+			return err
+		}
+	}
+	for name, target := range t.links {
+		path := filepath.Join(root, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.Symlink(target, path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ShowCounters brings a device's counters up to date in a tree. totals has them by softverbs' names.
+func ShowCounters(root, deviceName string, totals map[string]uint64) error {
+	for name, text := range counterFiles(totals) {
+		if err := replace(filepath.Dir(root), filepath.Join(root, devicePath(deviceName), name), text+"\n"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replace never shows part of a file to a reader.
+func replace(scratch, path, text string) error {
+	if old, _ := os.ReadFile(path); string(old) == text {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	draft, err := os.CreateTemp(scratch, "draft")
+	if err != nil {
 		return err
 	}
-	draft := filepath.Join(scratch, fmt.Sprintf("draft-%d", os.Getpid()))
-	if err := os.WriteFile(draft, []byte(text+"\n"), 0o600); err != nil {
-		return err
+	_, err = draft.WriteString(text)
+	if err := errors.Join(err, draft.Chmod(0o444), draft.Close()); err != nil {
+		return errors.Join(err, os.Remove(draft.Name()))
 	}
-	return os.Rename(draft, path)
-}
-
-func colons(bytes []byte) string {
-	var groups []string
-	for ; len(bytes) > 0; bytes = bytes[2:] {
-		groups = append(groups, hex.EncodeToString(bytes[:2]))
-	}
-	return strings.Join(groups, ":")
-}
-
-func (d Device) files() map[string]string {
-	guid := colons(binary.BigEndian.AppendUint64(nil, d.GUID))
-	device := map[string]string{
-		"node_type": "1: CA", "node_desc": "softverbs", "node_guid": guid, "sys_image_guid": guid, "fw_ver": d.Firmware,
-		"device/vendor": fmt.Sprintf("%#x", d.Vendor), "device/device": "0x0001", "device/numa_node": "-1",
-		"device/net/" + d.Interface + "/dev_port": "0",
-
-		"ports/1/state": "4: ACTIVE", "ports/1/phys_state": "5: LinkUp", "ports/1/link_layer": "Ethernet",
-		"ports/1/rate": "100 Gb/sec (4X EDR)", "ports/1/lid": "0x0", "ports/1/pkeys/0": "0xffff",
-	}
-	for i, addr := range d.GIDs {
-		var gid [16]byte
-		if addr.IsValid() {
-			gid = addr.As16()
-			device[fmt.Sprint("ports/1/gid_attrs/types/", i)] = "RoCE v2"
-			device[fmt.Sprint("ports/1/gid_attrs/ndevs/", i)] = d.Interface
-		}
-		device[fmt.Sprint("ports/1/gids/", i)] = colons(gid[:])
-	}
-	files := map[string]string{
-		"sys/class/infiniband_verbs/abi_version": "6", "sys/class/infiniband_verbs/" + d.VerbsName + "/ibdev": d.Name,
-	}
-	for name, text := range device {
-		files["sys/class/infiniband/"+d.Name+"/"+name] = text
-	}
-	return files
+	return os.Rename(draft.Name(), path)
 }
