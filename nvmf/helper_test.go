@@ -3,6 +3,7 @@ package nvmf
 import (
 	"context"
 	"errors"
+	"flag"
 	"math/rand/v2"
 	"path/filepath"
 	"testing"
@@ -19,6 +20,8 @@ const (
 	testHost    = "nqn.2026-01.com.example:host"
 	testTimeout = 30 * time.Second
 )
+
+var profile = flag.String("profile", "default", "the profile of the target's and the host's devices")
 
 func noise(seed byte, length int) []byte {
 	data := make([]byte, length)
@@ -57,11 +60,11 @@ type rig struct {
 func newRig(t testing.TB, mode string) *rig {
 	port := local.UDPPort(t)
 	r := &rig{t: t, mode: mode, udpPort: port, directory: t.TempDir(), options: TargetOptions{Port: Port, NoOffload: mode == software}}
-	if mode == software {
-		mode = offloaded
+	if mode != offloadOnly {
+		mode = *profile
 	}
 	r.device = must.Get(rdma.Open(rdma.Options{UDPPort: port, Capabilities: new(must.Get(rdma.Profile(mode)))}))
-	r.hostDevice = must.Get(rdma.Open(rdma.Options{UDPPort: port}))
+	r.hostDevice = must.Get(rdma.Open(rdma.Options{UDPPort: port, Capabilities: new(must.Get(rdma.Profile(*profile)))}))
 	t.Cleanup(func() { must.Do(errors.Join(r.hostDevice.Close(), r.device.Close())) })
 	return r
 }

@@ -17,7 +17,7 @@ var (
 	// onlyStarts holds the structures whose later fields the library leaves out.
 	onlyStarts = map[string]bool{"mlx5dv_context": true, "mlx5dv_context_attr": true}
 	// newer matches what rdma-core 44 lacks, or has at another size.
-	newer = regexp.MustCompile(`FLUSH$|flush|ODP_SUPPORT_ATOMIC_WRITE|REG_MR_MASK|ibv_mr_init_attr|active_speed_ex|ADDRINFO|EVENT_USER|RAI_SA|` +
+	newer = regexp.MustCompile(`FLUSH$|flush|ODP_SUPPORT_ATOMIC_WRITE|REG_MR_MASK|ibv_mr_init_attr|active_speed_ex|ADDRINFO|EVENT_USER|RAI_SA|ALLOW_CC|` +
 		`sizeof\(struct (ibv_port_attr|ibv_qp_ex)\)`)
 )
 

@@ -14,8 +14,11 @@ func TestPyverbsSuitePasses(t *testing.T) {
 	h.administer(fmt.Sprintf("cp '%s'/pyverbs-* .", filepath.Join(repository, "test/lab")))
 	p := h.start("--addr "+ownAddr+" ./pyverbs-suite").exits(0, " 0 fail", "; 0 of rxe's passes missed")
 	p.usedDevice()
-	if passed, _ := strconv.Atoi(regexp.MustCompile(`(\d+) pass,`).FindStringSubmatch(p.text())[1]); passed < 125 {
+	if passed, _ := strconv.Atoi(regexp.MustCompile(`(\d+) pass,`).FindStringSubmatch(p.text())[1]); passed < 141 && testedProfile == "" {
 		t.Errorf("only %d tests pass\n%s", passed, p.text())
+	}
+	if xrc := regexp.MustCompile(`(?m)^pass .*xrc`).FindAllString(p.text(), -1); len(xrc) < 7 && testedProfile != "rxe" {
+		t.Errorf("only these XRC tests pass: %v", xrc)
 	}
 }
 
