@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0~%cd+%h 2>/dev/null || echo 0.0.0)
 
-.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-manual test-install test-long fuzz clean
+.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-manual test-install test-profiles test-long fuzz clean
 
 all: bin/softverbs libraries
 
@@ -46,8 +46,16 @@ test-manual: all
 test-install: package
 	packaging/check
 
-# About half an hour.
-test-long:
+# The real programs and NVMe-oF, on the profiles of real devices.
+test-profiles: all
+	for profile in cx7 rxe; do \
+		go test ./nvmf -profile $$profile && \
+		SOFTVERBS_TEST_PROGRAMS=1 SOFTVERBS_PROFILE=$$profile go test -count=1 ./test/programs -sleep-runs 10 \
+			-run 'Pyverbs|ProgramsRun|Perftest|LibrariesRun|MPI|HPCC|UCX|ISER|Librpma|WorkWithSoftRoCE' || exit; \
+	done
+
+# About 40 minutes.
+test-long: test-profiles
 	go test -timeout 1h ./test/conformance -seeds 10000 -mutations 10000000 -full-size
 	go test -timeout 1h ./cmd/softverbs -run 'Kills|Soak' -kills 200 -soak 20m
 

@@ -152,7 +152,7 @@ func (d *Device) follow(host netdev.Host) {
 		d.remove()
 		return
 	}
-	if port.GIDs != before {
+	if port.announced(port.GIDs) != port.announced(before) {
 		first.Raise(transport.Event{Type: verbs.EventGIDChange})
 	}
 	for _, addr := range removed {

@@ -129,6 +129,17 @@ func (p *Port) update(host netdev.Host, interfaces []*netdev.Interface, bound []
 	return p.setGIDs(addrs)
 }
 
+// announced returns the part of a GID table whose changes raise an event. UCX prints a warning at each,
+// and the default device gains a link-local address whenever a container starts.
+func (p *Port) announced(table [GIDTableSize]netip.Addr) [GIDTableSize]netip.Addr {
+	for i, addr := range table {
+		if p.LocalOnly && addr.IsLinkLocalUnicast() {
+			table[i] = netip.Addr{}
+		}
+	}
+	return table
+}
+
 func anyUp(interfaces []*netdev.Interface) bool {
 	return slices.ContainsFunc(interfaces, func(i *netdev.Interface) bool { return i.Up })
 }
