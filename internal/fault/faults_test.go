@@ -35,7 +35,7 @@ func FuzzParseFaults(f *testing.F) {
 	f.Add("loss=1%,delay=2ms,port-down=5,port-up=1s,relax-ordering=on")
 	f.Fuzz(func(t *testing.T, text string) {
 		got, _ := ParseFaults(text)
-		if inRange := got.Loss >= 0 && got.Loss <= 1 && got.Delay >= 0 && got.Delay <= maxDelay; !inRange {
+		if inRange := got.Loss >= 0 && got.Loss <= 1 && got.Delay >= 0 && got.Delay <= netem.MaxDelay; !inRange {
 			t.Fatalf("%q gave %+v", text, got)
 		}
 	})

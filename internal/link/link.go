@@ -130,6 +130,17 @@ type Route struct {
 	AtFlush bool
 	// Corrupt, if not 0, picks a bit of the packet to flip once it is sealed.
 	Corrupt uint32
+	// Flow is zero for connection management.
+	Flow Flow
+}
+
+// Flow tells one QP's packets from another's, and where they start, for faults that must repeat in
+// another run. QP numbers and PSNs are random, so they can't serve.
+type Flow struct {
+	// Ordinal counts the device's QPs in the order in which they were made, from 1.
+	Ordinal uint32
+	// FirstSent and FirstReceived are the first PSNs of the QP's requests and of its peer's.
+	FirstSent, FirstReceived wire.PSN
 }
 
 // Receiver takes what a link receives.

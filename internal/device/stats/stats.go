@@ -19,6 +19,7 @@ const (
 	DroppedForeign
 	DroppedOverflow
 	DroppedNoReceive
+	DroppedInjected
 	Duplicates
 	OutOfSequence
 	Retransmits
@@ -48,7 +49,7 @@ var names = [count]string{
 	BytesSent: "bytes_sent", BytesReceived: "bytes_received",
 	SharedMemoryPacketsSent: "shm_packets_sent", SendErrors: "send_errors",
 	DroppedMalformed: "dropped_malformed", DroppedICRC: "dropped_icrc", DroppedForeign: "dropped_foreign",
-	DroppedOverflow: "dropped_overflow", DroppedNoReceive: "dropped_no_receive",
+	DroppedOverflow: "dropped_overflow", DroppedNoReceive: "dropped_no_receive", DroppedInjected: "dropped_injected",
 	Duplicates: "duplicates", OutOfSequence: "out_of_sequence", Retransmits: "retransmits", Timeouts: "timeouts",
 	NaksSent: "naks_sent", NaksReceived: "naks_received", RNRSent: "rnr_sent", RNRReceived: "rnr_received",
 	CNPsSent: "cnps_sent", CNPsReceived: "cnps_received", ErrorCompletions: "error_completions",

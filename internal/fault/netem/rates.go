@@ -1,4 +1,5 @@
-// Package netem decides, from a seeded source, what a bad network does to each packet.
+// Package netem is a bad network: the rules that say which packets pass, the commands that change
+// them, each packet's fate, and a link that obeys all that. Real and simulated fabrics share it.
 package netem
 
 import (
@@ -42,3 +43,6 @@ func (r Rates) Draw(random *rand.Rand) Fate {
 	}
 	return fate
 }
+
+// NewSeed returns a seed that is short enough to type.
+func NewSeed() uint64 { return 1 + rand.Uint64N(1e9) }
