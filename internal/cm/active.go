@@ -40,6 +40,9 @@ func (id *ID) Connect(now time.Duration, p Params) error {
 	path.HopLimit = cmp.Or(p.HopLimit, DefaultHopLimit)
 	id.state = requesting
 	id.search.privateData = slices.Clone(p.PrivateData)
+	if id.drawDoom(now) {
+		return nil
+	}
 	if p.Type == UD {
 		id.sendRequest(now)
 		return nil

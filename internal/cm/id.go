@@ -63,6 +63,7 @@ type ID struct {
 	finalAnswer mad.Message // the REJ or SIDR reply that a repeated message gets again
 
 	disconnectWhenEstablished bool
+	doom                      EventKind // how an injected fault is about to end the handshake
 	outcome                   EventKind // the final event, once it has been emitted
 	cause                     error
 

@@ -36,6 +36,8 @@ type peer struct {
 	timer  timer
 	heard  bool
 	misses int
+	// lostPower says that an injected power cut has ended the peer, which no other host could know.
+	lostPower bool
 	// nonce is the transaction ID of our keepalives. Each new connection changes it, so that a late
 	// answer can't end a connection made after the question.
 	nonce uint64
@@ -83,15 +85,19 @@ func (p *peer) watch(now time.Duration) {
 
 func (p *peer) expire(now time.Duration) {
 	m, interval := p.manager, keepaliveInterval
+	if p.lostPower && m.config.KeepIdleConnections {
+		return // Whatever starts in its place would answer, and a card never asks.
+	}
 	if p.heard {
 		p.misses = 0
 	} else {
-		switch presence := m.config.Host.Presence(p.way.Dest, wire.NewQPN(p.slot, 0)); {
+		switch presence := p.presence(); {
 		case presence == link.Gone:
 			p.lose(now, errPeerDied)
 			return
 		case presence == link.Present:
 			p.misses = 0
+		case m.config.KeepIdleConnections:
 		case p.misses == maxMisses:
 			p.lose(now, ErrPeerSilent)
 			return
@@ -102,9 +108,21 @@ func (p *peer) expire(now time.Duration) {
 	}
 	p.heard = false
 	m.timers.set(&p.timer, now+interval)
+	p.send(mad.KeepaliveAsk)
+}
+
+func (p *peer) presence() link.Presence {
+	if p.lostPower {
+		return link.Unknown
+	}
+	return p.manager.config.Host.Presence(p.way.Dest, wire.NewQPN(p.slot, 0))
+}
+
+func (p *peer) send(kind mad.KeepaliveKind) {
+	m := p.manager
 	m.send(p.way, mad.Marshal(p.nonce, &mad.Keepalive{
 		IDs:  mad.IDs{Local: uint32(m.config.Slot) << 24, Remote: uint32(p.slot) << 24},
-		Kind: mad.KeepaliveAsk, Asker: m.guid, Target: p.key.guid,
+		Kind: kind, Asker: m.guid, Target: p.key.guid,
 	}))
 }
 
@@ -128,6 +146,12 @@ func (p *peer) lose(now time.Duration, cause error) {
 }
 
 func (m *Manager) onKeepalive(in arrival, keepalive *mad.Keepalive) {
+	if keepalive.Kind == mad.KeepalivePowerCut {
+		if p := m.peers[in.device(keepalive.Asker)]; p != nil && keepalive.Target == m.guid {
+			p.lostPower = true
+		}
+		return
+	}
 	if keepalive.Kind == mad.KeepaliveAsk {
 		answer := mad.Keepalive{IDs: keepalive.Swapped(), Kind: mad.KeepaliveAlive, Asker: keepalive.Asker, Target: keepalive.Target}
 		switch p := m.peers[in.device(keepalive.Asker)]; {

@@ -90,3 +90,39 @@ func TestOtherStacksAreNeverProbed(t *testing.T) {
 	_, due := server.Deadline()
 	equal(t, "a deadline", due, false)
 }
+
+func TestACardKeepsAnIdleConnectionWhileItsPeerIsSilent(t *testing.T) {
+	net, client, server, _, _ := connected(t)
+	client.config.KeepIdleConnections = true
+	server.paused = true
+	net.run(time.Hour)
+	client.expect()
+	client.presence = link.Gone
+	net.run(keepaliveInterval)
+	client.expectCause(Disconnected, errPeerDied)
+}
+
+func TestAPeerThatLostPowerIsSilentAndNotGone(t *testing.T) {
+	for _, cut := range []func(client, server *node){
+		func(_, server *node) { server.AnnouncePowerCut() },
+		func(client, _ *node) { client.PeersLostPower(serverAddr) },
+	} {
+		for _, isCard := range []bool{false, true} {
+			net, client, server, _, _ := connected(t)
+			client.config.KeepIdleConnections = isCard
+			cut(client, server)
+			server.paused = true
+			client.presence = link.Gone
+			net.run(3 * time.Second)
+			client.expect()
+			if isCard {
+				net.add(serverAddr, 2) // The host has started again.
+				net.run(time.Hour)
+				client.expect()
+			} else {
+				net.run(2 * time.Second)
+				client.expectCause(Disconnected, ErrPeerSilent)
+			}
+		}
+	}
+}

@@ -49,10 +49,16 @@ type Config struct {
 	Host     Host
 	// MTU returns the device's current RoCE MTU in bytes. Nil means 4096.
 	MTU func() int
+	// KeepIdleConnections ends no connection for its peer's silence.
+	KeepIdleConnections bool
 }
 
 // Manager is one device's connection manager. It and its IDs are not safe for concurrent use.
 type Manager struct {
+	// Doom, if not nil, is asked at each Connect and Accept. It returns Rejected or Unreachable to
+	// have the handshake end that way, or else 0.
+	Doom func(passive bool) EventKind
+
 	config Config
 	guid   uint64
 

@@ -76,6 +76,7 @@ func (id *ID) onRepeatedREQ() {
 		id.send(&again)
 	case id.state == requested:
 		id.send(&mad.MRA{IDs: id.ids, Subject: mad.AboutREQ, Timeout: mraTimeout})
+	case id.doom != 0:
 	case id.state == accepted:
 		id.repeat()
 	case id.state == ended:
@@ -142,7 +143,10 @@ func (id *ID) Accept(now time.Duration, p Params) error {
 	copy(rep.Private[:], p.PrivateData)
 	id.state = accepted
 	id.manager.config.Host.DREQChanged(id)
-	id.sendUntilAnswered(now, rep, firstRetry)
+	id.repeatUntilAnswered(now, rep, firstRetry)
+	if !id.drawDoom(now) {
+		id.manager.send(id.path.Way, id.retry.datagram)
+	}
 	return nil
 }
 

@@ -49,6 +49,7 @@ func (id *ID) repeatUntilAnswered(now time.Duration, message mad.Message, interv
 func (id *ID) stopRepeating() {
 	id.retry = retry{}
 	id.request = nil
+	id.doom = 0
 	id.search = search{}
 	id.manager.timers.stop(&id.timer)
 }
@@ -61,6 +62,10 @@ func (id *ID) repeat() {
 func (id *ID) expire(now time.Duration) {
 	if id.state == ended {
 		id.leaveTimewait()
+		return
+	}
+	if id.doom != 0 {
+		id.meetDoom(now)
 		return
 	}
 	if id.search.paused {

@@ -41,6 +41,9 @@ type Behavior struct {
 	OverrunSparesQP bool
 	// LooseAttributes takes a QP's counts and indexes when they are out of range, but no unknown right.
 	LooseAttributes bool
+	// KeepIdleConnections ends no connection because its peer has fallen silent. Only a request's
+	// timeout then shows a partition or a power cut.
+	KeepIdleConnections bool
 
 	// CountMemlock counts registered pages against RLIMIT_MEMLOCK.
 	CountMemlock bool
@@ -100,6 +103,7 @@ var behaviorFields = []Field{
 	{"no_responder_events", "a failing responder raises no event", false, func(c *Caps) any { return &c.Behavior.NoResponderEvents }},
 	{"overrun_spares_qp", "a CQ overrun leaves its QPs alone", false, func(c *Caps) any { return &c.Behavior.OverrunSparesQP }},
 	{"loose_attributes", "a QP's attributes may be out of range", false, func(c *Caps) any { return &c.Behavior.LooseAttributes }},
+	{"keep_idle_connections", "an idle connection outlasts a silent peer", false, func(c *Caps) any { return &c.Behavior.KeepIdleConnections }},
 	{"count_memlock", "regions count against RLIMIT_MEMLOCK", false, func(c *Caps) any { return &c.Behavior.CountMemlock }},
 	{"mlx5dv", "the provider has mlx5dv's keys", false, func(c *Caps) any { return &c.Behavior.Mlx5dv }},
 	{"no_extended_cqs", "the provider lacks ibv_create_cq_ex", false, func(c *Caps) any { return &c.Behavior.NoExtendedCQs }},

@@ -79,7 +79,7 @@ func rxe(c *Caps) {
 		ErrorCompletions: FieldsZeroed, QueueRounding: RoundAsRxe, LateLkeyCheck: true,
 		LongDatagrams: DatagramErrorOnSRQ, DiscardOversizeDatagrams: true, InvalidateOnAnyQP: true, CheckAtomicAlignment: true,
 		FlushLocalErrors: true, BadReceiveIsOperationError: true, NoResponderEvents: true, OverrunSparesQP: true, LooseAttributes: true,
-		NoThreadDomains: true, NoParentDomains: true,
+		KeepIdleConnections: true, NoThreadDomains: true, NoParentDomains: true,
 	}
 }
 
@@ -99,7 +99,7 @@ func mlx5(c *Caps) {
 	c.Behavior = Behavior{
 		FreeSlotsAtPoll: true, EventOnArm: true, ErrorCompletions: FieldsUntouched, QueueRounding: RoundAsMlx5,
 		EnforceReadDepth: true, LateLkeyCheck: true,
-		OversizeIsENOMEM: true, EarlySendIsENOMEM: true, Mlx5dv: true,
+		OversizeIsENOMEM: true, EarlySendIsENOMEM: true, KeepIdleConnections: true, Mlx5dv: true,
 	}
 }
 
@@ -113,7 +113,7 @@ func mana(c *Caps) {
 		MaxQueueDepth: c.MaxQueueDepth, MaxCQDepth: c.MaxQueueDepth,
 		MaxSGEs: 15, MaxReadsAndAtomics: 16, MaxMTU: 4096, MaxMessage: 1 << 31,
 		Behavior: Behavior{
-			QueueRounding: RoundAsMana, NoExtendedCQs: true, NoExtendedQPs: true, NoQueryQP: true,
+			QueueRounding: RoundAsMana, KeepIdleConnections: true, NoExtendedCQs: true, NoExtendedQPs: true, NoQueryQP: true,
 			NoThreadDomains: true, NoAllocators: true, NoSolicitedArm: true, NoAtomicPosts: true,
 		},
 	}

@@ -55,9 +55,12 @@ var usages = map[Action]string{
 	Reset:     "reset",
 }
 
+// IsKnown says whether there is such an action.
+func (a Action) IsKnown() bool { return usages[a] != "" }
+
 // ParseCommand reads the words that follow `softverbs fabric`.
 func ParseCommand(words []string) (Command, error) {
-	if len(words) == 0 || usages[Action(words[0])] == "" {
+	if len(words) == 0 || !Action(words[0]).IsKnown() {
 		return Command{}, errs.Invalid("%q is not a command: use partition, heal, port-down, port-up, faults, power-cut or reset", strings.Join(words, " "))
 	}
 	c := Command{Action: Action(words[0])}

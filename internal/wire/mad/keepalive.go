@@ -9,6 +9,7 @@ const (
 	KeepaliveAlive                   // the device is there, and has connections with the asker
 	KeepaliveGone                    // another device answers in its place
 	KeepaliveForgotten               // the device is there, but has no connection with the asker
+	KeepalivePowerCut                // an injected power cut is ending the asker: take it for silent, not for gone
 )
 
 // Keepalive asks or tells whether a softverbs device still exists. It travels as an MRA about no
