@@ -31,6 +31,9 @@ func (h cmHost) DREQChanged(id *cm.ID) {
 }
 
 func (h cmHost) Event(event cm.Event) {
+	if h.shard.TraceCM != nil {
+		h.shard.TraceCM(event)
+	}
 	if event.Kind == cm.Rejected || event.Kind == cm.Unreachable || event.Kind == cm.ConnectError {
 		h.shard.Explain(fmt.Errorf("the connection with %v failed: %w", event.ID.Remote(), event.Err))
 	}

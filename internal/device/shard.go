@@ -41,10 +41,13 @@ type Parts struct {
 	Rand     *rand.Rand
 	Counters *stats.Counters
 	Explain  func(cause error)
-	// Observers, Delayer and Relax are those of transport.Config.
+	// Observers, Delayer, OnStore and Relax are those of transport.Config.
 	Observers []transport.Observer
 	Delayer   transport.Delayer
+	OnStore   func(qp wire.QPN, memory []byte)
 	Relax     bool
+	// Opened holds what Open calls once the whole device runs, without any lock.
+	Opened []func(*Device)
 	// Port may be nil, for a link whose one address never changes.
 	Port *Port
 	// Sibling, if not nil, is another shard of the same device.
@@ -63,7 +66,10 @@ type Shard struct {
 	OnEvent func(transport.Event)
 	// OnConnection, if not nil, is called when a connection's PendingDREQ may have changed.
 	OnConnection func(*cm.ID)
-	// PortDown says that an injected fault has cut the device off.
+	// TraceCM and TraceEvent, if not nil, see the connection manager's and the asynchronous events first.
+	TraceCM    func(cm.Event)
+	TraceEvent func(transport.Event)
+	// PortDown says that an injected fault has cut the device off. HoldPortDown sets it.
 	PortDown bool
 
 	// mu guards every other field, and every object of the NIC and the CM. Caps never changes, and
@@ -75,6 +81,8 @@ type Shard struct {
 	lastStep  time.Duration
 	lastWork  time.Duration
 	closed    bool
+	portHolds int
+	opened    []func(*Device)
 	acks      ackPolicy
 	mads      madQueue
 	deferred  []func()
@@ -93,6 +101,7 @@ type Shard struct {
 // NewShard assembles a shard. Its driver calls Step when packets arrive and when Schedule says.
 func NewShard(parts Parts) *Shard {
 	s := &Shard{Caps: &parts.Caps, Counters: parts.Counters, link: parts.Link, driver: parts.Driver, awaited: map[*Signal]struct{}{}}
+	s.opened = parts.Opened
 	var sibling *transport.NIC
 	s.syncs = new(atomic.Int32)
 	if parts.Sibling != nil {
@@ -107,11 +116,12 @@ func NewShard(parts Parts) *Shard {
 	s.NIC = transport.NewNIC(transport.Config{
 		Caps: s.Caps, Network: s.link, Host: nicHost{s}, Storage: parts.Storage,
 		Rand: parts.Rand, Counters: s.Counters, Explain: parts.Explain,
-		Observers: parts.Observers, Delayer: parts.Delayer, Relax: parts.Relax,
+		Observers: parts.Observers, Delayer: parts.Delayer, OnStore: parts.OnStore, Relax: parts.Relax,
 		Sibling: sibling, GIDs: s.Port.GIDs[:],
 	})
 	s.CM = cm.New(cm.Config{
 		Slot: info.Slot, Rand: parts.Rand, Counters: s.Counters, Host: cmHost{s.link, s}, MTU: s.NIC.MTU,
+		KeepIdleConnections: s.Caps.Behavior.KeepIdleConnections,
 	})
 	return s
 }
@@ -188,6 +198,9 @@ func (s *Shard) Explain(cause error) {
 
 // Raise reports an asynchronous event.
 func (s *Shard) Raise(event transport.Event) {
+	if s.TraceEvent != nil {
+		s.TraceEvent(event)
+	}
 	if s.OnEvent != nil {
 		s.OnEvent(event)
 	}

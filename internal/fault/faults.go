@@ -2,6 +2,7 @@ package fault
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"time"
 
@@ -20,6 +21,9 @@ type Faults struct {
 	PortDown, QPFail, DeviceFail, PowerCut uint64
 	// PortUp is how long after PortDown the port comes back; 0 means never.
 	PortUp time.Duration
+	// Failures happen in each process, or only in those with FailIn among their CommandWords.
+	Failures []Failure
+	FailIn   string
 }
 
 // FaultsHelp describes the syntax.
@@ -49,6 +53,8 @@ func (f *Faults) setters() netem.Setters {
 		"qp-fail":        netem.Count(&f.QPFail),
 		"device-fail":    netem.Count(&f.DeviceFail),
 		"power-cut":      netem.Count(&f.PowerCut),
+		"fail":           f.addFailure,
+		"fail-in":        f.setFailIn,
 	})
 	return setters
 }
@@ -58,13 +64,30 @@ func FaultNames() []string { return new(Faults).setters().Names() }
 
 // ParseFaults reads a list such as "loss=1%,delay=2ms".
 func ParseFaults(text string) (f Faults, err error) {
-	if err := f.setters().Parse(text); err != nil {
+	if err := f.setters().Parse(text, "fail"); err != nil {
 		return Faults{}, err
 	}
 	if f.PortUp > 0 && f.PortDown == 0 {
 		return Faults{}, errs.Invalid("port-up needs port-down")
 	}
+	if f.FailIn != "" && len(f.Failures) == 0 {
+		return Faults{}, errs.Invalid("fail-in needs fail")
+	}
 	return f, nil
+}
+
+func (f *Faults) addFailure(text string) error {
+	failure, err := parseFailure(text)
+	f.Failures = append(f.Failures, failure)
+	return err
+}
+
+func (f *Faults) setFailIn(word string) error {
+	f.FailIn = word
+	if word == "" {
+		return errors.New("type a program's name, or one of its arguments")
+	}
+	return nil
 }
 
 func onOff(field *bool) func(string) error {

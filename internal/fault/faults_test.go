@@ -3,6 +3,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +14,7 @@ import (
 func TestFaultsAsPeopleTypeThem(t *testing.T) {
 	want := Faults{Rates: netem.Rates{Loss: 0.01, Reorder: 0.005, Delay: 2 * time.Millisecond}, Seed: 7, Relax: true}
 	for _, text := range []string{"loss=1%,reorder=0.5%,delay=2ms,seed=7,relax-ordering=on", " Loss = 1 %, reorder=.5%, delay=2 ms, seed=7, relax-ordering, corrupt=0,\r\n"} {
-		if got, err := ParseFaults(text); err != nil || got != want {
+		if got, err := ParseFaults(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q gave %+v, %v", text, got, err)
 		}
 	}

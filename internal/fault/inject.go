@@ -2,14 +2,11 @@ package fault
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"math/rand/v2"
-	"os"
-	"sync"
-	"syscall"
 
+	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
+	"github.com/softverbs/softverbs/internal/fault/netem"
 	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
@@ -22,7 +19,9 @@ type injector struct {
 	Faults
 	unflushed  Unflushed
 	report     func(error)
-	rand       *rand.Rand
+	link       *netem.Link  // nil unless needed
+	rules      *netem.Rules // nil without rates
+	failer     *Failer
 	journal    *powercut.Journal // nil unless needed
 	device     *device.Shard
 	operations uint64
@@ -39,24 +38,59 @@ type Unflushed func(cause error, atCommit bool)
 func Inject(f Faults, unflushed Unflushed, report func(error)) device.Instrument {
 	return func(parts *device.Parts) (func(*device.Shard), error) {
 		in := &injector{Faults: f, unflushed: unflushed, report: report, reported: map[wire.QPN]bool{}}
-		in.Seed = cmp.Or(f.Seed, 1+rand.Uint64N(1e9))
-		in.rand = rand.New(rand.NewPCG(in.Seed, 0))
+		in.Seed = cmp.Or(f.Seed, netem.NewSeed())
 		parts.Observers = append(parts.Observers, in)
 		parts.Relax = f.Relax
 		if unflushed != nil || f.PowerCut > 0 {
 			in.journal = powercut.NewJournal(parts.Storage)
 			parts.Storage = in.journal
 		}
-		faulty := &faultyLink{Link: parts.Link, rates: f.Rates, rand: rand.New(rand.NewPCG(in.Seed, 1))}
-		if f.Rates != (Faults{}).Rates || f.PortDown > 0 || f.DeviceFail > 0 {
-			parts.Link = faulty
+		if f.Rates != (netem.Rates{}) || f.PortDown > 0 || f.DeviceFail > 0 || f.PowerCut > 0 {
+			in.wrapLink(parts)
 		}
-		return func(d *device.Shard) {
-			in.device = d
-			faulty.device = d
-			faulty.setAlarm = d.Alarm(faulty.release)
-		}, nil
+		return in.attach, nil
 	}
+}
+
+func (in *injector) wrapLink(parts *device.Parts) {
+	if in.Rates != (netem.Rates{}) {
+		in.rules = new(netem.Rules)
+		in.rules.Apply(netem.Command{Action: netem.SetFaults, Rates: in.Rates, Seed: in.Seed})
+	}
+	in.link = netem.NewLink(parts.Link, func() *netem.Rules { return in.rules }, parts.Counters)
+	parts.Link = in.link
+}
+
+func (in *injector) attach(d *device.Shard) {
+	in.device = d
+	if in.link != nil {
+		in.link.Start(d)
+	}
+	if len(in.Failures) > 0 {
+		in.failer = in.NewFailer()
+		d.NIC.Doom = in.doomRequest
+		d.CM.Doom = in.doomHandshake
+	}
+}
+
+// nextFailure counts a request or a handshake, and returns how it is to fail, or nothing.
+func (in *injector) nextFailure(what string) Failure {
+	n, failure := in.failer.Count(what)
+	if failure == nil || failure.NeedsLibrary() {
+		return Failure{}
+	}
+	in.report(failure.Injected(n))
+	return *failure
+}
+
+func (in *injector) doomRequest() verbs.Status { return in.nextFailure(Request).Status }
+
+func (in *injector) doomHandshake(passive bool) cm.EventKind {
+	call := "rdma_connect"
+	if passive {
+		call = "rdma_accept"
+	}
+	return map[string]cm.EventKind{EventRejected: cm.Rejected, EventUnreachable: cm.Unreachable}[in.nextFailure(call).Event]
 }
 
 func (in *injector) Operation(qp *transport.QP) {
@@ -72,62 +106,39 @@ func (in *injector) Operation(qp *transport.QP) {
 		in.cutPower()
 	}
 	if happens(in.QPFail, "a QP failure") {
-		d.Defer(func() { qp.Abort(errInjected) })
+		d.Defer(func() { qp.Abort(transport.ErrInjected) })
 	}
 	if happens(in.PortDown, "a port failure") {
-		in.setPort(false)
+		in.holdPortDown(true)
 		if in.PortUp > 0 {
-			d.Alarm(func() { in.setPort(!in.failed) })(d.Now() + in.PortUp)
+			d.Alarm(func() { in.holdPortDown(false) })(d.Now() + in.PortUp)
 		}
 	}
 	if happens(in.DeviceFail, "a device failure") {
 		in.failed = true
-		d.PortDown = true
 		d.Raise(transport.Event{Type: verbs.EventDeviceFatal})
+		in.holdPortDown(true)
 		d.Defer(func() {
 			for _, qp := range d.NIC.QPs() {
-				qp.Fail(errInjected)
+				qp.Fail(transport.ErrInjected)
 			}
 		})
 	}
 }
 
-var errInjected = errors.New("--faults made it fail")
-
-func (in *injector) setPort(up bool) {
-	d := in.device
-	if wasUp := !d.PortDown; wasUp == up {
-		return
-	}
-	d.PortDown = !up
-	event := verbs.EventPortError
-	if up {
-		event = verbs.EventPortActive
-	}
-	d.Raise(transport.Event{Type: event})
+func (in *injector) holdPortDown(hold bool) {
+	in.device.HoldPortDown(hold)
+	in.link.Down = hold || in.failed
 }
 
-var alsoCut struct {
-	sync.Mutex // guards caches
-	caches     []func(seed uint64)
-}
-
-// OnPowerCut has a cache of this process lose its contents in an injected power cut.
-func OnPowerCut(lose func(seed uint64)) {
-	alsoCut.Lock()
-	defer alsoCut.Unlock()
-	alsoCut.caches = append(alsoCut.caches, lose)
-}
-
-// cutPower leaves in the page cache what a real cut could have left on the disk.
+// cutPower ends the process without a word that its peers' programs would hear.
 func (in *injector) cutPower() {
-	in.journal.CutAll(in.rand)
-	alsoCut.Lock()
-	for _, lose := range alsoCut.caches {
-		lose(in.rand.Uint64())
-	}
-	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
-	select {}
+	in.rules = nil // The announcement must be neither lost nor delayed.
+	in.link.Down = false
+	in.device.CM.AnnouncePowerCut()
+	in.link.Flush()
+	in.journal.CutWithSeed(in.Seed)
+	powercut.Now(in.Seed)
 }
 
 func (in *injector) Storing(qp *transport.QP, memory []byte, commit bool) {

@@ -139,6 +139,8 @@ type Route struct {
 type Flow struct {
 	// Ordinal counts the device's QPs in the order in which they were made, from 1.
 	Ordinal uint32
+	// QPN is the sender's own.
+	QPN wire.QPN
 	// FirstSent and FirstReceived are the first PSNs of the QP's requests and of its peer's.
 	FirstSent, FirstReceived wire.PSN
 }

@@ -175,14 +175,19 @@ func (qp *QP) setAttributes(a *Attributes, mask verbs.Mask) {
 	setIf(mask&verbs.SetInitiatorDepth, &to.InitiatorDepth, qp.nic.Caps.RoundReadDepth(a.InitiatorDepth))
 	setIf(mask&verbs.SetResponderResources, &to.ResponderResources, qp.nic.Caps.RoundReadDepth(a.ResponderResources))
 	setIf(mask&verbs.SetReceivePSN, &qp.resp.expected, a.ReceivePSN)
+	setIf(mask&verbs.SetReceivePSN, &qp.route.Flow.FirstReceived, a.ReceivePSN)
 	if mask&verbs.SetSendPSN != 0 {
+		qp.route.Flow.FirstSent = a.SendPSN
 		qp.req.startAt(extendedPSN(a.SendPSN))
 	}
 	if qp.kind == verbs.UD {
 		to.MTU = qp.nic.MTU()
 	}
 	qp.mtu = int64(to.MTU)
-	qp.route = link.Route{Source: qp.nic.sourceOf(to.Dest), Addr: to.Dest.IP(), QPN: to.DestQP, TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit, MayBeRxe: true}
+	qp.route = link.Route{
+		Source: qp.nic.sourceOf(to.Dest), Addr: to.Dest.IP(), QPN: to.DestQP,
+		TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit, MayBeRxe: true, Flow: qp.route.Flow,
+	}
 }
 
 func setIf[T any](chosen verbs.Mask, field *T, value T) {

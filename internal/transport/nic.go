@@ -49,6 +49,8 @@ type Config struct {
 	Observers []Observer
 	// Delayer may be nil.
 	Delayer Delayer
+	// OnStore, if not nil, is Observer.Storing for a caller that must leave the fast paths open.
+	OnStore func(qp wire.QPN, memory []byte)
 	// Relax places writes to relaxed memory out of order.
 	Relax bool
 	// Sibling, if not nil, is another shard of the same device, whose keys and limits this one shares.
@@ -59,6 +61,9 @@ type Config struct {
 type NIC struct {
 	Config
 	Keys *mr.Table
+	// Doom, if not nil, is asked for each request that a QP starts, and gives the status that it is to
+	// fail with, or Success. It needs an Observer beside it, to keep requests off the fast path.
+	Doom func() verbs.Status
 
 	now      time.Duration
 	slot     uint8
@@ -89,7 +94,10 @@ type NIC struct {
 }
 
 // objectCounts counts a device's objects against its limits.
-type objectCounts struct{ qps, cqs, srqs, handles int }
+type objectCounts struct {
+	qps, cqs, srqs, handles int
+	qpsMade                 uint32
+}
 
 // NewNIC returns a NIC without objects.
 func NewNIC(config Config) *NIC {

@@ -27,6 +27,11 @@ type Observer interface {
 	SendsWithdrawn(qp *QP, count int)
 	// PeerNotReady is called at an RNR NAK for the oldest request.
 	PeerNotReady(qp *QP)
+	// Resending is called when the requester goes back to its oldest request, after a timeout or else
+	// because the peer has shown that a packet was lost.
+	Resending(qp *QP, timedOut bool)
+	// Waiting is called when the requester pauses for as long as an RNR NAK asks.
+	Waiting(qp *QP, pause time.Duration)
 	// SendFailed is called before SendDone for a request that fails, but not for one that is flushed.
 	SendFailed(qp *QP, status verbs.Status, cause error)
 	// SendDone is called as the oldest request leaves the send queue, before any completion of it.
@@ -69,6 +74,8 @@ func (NopObserver) SendPosted(*QP, *WorkRequest, []SGE)        {}
 func (NopObserver) SendRefused(*QP, error)                     {}
 func (NopObserver) SendsWithdrawn(*QP, int)                    {}
 func (NopObserver) PeerNotReady(*QP)                           {}
+func (NopObserver) Resending(*QP, bool)                        {}
+func (NopObserver) Waiting(*QP, time.Duration)                 {}
 func (NopObserver) SendFailed(*QP, verbs.Status, error)        {}
 func (NopObserver) SendDone(*QP, *WorkRequest, verbs.Status)   {}
 func (NopObserver) ReceivePosted(*ReceiveQueue, uint64, []SGE) {}
@@ -107,7 +114,11 @@ func (qp *QP) notifyOperation() {
 }
 
 func (qp *QP) notifyStore(view mr.View, length int, commit bool) {
-	if view.Store() != nil {
-		qp.nic.notify(func(o Observer) { o.Storing(qp, view.Bytes()[:length], commit) })
+	if view.Store() == nil {
+		return
+	}
+	qp.nic.notify(func(o Observer) { o.Storing(qp, view.Bytes()[:length], commit) })
+	if qp.nic.OnStore != nil {
+		qp.nic.OnStore(qp.number, view.Bytes()[:length])
 	}
 }

@@ -130,6 +130,7 @@ func (n *NIC) CreateQP(config QPConfig) (*QP, error) {
 		nic: n, number: n.newQPNumber(), kind: config.Kind, signalAll: config.SignalAll, pd: config.PD,
 		sendCQ: config.SendCQ, receiveCQ: config.ReceiveCQ, srq: config.SRQ, sq: newSendQueue(sizes),
 	}
+	qp.startFlow()
 	if qp.srq != nil {
 		qp.rq = qp.srq.queue
 		qp.srq.nic = n

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/softverbs/softverbs/internal/verbs"
@@ -12,7 +13,7 @@ import (
 
 // failUnsent ends the oldest request, which failLocally has stopped.
 func (qp *QP) failUnsent(entry *sendEntry) {
-	if !qp.nic.Caps.Behavior.FlushLocalErrors {
+	if !qp.nic.Caps.Behavior.FlushLocalErrors || errors.Is(qp.req.failure, ErrInjected) {
 		qp.failOldest(entry.status, qp.req.failure)
 		return
 	}

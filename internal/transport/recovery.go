@@ -142,6 +142,7 @@ func (qp *QP) requesterExpired() {
 			qp.route.QPN, qp.route.Addr, r.silence.Round(time.Millisecond)))
 		return
 	}
+	qp.nic.notify(func(o Observer) { o.Resending(qp, true) })
 	qp.resendOldest(r.silence == r.interval)
 }
 
@@ -206,6 +207,7 @@ func (qp *QP) recoverLoss() {
 	}
 	qp.nic.cwnd.backOff()
 	r.timedOut = false
+	qp.nic.notify(func(o Observer) { o.Resending(qp, false) })
 	// The timer runs on, so that NAKs without progress can't keep the QP busy for ever.
 	deadline := r.deadline
 	qp.rewind()
@@ -232,5 +234,6 @@ func (qp *QP) receiverNotReady(syndrome wire.Syndrome) {
 	r.timedOut = false
 	r.timeouts = 0
 	r.silence = 0
+	qp.nic.notify(func(o Observer) { o.Waiting(qp, syndrome.RNRDelay()) })
 	qp.setDeadline(&r.deadline, qp.nic.now+syndrome.RNRDelay())
 }

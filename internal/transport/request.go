@@ -43,7 +43,10 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 		SegmentMTU: qp.segmentMTU(t.lossless),
 	}
 	if qp.kind == verbs.UD {
-		qp.route = link.Route{Source: qp.nic.sourceOf(entry.Dest), Addr: entry.Dest.IP(), QPN: entry.DestQP & wire.MaxQPN, TrafficClass: entry.Dest.TrafficClass, HopLimit: entry.Dest.HopLimit}
+		qp.route = link.Route{
+			Source: qp.nic.sourceOf(entry.Dest), Addr: entry.Dest.IP(), QPN: entry.DestQP & wire.MaxQPN,
+			TrafficClass: entry.Dest.TrafficClass, HopLimit: entry.Dest.HopLimit, Flow: qp.route.Flow,
+		}
 		bth.DestQP = qp.route.QPN
 	}
 	if err := n.Network.Send(&qp.route, qp.appendDataHeaders(bth, entry), n.gather.Parts); err != nil {

@@ -197,7 +197,7 @@ func (qp *QP) start(entry *sendEntry) bool {
 	entry.first = r.assigned
 	entry.end = r.assigned
 	entry.costBefore = r.assignedCost
-	if entry.canceled {
+	if entry.canceled || qp.nic.Doom != nil && qp.failOnRequest(entry) {
 		return true
 	}
 	if ops[entry.Op].class == local {

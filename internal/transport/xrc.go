@@ -86,6 +86,7 @@ func (d *XRCD) CreateTarget() (*QP, error) {
 		return nil, n.Caps.Exhausted("QPs", n.Caps.MaxQPs)
 	}
 	qp := d.newTarget(n.newQPNumber())
+	qp.startFlow()
 	n.open.qps++
 	n.qps[qp.number] = qp
 	d.targets[qp.number] = qp

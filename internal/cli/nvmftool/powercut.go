@@ -1,7 +1,7 @@
 package nvmftool
 
 import (
-	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/nvme/drive"
 	"github.com/softverbs/softverbs/nvmf"
 )
@@ -13,7 +13,7 @@ func AddVolatileCaches(options *nvmf.TargetOptions) {
 			subsystem.Namespaces[i].Wrap = func(file nvmf.Storage, info nvmf.NamespaceInfo) nvmf.Storage {
 				cache := drive.NewVolatileCache(file, info.ExtendedBlockSize())
 				// A block that the cache can't write is lost too.
-				fault.OnPowerCut(func(seed uint64) { _, _ = cache.PowerCut(seed) })
+				powercut.OnCut(func(seed uint64) { _, _ = cache.PowerCut(seed) })
 				return cache
 			}
 		}

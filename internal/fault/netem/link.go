@@ -27,8 +27,6 @@ type Link struct {
 	link.Link
 	// Down cuts the link off, whatever the rules say. The function that gives them may set it.
 	Down bool
-	// OnLoss, if not nil, is told of each packet that the link loses on purpose.
-	OnLoss func(from, to netip.Addr, header wire.BTH)
 
 	// rules returns the rules in force, or nil for a perfect network.
 	rules    func() *Rules
@@ -93,12 +91,7 @@ func (l *Link) blocks(rules *Rules, from, to netip.Addr) bool {
 	return l.Down || rules != nil && rules.Blocks(from, to)
 }
 
-func (l *Link) lose(from, to netip.Addr, packet []byte) {
-	l.counters.Inc(stats.DroppedInjected)
-	if l.OnLoss != nil && len(packet) >= wire.BTHSize {
-		l.OnLoss(from, to, packet)
-	}
-}
+func (l *Link) lose() { l.counters.Inc(stats.DroppedInjected) }
 
 // Send implements link.Link.
 func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
@@ -108,7 +101,7 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	}
 	from := l.source(to)
 	if l.blocks(rules, from, to.Addr) {
-		l.lose(from, to.Addr, header)
+		l.lose()
 		return nil
 	}
 	rates, seed := rules.Faults(from)
@@ -119,7 +112,7 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	random := l.dealer.deal(seed, packet)
 	fate := rates.Draw(random)
 	if fate.Copies == 0 {
-		l.lose(from, to.Addr, header)
+		l.lose()
 	}
 	for i, delay := range fate.Delays[:fate.Copies] {
 		route := to
@@ -140,7 +133,7 @@ func (l *Link) sendAfter(delay time.Duration, to *link.Route, header []byte, pay
 		return l.Link.Send(to, header, payload)
 	}
 	if len(l.delayed) >= maxDelayed {
-		l.lose(l.source(to), to.Addr, header)
+		l.lose()
 		return nil
 	}
 	data, err := flatten(payload)
@@ -184,8 +177,8 @@ func (l *Link) release() {
 }
 
 func (l *Link) sendDelayed(rules *Rules, p *delayedPacket) error {
-	if from := l.source(&p.route); l.blocks(rules, from, p.route.Addr) {
-		l.lose(from, p.route.Addr, p.header)
+	if l.blocks(rules, l.source(&p.route), p.route.Addr) {
+		l.lose()
 		return nil
 	}
 	return l.Link.Send(&p.route, p.header, [][]byte{p.payload})
@@ -219,7 +212,7 @@ func (f *filter) Deliver(p *link.Packet) {
 			to = l.addr
 		}
 		if l.blocks(rules, p.Source, to) {
-			l.lose(p.Source, to, p.Data)
+			l.lose()
 			return
 		}
 	}

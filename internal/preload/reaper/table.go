@@ -82,6 +82,13 @@ func (t *Table) Forget(c Connection) {
 	}
 }
 
+// Abandon leaves the reaper nothing to send, for a process that is about to lose power.
+func (t *Table) Abandon() {
+	_ = unix.Ftruncate(t.file, 0) // There may be no file.
+	t.file = -1
+	t.reaper = ""
+}
+
 func (t *Table) write(index int64, entry []byte) {
 	_, _ = unix.Pwrite(t.file, entry, index*entrySize) // At worst, the peer is left to its timeouts.
 }
