@@ -43,6 +43,10 @@ type Options struct {
 	// Explain is told the cause of each error completion and dropped packet. It must not call the
 	// device.
 	Explain func(cause error)
+	// Check makes the device as harsh as the rules allow, as `softverbs check` does, and is told of
+	// each of the program's mistakes: soon after it, on another goroutine, or at the latest by Close.
+	// It must not call Close. A wait that was told as an error is told again, as a warning, if it ends.
+	Check func(Finding)
 }
 
 // Device is an RDMA device with one port. Its work runs on one core at a time, so
@@ -50,7 +54,8 @@ type Options struct {
 type Device struct {
 	shard *device.Shard
 	// addr is the port's first address, for reading without the lock.
-	addr atomic.Pointer[netip.Addr]
+	addr        atomic.Pointer[netip.Addr]
+	stopChecker func()
 
 	// The rest is guarded by the shard's lock.
 	events  []Event
@@ -79,20 +84,28 @@ func Open(options Options) (*Device, error) {
 	if options.Addr.IsValid() {
 		addrs = []string{options.Addr.String()}
 	}
-	shard, err := device.OpenShard(device.Config{
+	config := device.Config{
 		Caps: &c, Addrs: append(addrs, options.Addrs...), Group: options.Group, UDPPort: options.UDPPort, Link: string(options.Link),
 		SocketBuffer: options.SocketBuffer, Explain: options.Explain,
-	})
+	}
+	stopChecker, err := startChecker(options, &config)
+	var shard *device.Shard
+	if err == nil {
+		shard, err = device.OpenShard(config)
+	}
 	if err != nil {
+		stopChecker()
 		return nil, err
 	}
-	return newDevice(shard), nil
+	d := newDevice(shard)
+	d.stopChecker = stopChecker
+	return d, nil
 }
 
 func newDevice(shard *device.Shard) *Device {
 	shard.Lock()
 	defer shard.Unlock()
-	d := &Device{shard: shard, open: map[uint64]ender{}}
+	d := &Device{shard: shard, open: map[uint64]ender{}, stopChecker: func() {}}
 	d.addr.Store(new(shard.Port.Addr()))
 	shard.OnEvent = d.queueEvent
 	return d
@@ -156,6 +169,7 @@ func (d *Device) Close() error {
 		}
 		return nil
 	})
+	defer d.stopChecker()
 	return d.shard.Close()
 }
 

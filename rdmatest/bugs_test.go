@@ -164,3 +164,32 @@ func TestRelaxedOrderingExposesALastBytePoller(t *testing.T) {
 		})
 	}
 }
+
+// reuse changes a WRITE's buffer before or after it waits for the completion.
+func reuse(f *rdmatest.Fabric, early bool) {
+	conn, _, remote := connect(f, f.NewHost(rdmatest.HostOptions{}), make([]byte, 64), 0)
+	buffer := make([]byte, 64)
+	local := must.Get(conn.Register(buffer, rdma.LocalWrite))
+	wait := f.Go(func() { must.Do(conn.Do(ctx, rdma.Write(local.All(), remote))) })
+	if early {
+		f.Sleep(time.Microsecond)
+		buffer[5] = 1
+	}
+	wait()
+	buffer[5] = 2
+}
+
+func TestCheckFailsATestWithItsReport(t *testing.T) {
+	rdmatest.Run(t, rdmatest.Options{Check: true}, func(f *rdmatest.Fabric) { reuse(f, false) })
+	for says, body := range map[string]func(*rdmatest.Fabric){
+		"error: send-buffer-changed: byte 5 ": func(f *rdmatest.Fabric) { reuse(f, true) },
+		"error: missing-flush: ": func(f *rdmatest.Fabric) {
+			_ = tinyLog(f, func(r []rdma.Request, _ rdma.Remote) []rdma.Request { return append(r[:1], r[2:]...) })
+		},
+	} {
+		report := failure(t, rdmatest.Options{Check: true}, func(_ testing.TB, f *rdmatest.Fabric) { body(f) })
+		if !strings.Contains(report, says) || !strings.Contains(report, "Fix: ") {
+			t.Errorf("the report lacks %q:\n%s", says, report)
+		}
+	}
+}

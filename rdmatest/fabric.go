@@ -28,6 +28,9 @@ type Options struct {
 	Faults Faults
 	// TimeLimit is the virtual time after which the test counts as hung: one hour by default.
 	TimeLimit time.Duration
+	// Check makes every host's device as harsh as the rules allow, as `softverbs check` does. Each
+	// error fails the test with its report, and each warning is logged.
+	Check bool
 }
 
 // Fabric is a simulated network and its hosts.
@@ -37,6 +40,8 @@ type Fabric struct {
 	network   *sim.Network
 	rand      *rand.Rand
 	hosts     int
+	// checker is nil without Options.Check.
+	checker *fabricChecker
 }
 
 const seedVariable = "SOFTVERBS_SEED"
@@ -51,9 +56,14 @@ func Run(t testing.TB, options Options, body func(*Fabric)) {
 	f := &Fabric{t: t, scheduler: scheduler{now: start, between: func(bool) {}}, rand: rand.New(rand.NewPCG(seed, 0))}
 	f.network = sim.NewNetwork(&f.scheduler, f.newRand())
 	f.SetFaults(options.Faults)
+	if options.Check {
+		f.checker = newFabricChecker(t, f.Now)
+	}
 
 	s, failedBefore, finished := &f.scheduler, t.Failed(), false
+	stuck := false
 	defer func() {
+		f.checker.finish(stuck)
 		if !finished || t.Failed() && !failedBefore {
 			t.Logf("rdmatest: failed at %v of virtual time; replay with %s=%d", f.Now(), seedVariable, seed)
 		}
@@ -63,9 +73,12 @@ func Run(t testing.TB, options Options, body func(*Fabric)) {
 	main, limit := s.spawn(nil, func() { body(f) }), cmp.Or(options.TimeLimit, time.Hour)
 	for s.runTasks(); !main.done; s.runTasks() {
 		if !s.runEvent() {
+			stuck = true
 			t.Fatal("rdmatest: deadlock: every goroutine waits, and nothing is under way")
 		}
+		f.checker.tickIfDue()
 		if f.Now() > limit {
+			stuck = true
 			t.Fatalf("rdmatest: still waiting after the time limit of %v", limit)
 		}
 	}

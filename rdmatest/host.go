@@ -67,10 +67,17 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 		Addr: o.Addr, MTU: cmp.Or(o.MTU, wire.MaxMTU), Window: cmp.Or(o.SocketBuffer, 1<<20),
 		Counters: counters, OnArrival: func() { d.stepBy(d.Now() + wakeTime) },
 	})
-	d.device = device.NewShard(device.Parts{
+	parts := device.Parts{
 		Caps: capabilities, Link: h.link, Driver: d, Storage: h.journal, Rand: f.newRand(), Counters: counters,
 		Explain: o.Explain, Observers: []transport.Observer{journalObserver{journal: h.journal}}, Relax: o.RelaxOrdering,
-	})
+	}
+	attach := func(*device.Shard) {}
+	if f.checker != nil {
+		parts.Observers = append(parts.Observers, powercut.NewFlushCheck(h.journal, f.checker.Unflushed))
+		attach, _ = f.checker.Harshen(&parts) // It never fails.
+	}
+	d.device = device.NewShard(parts)
+	attach(d.device)
 	h.device = bridge.Wrap(d.device).(*rdma.Device)
 	return h
 }

@@ -10,14 +10,12 @@ import (
 	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
-	"github.com/softverbs/softverbs/internal/wire"
 )
 
-// injector makes faults happen at their operations, and checks for missing FLUSHes.
+// injector makes faults happen at their operations.
 type injector struct {
 	transport.NopObserver
 	Faults
-	unflushed  Unflushed
 	report     func(error)
 	link       *netem.Link  // nil unless needed
 	rules      *netem.Rules // nil without rates
@@ -26,24 +24,22 @@ type injector struct {
 	device     *device.Shard
 	operations uint64
 	failed     bool
-	// reported holds the QPs whose end has been checked.
-	reported map[wire.QPN]bool
 }
 
-// Unflushed is told of persistent memory that a QP has left unflushed at an ATOMIC WRITE, or else at
-// its disconnect.
-type Unflushed func(cause error, atCommit bool)
-
 // Inject returns the instrument behind --faults, and unless unflushed is nil, behind --check-flush.
-func Inject(f Faults, unflushed Unflushed, report func(error)) device.Instrument {
+func Inject(f Faults, unflushed powercut.FlushReporter, report func(error)) device.Instrument {
 	return func(parts *device.Parts) (func(*device.Shard), error) {
-		in := &injector{Faults: f, unflushed: unflushed, report: report, reported: map[wire.QPN]bool{}}
+		in := &injector{Faults: f, report: report}
 		in.Seed = cmp.Or(f.Seed, netem.NewSeed())
 		parts.Observers = append(parts.Observers, in)
 		parts.Relax = f.Relax
 		if unflushed != nil || f.PowerCut > 0 {
 			in.journal = powercut.NewJournal(parts.Storage)
 			parts.Storage = in.journal
+			parts.Observers = append(parts.Observers, powercut.NewRecorder(in.journal))
+		}
+		if unflushed != nil {
+			parts.Observers = append(parts.Observers, powercut.NewFlushCheck(in.journal, unflushed))
 		}
 		if f.Rates != (netem.Rates{}) || f.PortDown > 0 || f.DeviceFail > 0 || f.PowerCut > 0 {
 			in.wrapLink(parts)
@@ -139,43 +135,4 @@ func (in *injector) cutPower() {
 	in.link.Flush()
 	in.journal.CutWithSeed(in.Seed)
 	powercut.Now(in.Seed)
-}
-
-func (in *injector) Storing(qp *transport.QP, memory []byte, commit bool) {
-	if in.journal == nil {
-		return
-	}
-	if commit {
-		in.reportUnflushed(qp.Number(), memory)
-	}
-	delete(in.reported, qp.Number())
-	in.journal.Storing(qp.Number(), memory)
-}
-
-func (in *injector) QPStopped(qp *transport.QP) {
-	if !in.reported[qp.Number()] && in.reportUnflushed(qp.Number(), nil) {
-		in.reported[qp.Number()] = true
-	}
-}
-
-// reportUnflushed is given the word of an ATOMIC WRITE, or nil at a disconnect.
-func (in *injector) reportUnflushed(qp wire.QPN, committed []byte) (any bool) {
-	if in.unflushed == nil {
-		return false
-	}
-	when := "its disconnect"
-	if committed != nil {
-		when = "an ATOMIC WRITE"
-	}
-	all := in.journal.Unflushed(qp, committed)
-	if len(all) == 0 {
-		return false
-	}
-	first, more := all[0], ""
-	if len(all) > 1 {
-		more = fmt.Sprintf(", and %d more ranges,", len(all)-1)
-	}
-	in.unflushed(fmt.Errorf("QP %#x left bytes %d to %d of the persistent region at %#x%s unflushed at %s: a power cut could lose them; send a persistent FLUSH of them first",
-		qp, first.Offset, first.Offset+first.Length, first.Region, more, when), committed != nil)
-	return true
 }

@@ -110,6 +110,9 @@ func (cq *CQ) Arm(solicitedOnly bool) {
 	}
 }
 
+// Armed says whether an Arm has yet to be answered.
+func (cq *CQ) Armed() bool { return cq.armed }
+
 func (cq *CQ) notifyIfArmed(c *Completion) {
 	if cq.armed && (!cq.solicitedOnly || c.solicited || c.Status != verbs.Success) {
 		cq.armed = false

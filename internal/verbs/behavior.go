@@ -65,6 +65,7 @@ const (
 	FieldsWithOpcode ErrorFields = iota // the opcode of the request
 	FieldsZeroed
 	FieldsUntouched // in C, whatever the program's struct held before
+	FieldsJunk      // in C, values that mislead a program that reads them
 )
 
 // LongDatagram says what happens to a UD message that is longer than its receive.
@@ -77,7 +78,7 @@ const (
 	DatagramErrorOnSRQ                      // an SRQ's receive completes with RemoteInvalidRequest; another stays posted
 )
 
-func (*ErrorFields) choices() []string  { return []string{"opcode", "zeroed", "untouched"} }
+func (*ErrorFields) choices() []string  { return []string{"opcode", "zeroed", "untouched", "junk"} }
 func (*LongDatagram) choices() []string { return []string{"drop", "length-error", "error-on-srq"} }
 func (*Rounding) choices() []string     { return []string{"none", "mlx5", "rxe", "mana"} }
 

@@ -9,10 +9,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,6 +33,7 @@ var (
 	repository, _ = filepath.Abs("../..")
 	newRDMACore   = cmp.Or(os.Getenv("SOFTVERBS_RDMA_CORE"), "/opt/rdma65")
 	asNobody      = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
+	launcher      = flag.String("launcher", "run", "start the programs with this command: run or check")
 	// installed holds the command and its libraries, where any user can read them.
 	installed string
 )
@@ -182,10 +185,10 @@ func (h *host) shell(line string) *process {
 	return p
 }
 
-// start runs `softverbs run` with these arguments.
+// start runs `softverbs run`, or the other launcher, with these arguments.
 func (h *host) start(arguments string) *process {
 	h.Helper()
-	return h.shell("exec softverbs run " + arguments)
+	return h.shell("exec softverbs " + *launcher + " " + arguments)
 }
 
 func (p *process) text() string {
@@ -193,12 +196,17 @@ func (p *process) text() string {
 	return string(text)
 }
 
+var checkersWarning = regexp.MustCompile(`(?m)^warning: [a-z-]+: .*`)
+
 // exits checks the status, and that the output has each of these.
 func (p *process) exits(status int, wanted ...string) *process {
 	p.Helper()
 	_ = p.cmd.Wait()
 	if p.cmd.ProcessState.ExitCode() != status {
 		p.Fatalf("%s: %v, not status %d\n%s", p.line, p.cmd.ProcessState, status, p.text())
+	}
+	for _, finding := range checkersWarning.FindAllString(p.text(), -1) {
+		p.Log(finding)
 	}
 	for _, want := range wanted {
 		if !strings.Contains(p.text(), want) {

@@ -105,7 +105,7 @@ func TestHPCCPassesOnSixRanksInThreeNamespaces(t *testing.T) {
 		node := hub.newNamespace()
 		hub.administer(fmt.Sprintf("ip link add port%d type veth peer name wire netns %s && ip link set port%[1]d master switch up", i, node.pid))
 		node.administer(fmt.Sprintf("ip addr add 192.0.2.%d/24 dev wire && ip link set wire up", i))
-		ranks += fmt.Sprintf(" : -n 2 nsenter --net --target %s $user softverbs run --addr 192.0.2.%d hpcc", node.pid, i)
+		ranks += fmt.Sprintf(" : -n 2 nsenter --net --target %s $user softverbs %s --addr 192.0.2.%d hpcc", node.pid, *launcher, i)
 	}
 	// The launcher must enter namespaces, so the ranks alone give up their rights.
 	hub.administer(fmt.Sprintf(`user='%s'

@@ -1,14 +1,17 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
 
+	"github.com/softverbs/softverbs/internal/check"
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/config"
 	"github.com/softverbs/softverbs/internal/device/hostaddr"
 	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/link/pcap"
 	"github.com/softverbs/softverbs/internal/sys/netdev"
 	"github.com/softverbs/softverbs/internal/sys/unixsock"
@@ -62,14 +65,21 @@ func (d Device) Config() (device.Config, error) {
 	if d.Capture != "" {
 		c.Instruments = append(c.Instruments, capture(p.capture, report))
 	}
-	var unflushed fault.Unflushed
+	var unflushed powercut.FlushReporter
 	if p.checkFlush {
 		unflushed = func(cause error, _ bool) { report(cause) }
+	}
+	checker, checkerErr := check.Process()
+	if checker != nil && c.Shards <= 1 {
+		unflushed = checker.Unflushed
 	}
 	if d.Faults != "" || unflushed != nil {
 		c.Instruments = append(c.Instruments, fault.Inject(p.faults, unflushed, report))
 	}
-	return c, err
+	if checker != nil {
+		c.Instruments = append(c.Instruments, checker.Harshen)
+	}
+	return c, cmp.Or(err, checkerErr)
 }
 
 // Explainer returns a function that prints causes, or nil unless the user has asked for them.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/softverbs/softverbs/internal/check/report"
 	"github.com/softverbs/softverbs/internal/device/config"
 )
 
@@ -49,7 +50,7 @@ func mistyped(environment []string) (slips []string) {
 	for _, entry := range environment {
 		variable, _, _ := strings.Cut(entry, "=")
 		typed, ours := strings.CutPrefix(strings.ToUpper(variable), prefix)
-		if !ours || slices.Contains(known, strings.TrimPrefix(variable, prefix)) {
+		if !ours || variable == report.Variable || slices.Contains(known, strings.TrimPrefix(variable, prefix)) {
 			continue
 		}
 		meant := config.Closest(typed, known)

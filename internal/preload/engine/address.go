@@ -70,7 +70,7 @@ func sv_ibv_create_ah(result **C.struct_ibv_ah, pd *C.struct_ibv_pd, attr *C.str
 }
 
 //export sv_ibv_destroy_ah
-func sv_ibv_destroy_ah(c *C.struct_ibv_ah) C.int { return with(c, destroy[*addressHandle]) }
+func sv_ibv_destroy_ah(c *C.struct_ibv_ah) C.int { return destroyEntry[*addressHandle](c) }
 
 //export sv_ibv_init_ah_from_wc
 func sv_ibv_init_ah_from_wc(c *C.struct_ibv_context, port C.uint8_t, wc *C.struct_ibv_wc, grh unsafe.Pointer, attr *C.struct_ibv_ah_attr) C.int {

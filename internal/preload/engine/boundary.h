@@ -50,6 +50,14 @@ struct sv_process {
 	int device_count;
 };
 
+enum { SV_STACK_DEPTH = 24 };
+
+/* Return addresses, the innermost first. */
+struct sv_stack {
+	int depth;
+	uintptr_t addresses[SV_STACK_DEPTH];
+};
+
 /* How the data path reaches an object's Go half, which is there only in the generation that made it. */
 struct sv_handle {
 	void *self;

@@ -15,6 +15,7 @@ import (
 type completionChannel struct {
 	object
 	events eventQueue[*completionQueue]
+	queues []*completionQueue
 	// armedOn is the shard of the queue that was armed last, and scattered says that it has changed.
 	// Arming sets them under that shard's lock alone.
 	armedOn   atomic.Pointer[device.Shard]
@@ -54,7 +55,7 @@ func sv_ibv_create_comp_channel(result **C.struct_ibv_comp_channel, c *C.struct_
 
 //export sv_ibv_destroy_comp_channel
 func sv_ibv_destroy_comp_channel(c *C.struct_ibv_comp_channel) C.int {
-	return with(c, destroy[*completionChannel])
+	return destroyEntry[*completionChannel](c)
 }
 
 //export sv_arm_cq
@@ -63,8 +64,14 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 	if caps := q.dev().caps; solicitedOnly != 0 && caps.Behavior.NoSolicitedArm {
 		return errno(caps.Missing(syscall.EOPNOTSUPP, "arming for solicited events only"))
 	}
+	if checker != nil {
+		q.widenArmGap()
+	}
 	shard := q.dev().LockQueue(&q.home)
 	defer shard.Unlock()
+	if checker != nil {
+		q.checkArm(solicitedOnly != 0)
+	}
 	ch := q.channel
 	if ch != nil {
 		if last := ch.armedOn.Swap(shard); last != nil && last != shard {
@@ -104,6 +111,9 @@ func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.
 		if err != nil {
 			ch.blockingScore = 0
 			shard.HandOver()
+			if checker != nil {
+				ch.checkWait()
+			}
 		}
 		return err
 	})
@@ -111,9 +121,14 @@ func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.
 
 func (ch *completionChannel) take(result **C.struct_ibv_cq) error {
 	q, err := ch.events.pop()
-	if err == nil {
-		q.notified++
-		*result = q.c()
+	if err != nil {
+		return err
 	}
-	return err
+	q.notified++
+	q.noteEventTaken()
+	if checker != nil {
+		checker.EventTaken(q.cq)
+	}
+	*result = q.c()
+	return nil
 }

@@ -204,13 +204,14 @@ func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rd
 		c := register[C.struct_sv_cm_event](v)
 		v.describe(c, id)
 		v.owner.unacknowledged++
+		v.owner.noteEventTaken()
 		*result = &c.event
 		return nil
 	})
 }
 
 //export sv_rdma_ack_cm_event
-func sv_rdma_ack_cm_event(c *C.struct_rdma_cm_event) C.int { return with(c, destroy[*cmEvent]) }
+func sv_rdma_ack_cm_event(c *C.struct_rdma_cm_event) C.int { return destroyEntry[*cmEvent](c) }
 
 //export sv_write_cm_event
 func sv_write_cm_event(c *C.struct_rdma_cm_id, kind, status C.int, argument C.uint64_t) C.int {

@@ -3,7 +3,12 @@ package main
 // #include "boundary.h"
 import "C"
 
-import "errors"
+import (
+	"errors"
+	"unsafe"
+
+	"github.com/softverbs/softverbs/internal/check"
+)
 
 // verbsContext is the Go half of an ibv_context. The C half is the C library's, and survives a
 // fork: the child's engine adopts it at its first use.
@@ -11,6 +16,8 @@ type verbsContext struct {
 	c      *C.struct_ibv_context
 	dev    *openDevice
 	events eventQueue[asyncEvent]
+	// opened is nil without the checker.
+	opened check.Stack
 }
 
 // findContext returns nil for a context that is closed, or that this engine has yet to adopt. It
@@ -31,11 +38,17 @@ func adoptContext(c *C.struct_ibv_context) (*verbsContext, error) {
 	if context := findContext(c); context != nil {
 		return context, nil
 	}
+	if err := errIfDestroyed(unsafe.Pointer(c)); err != nil {
+		return nil, err
+	}
 	dev, err := deviceFor(as[C.struct_sv_device](c.device))
 	if err != nil {
 		return nil, err
 	}
 	context := &verbsContext{c: c, dev: dev}
+	if checker != nil {
+		context.opened = checker.Stack()
+	}
 	if err := context.events.Open(); err != nil {
 		return nil, err
 	}
@@ -69,6 +82,10 @@ func sv_open_context(c *C.struct_ibv_context) C.int {
 //export sv_close_context
 func sv_close_context(c *C.struct_ibv_context) C.int {
 	return withContext(c, func(context *verbsContext) error {
+		if checker != nil {
+			reportLeaks(func(o *object) bool { return o.context == context }, "the device was closed")
+			quarantineContext(context)
+		}
 		// An object that is in use gets its turn on a later pass.
 		for again := true; again; {
 			again = false
@@ -85,6 +102,9 @@ func sv_close_context(c *C.struct_ibv_context) C.int {
 				if err := r.release(); err == nil || errors.Is(err, errUnacknowledged) {
 					r.base().forget()
 					again = true
+					if checker != nil {
+						r.base().quarantine(nil)
+					}
 				}
 			}
 		}

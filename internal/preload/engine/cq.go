@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"slices"
 	"syscall"
 	"time"
 	"unsafe"
@@ -31,6 +32,7 @@ func (q *completionQueue) release() error {
 	if q.channel != nil {
 		q.channel.events.remove(func(event *completionQueue) bool { return event == q })
 		q.channel.c().refcnt--
+		q.channel.queues = slices.DeleteFunc(q.channel.queues, func(other *completionQueue) bool { return other == q })
 		q.channel = nil
 	}
 	err := q.endEvents(&q.c().async_events_completed)
@@ -81,6 +83,7 @@ func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.stru
 		q.cq.Owner = q
 		if q.channel != nil {
 			attr.channel.refcnt++
+			q.channel.queues = append(q.channel.queues, q)
 			q.cq.OnNotify = func() { q.channel.events.push(q) }
 		}
 		cq := register[C.struct_sv_cq](q)
@@ -102,7 +105,7 @@ func sv_ibv_resize_cq(c *C.struct_ibv_cq, depth C.int) C.int {
 }
 
 //export sv_destroy_cq
-func sv_destroy_cq(c *C.struct_ibv_cq) C.int { return with(c, destroy[*completionQueue]) }
+func sv_destroy_cq(c *C.struct_ibv_cq) C.int { return destroyEntry[*completionQueue](c) }
 
 // packetType is what a ConnectX puts in a RoCE datagram's service level. UCX reads the GRH by it.
 func packetType(done *transport.Completion) C.uint8_t {
@@ -120,6 +123,11 @@ func (dev *openDevice) describeError(wc *C.struct_ibv_wc, done *transport.Comple
 		*wc = C.struct_ibv_wc{opcode: C.uint32_t(done.Kind)}
 	case verbs.FieldsZeroed:
 		*wc = C.struct_ibv_wc{}
+	case verbs.FieldsJunk:
+		// The bit that marks a receive is wrong too, since programs test it alone.
+		const junk = 0x5a5a5a5a
+		opcode := junk | ^C.uint32_t(done.Kind)&C.uint32_t(verbs.CompletedReceive)
+		*wc = C.struct_ibv_wc{opcode: opcode, byte_len: junk, imm_data: junk, src_qp: junk}
 	}
 	wc.wr_id = C.uint64_t(done.ID)
 	wc.status = C.uint32_t(done.Status)
@@ -135,6 +143,9 @@ func sv_poll_cq(c *C.struct_sv_cq, count *C.int, completions *C.struct_ibv_wc, t
 	q := (*completionQueue)(c.handle.self)
 	cq, shard := q.cq, q.dev().BeginPoll(&q.home, q.cq)
 	if shard == nil {
+		if checker != nil {
+			checker.PolledNothing(cq)
+		}
 		*count = 0
 		return 0
 	}

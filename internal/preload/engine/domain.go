@@ -66,7 +66,7 @@ func sv_ibv_alloc_pd(result **C.struct_ibv_pd, c *C.struct_ibv_context) C.int {
 }
 
 //export sv_ibv_dealloc_pd
-func sv_ibv_dealloc_pd(c *C.struct_ibv_pd) C.int { return with(c, destroy[*domain]) }
+func sv_ibv_dealloc_pd(c *C.struct_ibv_pd) C.int { return destroyEntry[*domain](c) }
 
 //export sv_alloc_parent_domain
 func sv_alloc_parent_domain(result **C.struct_ibv_pd, _ *C.struct_ibv_context, attr *C.struct_ibv_parent_domain_init_attr) C.int {
@@ -139,4 +139,4 @@ func sv_alloc_td(result **C.struct_ibv_td, c *C.struct_ibv_context, attr *C.stru
 }
 
 //export sv_dealloc_td
-func sv_dealloc_td(c *C.struct_ibv_td) C.int { return with(c, destroy[*threadDomain]) }
+func sv_dealloc_td(c *C.struct_ibv_td) C.int { return destroyEntry[*threadDomain](c) }

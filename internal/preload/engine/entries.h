@@ -27,6 +27,15 @@ SV_ENTRY(measure_segment, (uintptr_t start, size_t *length))
 SV_ENTRY(present_files, (char *root, size_t size, bool counters))
 SV_ENTRY(answer_netlink, (uint32_t port, void *request, size_t length))
 
+/* softverbs check */
+SV_ENTRY(check_freeing, (uintptr_t start, size_t length))
+SV_ENTRY(check_allocated, (uintptr_t start, size_t length))
+SV_ENTRY(check_returned, (uintptr_t start, size_t length))
+SV_ENTRY(check_discarding, (uintptr_t start, size_t length, bool shared_too))
+SV_ENTRY(check_stale_handle, (struct sv_handle *handle))
+SV_ENTRY(post_recv, (struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad))
+SV_ENTRY(finish_check, (void))
+
 /* The device */
 SV_ENTRY(open_context, (struct ibv_context *context))
 SV_ENTRY(close_context, (struct ibv_context *context))

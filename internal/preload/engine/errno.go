@@ -17,9 +17,13 @@ var explainer = sync.OnceValue(func() func(error) { return settings.FromEnvironm
 
 // errno turns an entry point's error into its result, and explains it. It needs no lock.
 func errno(err error) C.int {
-	switch {
-	case err == nil:
+	if err == nil {
 		return 0
+	}
+	if checker != nil {
+		checkFailure(err)
+	}
+	switch {
 	case errors.Is(err, errUnacknowledged):
 		return C.SV_UNACKNOWLEDGED
 	case errors.Is(err, errClosed):

@@ -128,6 +128,7 @@ func sv_take_async_event(c *C.struct_ibv_context, result *C.struct_ibv_async_eve
 			return nil
 		}
 		event.source.reported++
+		event.source.noteEventTaken()
 		result.element = event.source.memory
 		return nil
 	})

@@ -39,6 +39,9 @@ func isInherited(memory unsafe.Pointer) bool {
 
 // unknownObject returns the error for a pointer that leads to no object of the right type.
 func unknownObject(memory unsafe.Pointer) error {
+	if err := errIfDestroyed(memory); err != nil {
+		return err
+	}
 	if isInherited(memory) {
 		return errInherited
 	}

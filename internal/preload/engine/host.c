@@ -68,3 +68,7 @@ void sv_host_cover(uintptr_t start, uintptr_t end, bool covered)
 	if (sv_host)
 		sv_host->cover(start, end, covered);
 }
+
+const struct sv_stack *sv_host_stack(void) { return sv_host->stack(); }
+bool sv_host_can_poison(void) { return sv_host->can_poison(); }
+bool sv_host_poison(uintptr_t start, size_t length, bool poisoned) { return sv_host->poison((void *)start, length, poisoned); }

@@ -47,7 +47,7 @@ func sv_softverbs_alloc_key(result **C.struct_softverbs_key, pd *C.struct_ibv_pd
 }
 
 //export sv_softverbs_free_key
-func sv_softverbs_free_key(c *C.struct_softverbs_key) C.int { return with(c, destroy[*fastKey]) }
+func sv_softverbs_free_key(c *C.struct_softverbs_key) C.int { return destroyEntry[*fastKey](c) }
 
 func programBuffers(list *C.struct_iovec, count C.size_t) ([][]byte, error) {
 	if list == nil && count > 0 || count > math.MaxInt32 {

@@ -11,6 +11,7 @@ func newOwnDomain(context *verbsContext) (*domain, error) {
 	d, err := newDomain(context)
 	if err == nil {
 		d.keep()
+		d.history.isEngines = true
 	}
 	return d, err
 }

@@ -45,6 +45,7 @@ func sv_start(p *C.struct_sv_process) C.int {
 	// Go would end the process if a warning met a closed pipe. The program's own action is untouched.
 	signal.Ignore(syscall.SIGPIPE)
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcs)
+	startChecker()
 	return 0
 }
 

@@ -51,7 +51,7 @@ func sv_ibv_reg_mr_iova2(result **C.struct_ibv_mr, pd *C.struct_ibv_pd, addr uns
 }
 
 //export sv_ibv_dereg_mr
-func sv_ibv_dereg_mr(c *C.struct_ibv_mr) C.int { return with(c, destroy[*region]) }
+func sv_ibv_dereg_mr(c *C.struct_ibv_mr) C.int { return destroyEntry[*region](c) }
 
 //export sv_rereg_mr
 func sv_rereg_mr(c *C.struct_ibv_mr, flags C.int, pd *C.struct_ibv_pd, addr unsafe.Pointer, length C.size_t, access C.int) C.int {
@@ -155,7 +155,7 @@ func describeBind(request *transport.WorkRequest, key C.uint32_t, info *C.struct
 }
 
 //export sv_dealloc_mw
-func sv_dealloc_mw(c *C.struct_ibv_mw) C.int { return with(c, destroy[*window]) }
+func sv_dealloc_mw(c *C.struct_ibv_mw) C.int { return destroyEntry[*window](c) }
 
 type deviceMemory struct {
 	object
@@ -181,7 +181,7 @@ func sv_alloc_dm(result **C.struct_ibv_dm, c *C.struct_ibv_context, attr *C.stru
 }
 
 //export sv_free_dm
-func sv_free_dm(c *C.struct_ibv_dm) C.int { return with(c, destroy[*deviceMemory]) }
+func sv_free_dm(c *C.struct_ibv_dm) C.int { return destroyEntry[*deviceMemory](c) }
 
 // programBytes returns the program's memory, for package dma to touch.
 func programBytes(start unsafe.Pointer, length C.size_t) ([]byte, error) {

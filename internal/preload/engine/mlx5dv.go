@@ -174,7 +174,7 @@ func sv_mlx5_create_mkey(result **C.struct_mlx5dv_mkey, attr *C.struct_mlx5dv_mk
 }
 
 //export sv_mlx5dv_destroy_mkey
-func sv_mlx5dv_destroy_mkey(c *C.struct_mlx5dv_mkey) C.int { return with(c, destroy[*indirectKey]) }
+func sv_mlx5dv_destroy_mkey(c *C.struct_mlx5dv_mkey) C.int { return destroyEntry[*indirectKey](c) }
 
 var mkeyErrors = [...]C.uint32_t{
 	t10dif.BadGuard: C.MLX5DV_MKEY_SIG_BLOCK_BAD_GUARD, t10dif.BadRef: C.MLX5DV_MKEY_SIG_BLOCK_BAD_REFTAG, t10dif.BadApp: C.MLX5DV_MKEY_SIG_BLOCK_BAD_APPTAG,

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -25,6 +26,7 @@ type object struct {
 	pd      *domain
 	handle  *C.struct_sv_handle
 	pinner  runtime.Pinner
+	history history
 }
 
 func (o *object) base() *object { return o }
@@ -45,9 +47,10 @@ func newHandle() C.uint32_t {
 }
 
 var (
-	errUnknown        = errs.Invalid("the object is null, or has been destroyed")
-	errNull           = errs.Invalid("a required argument is null")
-	errUnacknowledged = errors.New("the object has events that are not acknowledged")
+	errUnknown         = errs.Invalid("the object is null, or has been destroyed")
+	errNull            = errs.Invalid("a required argument is null")
+	errWhileDestroying = errors.New("the object can't be destroyed")
+	errUnacknowledged  = errors.New("the object has events that are not acknowledged")
 )
 
 // register gives a resource its C half, zeroed.
@@ -56,6 +59,7 @@ func register[T any](r resource) *T {
 	memory := C.malloc(C.size_t(unsafe.Sizeof(zero))) // cgo's never returns null
 	clear(unsafe.Slice((*byte)(memory), unsafe.Sizeof(zero)))
 	r.base().memory = memory
+	r.base().history = newHistory(r, unsafe.Sizeof(zero))
 	objects[memory] = r
 	return (*T)(memory)
 }
@@ -79,12 +83,28 @@ func (o *object) forget() {
 }
 
 func destroy[R resource](r R) error {
-	if err := r.release(); err != nil {
+	err := r.release()
+	r.base().noteRelease(err)
+	if err != nil {
 		return err
 	}
 	r.base().forget()
-	C.free(r.base().memory)
+	freeObject(r)
 	return nil
+}
+
+// destroyEntry is the body of an entry point that destroys an object.
+func destroyEntry[R resource, T any](c *T) C.int {
+	return locked(func() error {
+		r, err := find[R](c)
+		if errors.Is(err, errInherited) {
+			return fmt.Errorf("%w: %w", errWhileDestroying, err)
+		}
+		if err != nil {
+			return err
+		}
+		return destroy(r)
+	})
 }
 
 func find[R resource, T any](c *T) (R, error) {

@@ -89,6 +89,11 @@ func (q *queuePair) post(wr *C.struct_ibv_send_wr, lastOpcode C.uint32_t, final 
 			if to.ah == nil {
 				return errs.Invalid("a datagram needs an address handle")
 			}
+			if checker != nil {
+				if err := errIfDestroyed(unsafe.Pointer(to.ah)); err != nil {
+					return err
+				}
+			}
 			r.Dest = routeAddress(&as[C.struct_sv_ah](to.ah).route)
 			r.DestQP = wire.QPN(to.remote_qpn)
 			r.QKey = uint32(to.remote_qkey)

@@ -154,7 +154,7 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 		attr.cap = q.c.cap
 		q.c.builder.operations = C.uint64_t(config.Ops)
 		q.c.builder.oversize_error = C.int(d.dev().caps.OversizeErrno())
-		if config.SRQ == nil && config.Kind != verbs.XRCSend {
+		if config.SRQ == nil && config.Kind != verbs.XRCSend && checker == nil {
 			qp.NextReceive = q.nextReceive
 			qp.WaitingReceives = q.waitingReceives
 			qp.OnError = q.failed
@@ -169,9 +169,9 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 //export sv_destroy_qp
 func sv_destroy_qp(c *C.struct_ibv_qp) C.int {
 	if lookUp[*xrcTarget](c) != nil {
-		return with(c, destroy[*xrcTarget])
+		return destroyEntry[*xrcTarget](c)
 	}
-	return with(c, destroy[*queuePair])
+	return destroyEntry[*queuePair](c)
 }
 
 //export sv_ibv_modify_qp

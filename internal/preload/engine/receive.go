@@ -63,3 +63,27 @@ func sv_flush_receives(c *C.struct_sv_qp) C.int {
 		return nil
 	})
 }
+
+// sv_post_recv takes the ring's place under the checker.
+//
+//export sv_post_recv
+func sv_post_recv(c *C.struct_sv_qp, wr *C.struct_ibv_recv_wr, bad **C.struct_ibv_recv_wr) C.int {
+	q := (*queuePair)(c.handle.self)
+	q.shard.Lock()
+	defer q.shard.Unlock()
+	return postReceives(wr, bad, q.qp.PostReceive)
+}
+
+func postReceives(wr *C.struct_ibv_recv_wr, bad **C.struct_ibv_recv_wr, post func(id uint64, sges []transport.SGE) error) C.int {
+	for ; wr != nil; wr = wr.next {
+		sges, err := scatterList(wr.sg_list, wr.num_sge)
+		if err == nil {
+			err = post(uint64(wr.wr_id), sges)
+		}
+		if err != nil {
+			*bad = wr
+			return errno(err)
+		}
+	}
+	return 0
+}

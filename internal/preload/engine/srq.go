@@ -92,23 +92,13 @@ func sv_ibv_query_srq(c *C.struct_ibv_srq, attr *C.struct_ibv_srq_attr) C.int {
 }
 
 //export sv_ibv_destroy_srq
-func sv_ibv_destroy_srq(c *C.struct_ibv_srq) C.int { return with(c, destroy[*sharedQueue]) }
+func sv_ibv_destroy_srq(c *C.struct_ibv_srq) C.int { return destroyEntry[*sharedQueue](c) }
 
 //export sv_post_srq_recv
 func sv_post_srq_recv(c *C.struct_sv_srq, wr *C.struct_ibv_recv_wr, bad **C.struct_ibv_recv_wr) (result C.int) {
 	s := (*sharedQueue)(c.handle.self)
 	shard := s.dev().LockQueue(&s.home)
-	for ; wr != nil; wr = wr.next {
-		sges, err := scatterList(wr.sg_list, wr.num_sge)
-		if err == nil {
-			err = s.srq.Post(uint64(wr.wr_id), sges)
-		}
-		if err != nil {
-			*bad = wr
-			result = errno(err)
-			break
-		}
-	}
+	result = postReceives(wr, bad, s.srq.Post)
 	shard.Unlock()
 	return result
 }

@@ -22,10 +22,19 @@ func newAddressSpace() *mr.AddressSpace {
 	return space
 }
 
+// unmap takes memory from its keys. verb says what the program has done to it.
+func unmap(span spans.Span, verb string) (event uint64) {
+	event = addressSpace.Unmap(span)
+	if checker != nil && addressSpace.Covers(span) {
+		checker.Unmapping(span, event, verb)
+	}
+	return event
+}
+
 //export sv_unmap
 func sv_unmap(start, end C.uintptr_t, event *C.uint64_t) C.int {
 	return locked(func() error {
-		*event = C.uint64_t(addressSpace.Unmap(spans.Span{Start: uint64(start), End: uint64(end)}))
+		*event = C.uint64_t(unmap(spans.Span{Start: uint64(start), End: uint64(end)}, "unmapped"))
 		return nil
 	})
 }

@@ -43,7 +43,7 @@ func sv_open_xrcd(result **C.struct_ibv_xrcd, c *C.struct_ibv_context, attr *C.s
 }
 
 //export sv_close_xrcd
-func sv_close_xrcd(c *C.struct_ibv_xrcd) C.int { return with(c, destroy[*xrcDomain]) }
+func sv_close_xrcd(c *C.struct_ibv_xrcd) C.int { return destroyEntry[*xrcDomain](c) }
 
 // sv_create_srq_ex makes an XRC SRQ. libibverbs' header sends most other kinds to ibv_create_srq.
 //

@@ -1,5 +1,5 @@
-// Package launch starts programs with the drop-in library: it finds the library, makes the
-// environment that loads it, and starts the keeper that outlives a killed program. It knows nothing
+// Package launch starts programs with the preloaded library: it finds the library, makes the
+// environment that loads it, and starts the reaper that outlives a killed program. It knows nothing
 // of the library's calls.
 package launch
 
@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/softverbs/softverbs/internal/check/report"
 	"github.com/softverbs/softverbs/internal/device/settings"
 	"github.com/softverbs/softverbs/internal/verbs"
 )
@@ -17,11 +19,13 @@ import (
 const (
 	preloadName = "libsoftverbs.so"
 	engineName  = "libsoftverbs-engine.so"
+	// allocatorName is preloaded too under `softverbs check`.
+	allocatorName = "libsoftverbs-check.so"
 	// librariesVariable names the directory that holds them, when they aren't beside the command.
 	librariesVariable = "SOFTVERBS_LIBRARIES"
 )
 
-// FindLibraries returns the directory of the two libraries.
+// FindLibraries returns the directory of the libraries.
 func FindLibraries() (string, error) {
 	if chosen := os.Getenv(librariesVariable); chosen != "" {
 		if !holdsLibraries(chosen) {
@@ -72,21 +76,36 @@ func Environment(device settings.Device, libraries string) ([]string, error) {
 		}
 		*path = absolute
 	}
-	variables, preload := device.Environ(), filepath.Join(libraries, preloadName)
+	variables := device.Environ()
+	directory := libraries
 	switch {
 	case strings.ContainsAny(libraries, ":;$"):
 		return nil, fmt.Errorf("the dynamic loader can't take a path with ':', ';' or '$': move the libraries out of %s", libraries)
 	case strings.Contains(libraries, " "):
 		// LD_PRELOAD splits at spaces, and the search path doesn't.
-		preload = preloadName
+		directory = ""
 		searched := slices.DeleteFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), func(entry string) bool { return entry == libraries })
 		variables = append(variables, "LD_LIBRARY_PATH="+strings.Join(append([]string{libraries}, searched...), ":"))
 	}
 	// A sanitizer's library must stay first.
 	others := strings.FieldsFunc(os.Getenv("LD_PRELOAD"), func(r rune) bool { return r == ' ' || r == ':' })
-	others = slices.DeleteFunc(others, func(entry string) bool { return filepath.Base(entry) == preloadName })
-	return append(variables, "LD_PRELOAD="+strings.Join(append(others, preload), ":")), nil
+	others = slices.DeleteFunc(others, func(entry string) bool {
+		return filepath.Base(entry) == preloadName || filepath.Base(entry) == allocatorName
+	})
+	preloads := append(others, filepath.Join(directory, preloadName))
+	if os.Getenv(report.Variable) != "" {
+		// It comes first, in order to see the calls to an allocator that the user has preloaded.
+		preloads = slices.Insert(preloads, countSanitizers(preloads), filepath.Join(directory, allocatorName))
+	}
+	return append(variables, "LD_PRELOAD="+strings.Join(preloads, ":")), nil
 }
+
+// countSanitizers returns how many of the first preloads are sanitizers' libraries.
+func countSanitizers(preloads []string) int {
+	return slices.IndexFunc(preloads, func(entry string) bool { return !sanitizerName.MatchString(filepath.Base(entry)) })
+}
+
+var sanitizerName = regexp.MustCompile(`^lib(clang_rt\.)?[a-z]*san\b`)
 
 // Export returns a variable as a line for a POSIX shell.
 func Export(variable string) string {

@@ -2,11 +2,13 @@ package launch
 
 import (
 	"bytes"
+	"debug/buildinfo"
 	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -32,10 +34,17 @@ func Unreachable(path string) error {
 	case status.Mode&unix.S_ISUID != 0 && int(status.Uid) != os.Getuid(),
 		status.Mode&unix.S_ISGID != 0 && int(status.Gid) != os.Getgid(), capabilities > 0 && os.Getuid() != 0:
 		return fmt.Errorf("%s is setuid, setgid or has file capabilities, so the loader ignores the preload and it gets no device: run a plain copy of it", path)
-	case isStatic(path):
+	case isStatic(path) && !hasOwnDevice(path):
 		return fmt.Errorf("%s is statically linked, so a preload can't reach it and only the programs that it starts get a device: link it dynamically", path)
 	}
 	return nil
+}
+
+// hasOwnDevice says that a program is built on our Go packages, and so needs no preload.
+func hasOwnDevice(path string) bool {
+	const module = "github.com/softverbs/softverbs"
+	info, err := buildinfo.ReadFile(path)
+	return err == nil && (info.Main.Path == module || slices.ContainsFunc(info.Deps, func(m *debug.Module) bool { return m.Path == module }))
 }
 
 func isStatic(path string) bool {

@@ -187,7 +187,8 @@ PUBLIC int ibv_close_device(struct ibv_context *context)
 	if (sv_status(SV_CALL(close_context, context)))
 		return -1;
 	close(context->cmd_fd);
-	free((char *)context - offsetof(struct context, verbs.context));
+	if (!(sv_tools & SV_CHECKER)) /* the checker keeps it for a while */
+		free((char *)context - offsetof(struct context, verbs.context));
 	return 0;
 }
 

@@ -14,6 +14,8 @@ __attribute__((destructor)) static void finish(void)
 		return;
 	__atomic_store_n(&ending, true, __ATOMIC_RELAXED);
 	SV_CALL(finish);
+	if (sv_tools & SV_CHECKER)
+		SV_CALL(finish_check);
 }
 
 /* Handlers run in reverse order, so the program's come before this one. */

@@ -110,6 +110,8 @@ bool sv_explain_stale_handle(const struct sv_handle *handle)
 {
 	if (handle->generation)
 		SV_WARN_ONCE(SV_INHERITED_OBJECT);
+	if (sv_tools & SV_CHECKER)
+		SV_CALL(check_stale_handle, (struct sv_handle *)handle);
 	return false;
 }
 

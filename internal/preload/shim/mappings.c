@@ -26,11 +26,13 @@ void sv_mappings_cover(uintptr_t start, uintptr_t end, bool covered)
 		__atomic_fetch_add(&counts[(first + i) % BUCKETS], covered ? 1 : -1, __ATOMIC_RELEASE);
 }
 
-static bool may_be_covered(uintptr_t start, uintptr_t end)
+bool sv_mappings_any_covered(void) { return __atomic_load_n(&spans, __ATOMIC_ACQUIRE); }
+
+bool sv_mappings_may_be_covered(uintptr_t start, uintptr_t end)
 {
 	size_t first, count = granules_of(start, end, &first);
 
-	if (!__atomic_load_n(&spans, __ATOMIC_ACQUIRE))
+	if (!sv_mappings_any_covered())
 		return false;
 	for (size_t i = 0; i < count; i++)
 		if (__atomic_load_n(&counts[(first + i) % BUCKETS], __ATOMIC_ACQUIRE))
@@ -51,7 +53,7 @@ static struct loss announce(const void *address, size_t length)
 	struct loss loss = {(uintptr_t)address, (uintptr_t)address + whole_pages(length)};
 	int saved = errno;
 
-	if (!sv_thread.inside && loss.start < loss.end && may_be_covered(loss.start, loss.end) && sv_is_running())
+	if (!sv_thread.inside && loss.start < loss.end && sv_mappings_may_be_covered(loss.start, loss.end) && sv_is_running())
 		SV_CALL(unmap, loss.start, loss.end, &loss.event);
 	errno = saved;
 	return loss;
@@ -140,7 +142,7 @@ PUBLIC int shmdt(const void *address)
 {
 	size_t length = 0;
 
-	if (!sv_thread.inside && __atomic_load_n(&spans, __ATOMIC_ACQUIRE) && sv_is_running())
+	if (!sv_thread.inside && sv_mappings_any_covered() && sv_is_running())
 		SV_CALL(measure_segment, (uintptr_t)address, &length);
 	struct loss loss = announce(address, length);
 	int result = NEXT(shmdt, "shmdt")(address);

@@ -58,6 +58,9 @@ bool sv_descriptors_syscall(long number, const long arguments[6], long *result);
 
 /* mappings.c */
 void sv_mappings_cover(uintptr_t start, uintptr_t end, bool covered);
+bool sv_mappings_any_covered(void);
+/* It may be true of memory near a key's too. */
+bool sv_mappings_may_be_covered(uintptr_t start, uintptr_t end);
 /* Returns true if it has dealt with a system call. */
 bool sv_mappings_syscall(long number, const long arguments[6], long *result);
 
@@ -113,8 +116,17 @@ void sv_valgrind_forked(void);
 /* Call this last of all, since it stops the engine's threads. */
 void sv_valgrind_park_threads(void);
 
+/* checker.c */
+bool sv_checker_can_poison(void);
+bool sv_checker_poison(const void *memory, size_t length, bool poisoned);
+
+/* stacks.c */
+/* Notes the stack of the call into the engine that this thread is about to make. */
+void sv_stacks_capture(void);
+const struct sv_stack *sv_stacks_current(void);
+
 /* tools.c */
-enum { SV_VALGRIND = 1, SV_THREAD_SANITIZER = 2, SV_LEAK_SANITIZER = 4 };
+enum { SV_VALGRIND = 1, SV_THREAD_SANITIZER = 2, SV_LEAK_SANITIZER = 4, SV_CHECKER = 8 };
 /* The tools that the process runs under. */
 extern unsigned sv_tools;
 void sv_tools_find(void);

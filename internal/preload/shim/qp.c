@@ -107,12 +107,25 @@ static int queue_receive(struct sv_qp *qp, const struct ibv_recv_wr *wr)
 	return 0;
 }
 
+/* The checker must see each receive as it is posted. */
+static int post_recv_in_engine(struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad)
+{
+	struct ibv_recv_wr *failed = list;
+	int error = sv_is_live(&qp->handle) ? SV_CALL(post_recv, qp, list, &failed) : SV_REFUSE_STALE;
+
+	if (error && bad)
+		*bad = failed;
+	return sv_errno(error);
+}
+
 int post_recv(struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad)
 {
 	struct sv_receives *ring = &qp->receives;
 	int error = 0;
 
 	sv_happens_before(qp->ex.qp_base.recv_cq);
+	if (__builtin_expect(sv_tools & SV_CHECKER, 0))
+		return post_recv_in_engine(qp, list, bad);
 	while (__atomic_exchange_n(&ring->lock, 1, __ATOMIC_ACQUIRE))
 		sched_yield();
 	while (list && !(error = queue_receive(qp, list)))

@@ -28,6 +28,8 @@ void sv_tools_find(void)
 		sv_tools |= SV_THREAD_SANITIZER;
 	if (__lsan_ignore_object)
 		sv_tools |= SV_LEAK_SANITIZER;
+	if (sv_getenv("SOFTVERBS_CHECK") && *sv_getenv("SOFTVERBS_CHECK"))
+		sv_tools |= SV_CHECKER;
 }
 
 /* The tools can't unwind through Go. So an object is freed once the call has left it, where a report can show who destroyed it. */
@@ -49,6 +51,8 @@ void sv_tools_enter(void)
 	sv_valgrind_report_errors(false);
 	if (sv_tools & SV_THREAD_SANITIZER)
 		AnnotateIgnoreReadsBegin(__FILE__, __LINE__); /* it covers writes too */
+	if (sv_tools & SV_CHECKER && !is_engine_thread)
+		sv_stacks_capture();
 }
 
 void sv_tools_leave(void)
