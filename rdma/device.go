@@ -74,7 +74,8 @@ func init() {
 	bridge.Caps = func(c any) (verbs.Caps, error) { return c.(*Capabilities).internal() }
 }
 
-// Open starts a device.
+// Open starts a device. It joins the fabric that SOFTVERBS_FABRIC names, and writes the trace that
+// SOFTVERBS_TRACE does.
 func Open(options Options) (*Device, error) {
 	c, err := options.Capabilities.internal()
 	if err != nil {
@@ -88,6 +89,7 @@ func Open(options Options) (*Device, error) {
 		Caps: &c, Addrs: append(addrs, options.Addrs...), Group: options.Group, UDPPort: options.UDPPort, Link: string(options.Link),
 		SocketBuffer: options.SocketBuffer, Explain: options.Explain,
 	}
+	config.Instruments = instrumentsFromEnvironment()
 	stopChecker, err := startChecker(options, &config)
 	var shard *device.Shard
 	if err == nil {

@@ -41,7 +41,7 @@ command's place, so signals and the exit status are its own.`,
 			if err := launch.Unreachable(path); err != nil {
 				cmd.PrintErrln("softverbs:", err)
 			}
-			if reaper, err := launch.StartReaper(); err == nil {
+			if reaper, err := launch.StartReaper(device.Fabric); err == nil {
 				variables = append(variables, reaper)
 			} else {
 				cmd.PrintErrln("softverbs: if the program is killed, its peers won't be told:", err)

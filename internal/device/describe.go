@@ -66,3 +66,6 @@ func (d *Device) resources() (all []monitor.Resource) {
 func (d *Device) RecordCounters(directory string) error {
 	return monitor.Record(directory, d.monitorName, d.First().Port.Addr(), d.Counters())
 }
+
+// Answer describes the device to a `softverbs stat` that has reached it by another socket than its own.
+func (d *Device) Answer(socket int) { monitor.Answer(socket, d.describe(), d.resources) }

@@ -46,6 +46,9 @@ func Open(config Config) (*Device, error) {
 	}
 	d.watchNetwork()
 	d.First().monitor, _ = monitor.Serve(d.monitorName, d.describe, d.resources) // the device works as well unseen
+	for _, opened := range d.First().opened {
+		opened(d)
+	}
 	return d, nil
 }
 

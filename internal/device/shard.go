@@ -69,6 +69,8 @@ type Shard struct {
 	// TraceCM and TraceEvent, if not nil, see the connection manager's and the asynchronous events first.
 	TraceCM    func(cm.Event)
 	TraceEvent func(transport.Event)
+	// TraceFault, if not nil, records an injected fault.
+	TraceFault func(text string)
 	// PortDown says that an injected fault has cut the device off. HoldPortDown sets it.
 	PortDown bool
 

@@ -24,3 +24,14 @@ func (qp *QP) startFlow() {
 	qp.nic.open.qpsMade++
 	qp.route.Flow = link.Flow{Ordinal: qp.nic.open.qpsMade, QPN: qp.number}
 }
+
+// ExpectLoss says that an injected fault may have lost packets that went over a lossless link. The QPs
+// that wait for an answer then resend as early as they would on a wire.
+func (n *NIC) ExpectLoss() {
+	for _, qp := range n.QPs() {
+		if r := &qp.req; r.lossless && r.deadline != 0 && !r.paused {
+			r.lossless = false
+			qp.startTimer()
+		}
+	}
+}

@@ -56,22 +56,36 @@ func askAll(earlier []Status, withResources bool) ([]Status, error) {
 	if err != nil {
 		return nil, err
 	}
+	return askEach(names, earlier, withResources, dialOwn), nil
+}
+
+// Dialer connects to the device that has a name. Even with an error, it gives the ID of its process.
+type Dialer func(name string) (conn net.Conn, pid int, err error)
+
+// AskEach is Ask for devices that the caller has found, and that call Answer.
+func AskEach(names []string, earlier []Status, dial Dialer) []Status {
+	return askEach(names, earlier, false, dial)
+}
+
+func askEach(names []string, earlier []Status, withResources bool, dial Dialer) []Status {
 	all := make([]Status, len(names))
 	var asking sync.WaitGroup
 	for i, name := range names {
-		asking.Go(func() { all[i] = ask(name, earlier, withResources) })
+		asking.Go(func() { all[i] = ask(name, earlier, withResources, dial) })
 	}
 	asking.Wait()
 	all = slices.DeleteFunc(all, func(s Status) bool { return s.PID == 0 })
 	slices.SortStableFunc(all, func(a, b Status) int { return cmp.Compare(a.PID, b.PID) })
-	return all, nil
+	return all
 }
 
 // ask returns a zero Status for a device that has gone.
-func ask(name string, earlier []Status, withResources bool) (s Status) {
-	var owner, pid int
-	_, _ = fmt.Sscanf(name, namePrefix+"%d/%d.", &owner, &pid)
-	err := readDescription(name, owner, withResources, &s)
+func ask(name string, earlier []Status, withResources bool, dial Dialer) (s Status) {
+	conn, pid, err := dial(name)
+	if err == nil {
+		defer conn.Close()
+		err = readDescription(conn, withResources, &s)
+	}
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
 		s.PID = pid
 		s.Stopped = true
@@ -89,21 +103,28 @@ func ask(name string, earlier []Status, withResources bool) (s Status) {
 	return s
 }
 
-// readDescription reads a device's answer. Anyone can bind any name, so the socket must belong to
-// the owner that its name gives.
-func readDescription(name string, owner int, withResources bool, into *Status) error {
-	conn, err := net.DialTimeout("unix", name, answerTimeout)
+// dialOwn connects to an abstract socket. Anyone can bind any name, so the socket must belong to the
+// owner that its name gives.
+func dialOwn(name string) (conn net.Conn, pid int, err error) {
+	var owner int
+	_, _ = fmt.Sscanf(name, namePrefix+"%d/%d.", &owner, &pid)
+	conn, err = net.DialTimeout("unix", name, answerTimeout)
 	if err != nil {
-		return err
+		return nil, pid, err
 	}
-	defer conn.Close()
 	raw, err := conn.(*net.UnixConn).SyscallConn()
-	if err != nil {
-		return err
-	}
 	var peerErr error
-	err = raw.Control(func(socket uintptr) { peerErr = unixsock.CheckPeer(int(socket), owner) })
-	if err := cmp.Or(err, peerErr, conn.SetDeadline(time.Now().Add(answerTimeout))); err != nil {
+	if err == nil {
+		err = raw.Control(func(socket uintptr) { peerErr = unixsock.CheckPeer(int(socket), owner) })
+	}
+	if err := cmp.Or(err, peerErr); err != nil {
+		return nil, pid, errors.Join(err, conn.Close())
+	}
+	return conn, pid, nil
+}
+
+func readDescription(conn net.Conn, withResources bool, into *Status) error {
+	if err := conn.SetDeadline(time.Now().Add(answerTimeout)); err != nil {
 		return err
 	}
 	decoder := json.NewDecoder(io.LimitReader(conn, maxAnswer))

@@ -71,13 +71,13 @@ func Serve(name string, describe func() Device, list func() []Resource) (*fds.Wa
 			return errors.Is(err, unixsock.ErrOtherUser)
 		}
 		defer fds.Close(socket)
-		answer(socket, describe(), list)
+		Answer(socket, describe(), list)
 		return true
 	}), nil
 }
 
-// answer leaves a failure for the asker to notice.
-func answer(socket int, device Device, list func() []Resource) {
+// Answer serves one connection as Serve does. It leaves a failure for the asker to notice.
+func Answer(socket int, device Device, list func() []Resource) {
 	name, _ := os.ReadFile("/proc/self/comm")
 	device.PID = os.Getpid()
 	device.Command = strings.TrimSpace(string(name))

@@ -11,7 +11,9 @@ import (
 	"github.com/softverbs/softverbs/internal/device/config"
 	"github.com/softverbs/softverbs/internal/device/hostaddr"
 	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/fault/fabric"
 	"github.com/softverbs/softverbs/internal/fault/powercut"
+	"github.com/softverbs/softverbs/internal/fault/trace"
 	"github.com/softverbs/softverbs/internal/link/pcap"
 	"github.com/softverbs/softverbs/internal/sys/netdev"
 	"github.com/softverbs/softverbs/internal/sys/unixsock"
@@ -65,6 +67,10 @@ func (d Device) Config() (device.Config, error) {
 	if d.Capture != "" {
 		c.Instruments = append(c.Instruments, capture(p.capture, report))
 	}
+	tracer := trace.New(d.Trace)
+	if d.Fabric != "" {
+		c.Instruments = append(c.Instruments, fabric.Join(d.Fabric, tracer.Fault))
+	}
 	var unflushed powercut.FlushReporter
 	if p.checkFlush {
 		unflushed = func(cause error, _ bool) { report(cause) }
@@ -74,7 +80,14 @@ func (d Device) Config() (device.Config, error) {
 		unflushed = checker.Unflushed
 	}
 	if d.Faults != "" || unflushed != nil {
-		c.Instruments = append(c.Instruments, fault.Inject(p.faults, unflushed, report))
+		c.Instruments = append(c.Instruments, fault.Inject(p.faults, unflushed, func(cause error) {
+			report(cause)
+			tracer.Fault(cause.Error())
+		}))
+	}
+	// The trace lies above the faults, and so can mark the packets that they lose.
+	if tracer != nil {
+		c.Instruments = append(c.Instruments, tracer.Instrument)
 	}
 	if checker != nil {
 		c.Instruments = append(c.Instruments, checker.Harshen)
@@ -90,10 +103,10 @@ func (d Device) Explainer() func(cause error) {
 	return fault.NewReporter(os.Stderr).Report
 }
 
-// CutsPower says whether the faults include a power cut.
+// CutsPower says whether the faults or a fabric may cut the power.
 func (d Device) CutsPower() bool {
 	faults, _ := fault.ParseFaults(d.Faults) // Config reports the error
-	return faults.PowerCut > 0
+	return faults.PowerCut > 0 || d.Fabric != ""
 }
 
 func (p *parsed) profile(text string) error {
@@ -166,3 +179,6 @@ func (p *parsed) captureFile(text string) error {
 	p.capture = text
 	return nil
 }
+
+// anyPath leaves it to the opening of the device to find fault.
+func (*parsed) anyPath(string) error { return nil }

@@ -6,18 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/hostaddr"
+	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
 
 // Device holds each setting as the user typed it; empty means the default.
 type Device struct {
 	Profile, Addr, Group, UDPPort, Link, SocketBuffer string
 	Faults, CheckFlush, Explain, Capture, Shards      string
+	Fabric, Trace                                     string
 }
 
 // Setting is one of a Device's fields.
@@ -81,6 +85,12 @@ func (d *Device) Settings() []Setting {
 		Flag: "capture", Value: &d.Capture, parse: (*parsed).captureFile, Traffic: true,
 		Usage: "record the device's packets in `FILE`, for Wireshark",
 	}, {
+		Flag: "fabric", Value: &d.Fabric, parse: (*parsed).anyPath, Traffic: true,
+		Usage: "join the fabric in `DIR`, which 'softverbs fabric' can partition and cut the power of",
+	}, {
+		Flag: "trace", Value: &d.Trace, parse: (*parsed).anyPath, Traffic: true,
+		Usage: "append a timeline of requests, packets and faults to `FILE`, for Perfetto",
+	}, {
 		Flag: "shards", Value: &d.Shards, parse: (*parsed).shards, Traffic: true, Programs: true,
 		Usage: "spread each process's queues over `N` cores, for a program with threads (default 1)",
 	}}
@@ -89,6 +99,10 @@ func (d *Device) Settings() []Setting {
 // OpenShard starts the device with one shard.
 func (d Device) OpenShard() (*device.Shard, error) {
 	d.Shards = ""
+	faults, _ := fault.ParseFaults(d.Faults) // Open reports the error.
+	if i := slices.IndexFunc(faults.Failures, fault.Failure.NeedsLibrary); i >= 0 {
+		return nil, errs.Invalid("%v works only under 'softverbs run', since this command makes no such call", faults.Failures[i])
+	}
 	dev, err := d.Open(false)
 	if err != nil {
 		return nil, err

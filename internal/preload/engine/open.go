@@ -12,6 +12,7 @@ import (
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/settings"
+	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/preload/reaper"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
@@ -101,6 +102,7 @@ func deviceFor(c *C.struct_sv_device) (*openDevice, error) {
 	}
 	if dreqs == nil {
 		dreqs = reaper.NewTable(first.Info().Port)
+		powercut.OnCut(abandonDREQs)
 	}
 	first.OnConnection = updateDREQ
 	first.NIC.Keys.AddressSpace = addressSpace
@@ -116,6 +118,13 @@ var (
 	// dreqs is nil until a device is open.
 	dreqs *reaper.Table
 )
+
+// abandonDREQs keeps the reaper silent after an injected power cut.
+func abandonDREQs(uint64) {
+	dreqLock.Lock()
+	defer dreqLock.Unlock()
+	dreqs.Abandon()
+}
 
 func updateDREQ(id *cm.ID) {
 	dreqLock.Lock()

@@ -62,7 +62,7 @@ func Environment(device settings.Device, libraries string) ([]string, error) {
 		return nil, err
 	}
 	// The program may change its directory before it opens the device.
-	paths := []*string{&device.Capture}
+	paths := []*string{&device.Capture, &device.Fabric, &device.Trace}
 	if !slices.Contains(verbs.Names(), device.Profile) {
 		paths = append(paths, &device.Profile)
 	}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"syscall"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/softverbs/softverbs/internal/fault/fabric"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/preload/reaper"
@@ -27,11 +29,11 @@ const ReaperCommand = "reaper"
 const listenerFD = 3
 
 // StartReaper starts a process that disconnects the connections of this one, and of its children,
-// when they die. It returns the variable that leads them to it.
+// when they die. It returns the variable that leads them to it. It obeys the fabric, if there is one.
 //
 // The reaper must not become the program's child, as an orphan would if the program adopts orphans.
 // The first process of a PID namespace always does, and so has no reaper.
-func StartReaper() (variable string, err error) {
+func StartReaper(fabricDirectory string) (variable string, err error) {
 	if os.Getpid() == 1 {
 		return reaper.Variable + "=", nil
 	}
@@ -47,7 +49,14 @@ func StartReaper() (variable string, err error) {
 	}
 	defer func() { _ = listener.Close() }()
 	// Through a go-between, so that the program has no child that it didn't start.
-	return reaper.Variable + "=" + name, reaperCommand(listener, strconv.Itoa(os.Getpid()), "detach").Run()
+	goBetween := reaperCommand(listener, strconv.Itoa(os.Getpid()), "detach")
+	if fabricDirectory != "" {
+		if fabricDirectory, err = filepath.Abs(fabricDirectory); err != nil {
+			return "", err
+		}
+	}
+	goBetween.Env = append(os.Environ(), fabric.Variable+"="+fabricDirectory)
+	return reaper.Variable + "=" + name, goBetween.Run()
 }
 
 func reaperCommand(listener *os.File, arguments ...string) *exec.Cmd {
@@ -69,8 +78,33 @@ func Reaper(arguments []string) error {
 		_ = unix.CloseRange(listenerFD+1, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 		return reaperCommand(listener, arguments[0]).Start()
 	}
-	reaper.Serve(listener, func() bool { return !errors.Is(unix.Kill(program, 0), unix.ESRCH) }, sendDREQs)
+	reaper.Serve(listener, func() bool { return !errors.Is(unix.Kill(program, 0), unix.ESRCH) }, sendWhenPassable)
 	return nil
+}
+
+// sendWhenPassable holds back the messages that a fabric's rules would lose, for about as long as
+// Linux would repeat them.
+func sendWhenPassable(udpPort uint16, messages []reaper.Message) {
+	const patience, interval = time.Minute, 100 * time.Millisecond
+	directory := os.Getenv(fabric.Variable)
+	atDeath := fabric.RulesIn(directory)
+	for giveUp := time.Now().Add(patience); len(messages) > 0 && time.Now().Before(giveUp); time.Sleep(interval) {
+		rules := fabric.RulesIn(directory)
+		var passable, blocked []reaper.Message
+		for _, message := range messages {
+			switch {
+			case rules.IsOff(message.From), rules.Cuts(message.From).Count > atDeath.Cuts(message.From).Count:
+			case rules.Blocks(message.From, message.To):
+				blocked = append(blocked, message)
+			default:
+				passable = append(passable, message)
+			}
+		}
+		if len(passable) > 0 {
+			sendDREQs(udpPort, passable)
+		}
+		messages = blocked
+	}
 }
 
 // sendDREQs repeats itself against loss, since it doesn't read the answers.
