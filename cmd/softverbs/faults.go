@@ -9,5 +9,5 @@ import (
 func init() { commands = append(commands, newFaultsTopic) }
 
 func newFaultsTopic() *cobra.Command {
-	return &cobra.Command{Use: "faults", Short: "What --faults can inject", Long: fault.FaultsHelp}
+	return &cobra.Command{Use: "faults", Short: "What --faults can inject", Long: fault.FaultsHelp()}
 }

@@ -154,3 +154,6 @@ func spanOf(memory []byte) spans.Span {
 }
 
 func bytesOf(span spans.Span) []byte { return dma.At(span.Start, span.Len()) }
+
+// ListSite passes on a place from which the program makes a call, for a sweep.
+func (c *Checker) ListSite(site report.Site) { c.config.Emit(report.Record{Site: &site}) }

@@ -44,7 +44,7 @@ func (c Call) withEvents(events ...string) Call {
 // Calls lists them all.
 var Calls = []Call{
 	routine("ibv_get_device_list", syscall.ENOMEM),
-	routine("ibv_open_device", syscall.ENOMEM, "open_context"),
+	routine("ibv_open_device", syscall.ENOMEM),
 	rare("ibv_query_device", syscall.EIO, "query_device"),
 	rare("ibv_query_port", syscall.EIO, "query_port"),
 	rare("ibv_query_gid", syscall.EIO, "query_gid"),

@@ -169,3 +169,6 @@ func (f Failure) NeedsLibrary() bool {
 
 // Injected returns what to tell the user when the failure happens at a call's or a request's number.
 func (f Failure) Injected(n uint64) error { return fmt.Errorf("injected %v at %s %d", f, f.What, n) }
+
+// LostRequest returns the failure of a request whose peer never answers.
+func LostRequest(n uint64) Failure { return Failure{What: Request, N: n, Status: verbs.RetryExceeded} }

@@ -79,7 +79,7 @@ func TestEachCallHasAnEntryPoint(t *testing.T) {
 			names = []string{call.Name}
 		}
 		for _, name := range names {
-			inShimAlone := name == "ibv_get_device_list" || name == "ibv_post_recv"
+			inShimAlone := name == "ibv_get_device_list" || name == "ibv_open_device" || name == "ibv_post_recv"
 			if !inShimAlone && !regexp.MustCompile(`[( ]`+strings.TrimPrefix(name, "wait_")+`, \(`).Match(entries) || CallAt(name).Name != call.Name {
 				t.Errorf("%s has no entry point %s", call.Name, name)
 			}

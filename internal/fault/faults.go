@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device/config"
@@ -27,7 +29,20 @@ type Faults struct {
 }
 
 // FaultsHelp describes the syntax.
-const FaultsHelp = `--faults takes a comma-separated list of:
+func FaultsHelp() string {
+	names := make([]string, len(Calls))
+	for i, call := range Calls {
+		names[i] = call.Name
+	}
+	const perLine = 4
+	text := syntax
+	for line := range slices.Chunk(names, perLine) {
+		text += "\n  " + strings.Join(line, " ")
+	}
+	return text
+}
+
+const syntax = `--faults takes a comma-separated list of:
 
   loss=1%            lose this share of the packets that the device sends
   duplicate=1%       send them twice
@@ -40,9 +55,21 @@ const FaultsHelp = `--faults takes a comma-separated list of:
   qp-fail=N          fail the QP of the Nth operation
   device-fail=N      fail the whole device at the Nth operation
   power-cut=N        at the Nth operation, lose part of what is unflushed and kill the process
+  fail=WHAT:N:HOW    fail the Nth call or request, as below; N+ fails the later ones too
+  fail-in=WORD       but only in processes that have WORD as their name or as an argument
   seed=7             make the same choices as another run
 
-An operation is a work request that the device starts, or one that it executes for a peer.`
+An operation is a work request that the device starts, or one that it executes for a peer.
+
+fail may be repeated, and N and HOW may be left out:
+
+  fail=ibv_reg_mr:3:ENOMEM              the call fails with that errno
+  fail=request:5:REM_ACCESS_ERR         the send request completes with that IBV_WC_ status
+  fail=rdma_connect:1:REJECTED          the event follows the call; or UNREACHABLE, or rdma_accept
+  fail=rdma_resolve_addr:1:ADDR_ERROR   the same; or rdma_resolve_route and ROUTE_ERROR
+
+These calls can fail:
+`
 
 func (f *Faults) setters() netem.Setters {
 	setters := f.Setters(&f.Seed)

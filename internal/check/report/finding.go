@@ -41,4 +41,17 @@ type Record struct {
 	Pending int
 	// Profile, if not empty, is a profile that lacks what the program used, and Lacks says what that is.
 	Profile, Lacks string
+	Site           *Site
+}
+
+// Site is a place from which a process makes a call that can be made to fail.
+type Site struct {
+	Call string
+	// N numbers the first call from there among all of the process's, from 1.
+	N uint64
+	// Request, for a call that posts, numbers it among those.
+	Request uint64
+	// Words is the process's command line.
+	Words  []string
+	Frames []Frame
 }

@@ -47,12 +47,12 @@ func (l *Link) sendLossless(to *link.Route, header []byte, payload [][]byte) err
 	l.config.Counters.Inc(stats.SharedMemoryPacketsSent)
 	leaves := l.occupy(len(packet))
 	d := datagram{from: l.config.Addr, to: to.Addr, trafficClass: to.TrafficClass, hopLimit: to.HopLimit, data: packet, ringWriter: l}
-	if !n.tapPasses(d) || n.isCut(d.from, d.to) {
+	if !n.tapPasses(d) || n.Rules.Blocks(d.from, d.to) {
 		return nil
 	}
 	l.unread[d.to] += len(packet)
 	n.clock.At(leaves+latency, func() {
-		if receiver := n.links[d.to]; receiver != nil {
+		if receiver := n.links[d.to]; receiver != nil && !n.Rules.Blocks(d.from, d.to) {
 			receiver.arrive(d)
 		} else {
 			l.makeRoom(d)

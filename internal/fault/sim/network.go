@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -21,7 +22,9 @@ type Clock interface {
 
 // Network joins links, one at each address.
 type Network struct {
+	// Faults is for the packets of the hosts that Rules gives none.
 	Faults   netem.Rates
+	Rules    netem.Rules
 	Lossless Lossless
 	// Tap, if not nil, sees each packet as it is sent, and drops it by returning false.
 	Tap func(from, to netip.Addr, packet wire.Packet) bool
@@ -30,7 +33,6 @@ type Network struct {
 	rand   *rand.Rand
 	links  map[netip.Addr]*Link
 	groups map[netip.Addr][]*Link
-	cut    map[[2]netip.Addr]bool
 }
 
 const (
@@ -43,18 +45,9 @@ const (
 func NewNetwork(clock Clock, random *rand.Rand) *Network {
 	return &Network{
 		clock: clock, rand: random,
-		links: map[netip.Addr]*Link{}, groups: map[netip.Addr][]*Link{}, cut: map[[2]netip.Addr]bool{},
+		links: map[netip.Addr]*Link{}, groups: map[netip.Addr][]*Link{},
 	}
 }
-
-// Partition drops all packets between two addresses, until Heal.
-func (n *Network) Partition(a, b netip.Addr) {
-	n.cut[[2]netip.Addr{a, b}] = true
-	n.cut[[2]netip.Addr{b, a}] = true
-}
-
-// Heal ends every partition.
-func (n *Network) Heal() { clear(n.cut) }
 
 // Inject sends a packet in a link's name, with a valid ICRC.
 func (n *Network) Inject(from, to netip.Addr, packet wire.Packet) {
@@ -64,8 +57,6 @@ func (n *Network) Inject(from, to netip.Addr, packet wire.Packet) {
 	}
 	n.carry(d, to, n.clock.Now())
 }
-
-func (n *Network) isCut(from, to netip.Addr) bool { return n.cut[[2]netip.Addr{from, to}] }
 
 func (n *Network) tapPasses(d datagram) bool { return n.Tap == nil || n.Tap(d.from, d.to, d.packet()) }
 
@@ -82,10 +73,11 @@ func (n *Network) send(d datagram, leaves time.Duration) {
 }
 
 func (n *Network) carry(d datagram, receiver netip.Addr, leaves time.Duration) {
-	if n.isCut(d.from, receiver) {
+	if n.Rules.Blocks(d.from, receiver) {
 		return
 	}
-	fate := n.Faults.Draw(n.rand)
+	rates, _ := n.Rules.Faults(d.from)
+	fate := cmp.Or(rates, n.Faults).Draw(n.rand)
 	for i, delay := range fate.Delays[:fate.Copies] {
 		arrival := d
 		if i == 0 && fate.Corrupt {
@@ -93,7 +85,7 @@ func (n *Network) carry(d datagram, receiver netip.Addr, leaves time.Duration) {
 			arrival.data[n.rand.IntN(len(d.data))] ^= 1 << n.rand.IntN(8)
 		}
 		n.clock.At(leaves+latency+delay, func() {
-			if l := n.links[receiver]; l != nil {
+			if l := n.links[receiver]; l != nil && !n.Rules.Blocks(d.from, receiver) {
 				l.arrive(arrival)
 			}
 		})

@@ -16,6 +16,7 @@ import (
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/cma"
+	"github.com/softverbs/softverbs/internal/fault"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -165,6 +166,10 @@ func sv_resolve_addr(c *C.struct_rdma_cm_id, source, sockaddr *C.struct_sockaddr
 				return err
 			}
 		}
+		if takeInjectedEvent(fault.EventAddrError) {
+			id.report(&cmEvent{kind: C.RDMA_CM_EVENT_ADDR_ERROR, status: -C.int(unix.ETIMEDOUT)})
+			return nil
+		}
 		err = id.inner.Resolve(netip.Addr{}, dest)
 		if errors.As(err, new(cma.RouteError)) {
 			id.report(&cmEvent{kind: C.RDMA_CM_EVENT_ADDR_ERROR, status: -errno(advise(err))})
@@ -198,6 +203,10 @@ func sv_resolve_route(c *C.struct_rdma_cm_id) C.int {
 	return with(c, func(id *cmID) error {
 		if !id.inner.Remote().IsValid() || c.route.num_paths > 0 {
 			return errs.Invalid("a route is resolved once, after the address")
+		}
+		if takeInjectedEvent(fault.EventRouteError) {
+			id.report(&cmEvent{kind: C.RDMA_CM_EVENT_ROUTE_ERROR, status: -C.int(unix.ETIMEDOUT)})
+			return nil
 		}
 		id.showRoute(id.inner.Shard().NIC.MTU())
 		id.report(&cmEvent{kind: C.RDMA_CM_EVENT_ROUTE_RESOLVED})

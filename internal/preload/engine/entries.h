@@ -19,6 +19,7 @@
 /* The process */
 SV_ENTRY(start, (struct sv_process *process))
 SV_ENTRY(attach, (void))
+SV_ENTRY(inject, (char *entry))
 SV_ENTRY(flush_acks, (void))
 SV_ENTRY(finish, (void))
 SV_ENTRY(unmap, (uintptr_t start, uintptr_t end, uint64_t *event))

@@ -171,7 +171,7 @@ PUBLIC struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (!whole)
 		return NULL;
 	struct ibv_context *context = init_context(whole, device);
-	int error = SV_CALL(open_context, context);
+	int error = SV_INJECT("ibv_open_device") ?: SV_CALL(open_context, context);
 	if (error) {
 		free(whole);
 		return sv_pointer(error, NULL);

@@ -220,11 +220,12 @@ bool sv_device_exists(const struct sv_device *device)
 
 PUBLIC struct ibv_device **ibv_get_device_list(int *count)
 {
-	int listed = 0, error = 0;
+	int listed = 0;
 
 	sv_list_devices();
+	int error = SV_INJECT("ibv_get_device_list");
 	/* Only the engine can say what is wrong with a setting. */
-	if (devices[0].addrs && !devices[0].interface_index)
+	if (!error && devices[0].addrs && !devices[0].interface_index)
 		error = SV_CALL(open_context, devices[0].cm_context);
 	struct ibv_device **list = error ? NULL : calloc(sv_process.device_count + 1, sizeof *list);
 	for (int i = 0; list && i < sv_process.device_count; i++)

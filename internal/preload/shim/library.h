@@ -77,11 +77,17 @@ static inline void sv_leave(void)
 		sv_signals_release();
 }
 
+/* Within a call into the engine, gives the errno that --faults has an entry fail with, or 0. */
+static inline int sv_injected(const char *entry) { return __builtin_expect(sv_tools & SV_FAILING_CALLS, 0) ? sv_engine.inject((char *)entry) : 0; }
+
+/* The same for a function that makes no call into the engine, or several. */
+#define SV_INJECT(name) (__builtin_expect(sv_tools & SV_FAILING_CALLS, 0) ? SV_CALL(inject, name) : 0)
+
 /* Calls an entry, starting the engine if need be, and gives 0 or an errno. */
 #define SV_CALL(name, ...) ({ \
 	int sv_error = sv_enter(); \
 	if (!sv_error) { \
-		sv_error = sv_explained(sv_engine.name(__VA_ARGS__)); \
+		sv_error = sv_explained(sv_injected(#name) ?: sv_engine.name(__VA_ARGS__)); \
 		sv_leave(); \
 	} \
 	sv_error; \
@@ -91,7 +97,7 @@ static inline void sv_leave(void)
 #define SV_CREATE(name, ...) ({ \
 	int sv_error = sv_enter(); \
 	if (!sv_error) { \
-		sv_error = sv_reserve_check() ?: sv_explained(sv_engine.name(__VA_ARGS__)); \
+		sv_error = sv_reserve_check() ?: sv_explained(sv_injected(#name) ?: sv_engine.name(__VA_ARGS__)); \
 		sv_leave(); \
 	} \
 	sv_error; \
@@ -102,8 +108,9 @@ static inline void sv_leave(void)
 	int sv_outcome, sv_fd = (fd); \
 	bool sv_waited = sv_thread.interrupted = false; \
 	pthread_testcancel(); \
-	while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_go_on_waiting(sv_fd))) \
-		sv_waited = true; \
+	if (!(sv_outcome = SV_INJECT("wait_" #name))) \
+		while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_go_on_waiting(sv_fd))) \
+			sv_waited = true; \
 	sv_happens_after(&sv_order_of_events); \
 	sv_outcome == SV_CLOSED ? sv_outlast_channel(sv_waited) : sv_outcome; \
 })

@@ -126,7 +126,7 @@ void sv_stacks_capture(void);
 const struct sv_stack *sv_stacks_current(void);
 
 /* tools.c */
-enum { SV_VALGRIND = 1, SV_THREAD_SANITIZER = 2, SV_LEAK_SANITIZER = 4, SV_CHECKER = 8 };
+enum { SV_VALGRIND = 1, SV_THREAD_SANITIZER = 2, SV_LEAK_SANITIZER = 4, SV_CHECKER = 8, SV_FAILING_CALLS = 16 };
 /* The tools that the process runs under. */
 extern unsigned sv_tools;
 void sv_tools_find(void);

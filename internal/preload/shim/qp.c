@@ -121,8 +121,12 @@ static int post_recv_in_engine(struct sv_qp *qp, struct ibv_recv_wr *list, struc
 int post_recv(struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad)
 {
 	struct sv_receives *ring = &qp->receives;
-	int error = 0;
+	int error = SV_INJECT("ibv_post_recv");
 
+	if (error && bad)
+		*bad = list;
+	if (error)
+		return sv_errno(error);
 	sv_happens_before(qp->ex.qp_base.recv_cq);
 	if (__builtin_expect(sv_tools & SV_CHECKER, 0))
 		return post_recv_in_engine(qp, list, bad);

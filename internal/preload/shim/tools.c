@@ -30,6 +30,8 @@ void sv_tools_find(void)
 		sv_tools |= SV_LEAK_SANITIZER;
 	if (sv_getenv("SOFTVERBS_CHECK") && *sv_getenv("SOFTVERBS_CHECK"))
 		sv_tools |= SV_CHECKER;
+	if (sv_getenv("SOFTVERBS_FAULTS") && strcasestr(sv_getenv("SOFTVERBS_FAULTS"), "fail"))
+		sv_tools |= SV_FAILING_CALLS;
 }
 
 /* The tools can't unwind through Go. So an object is freed once the call has left it, where a report can show who destroyed it. */
