@@ -120,7 +120,7 @@ func (h *Host) learn(ctx context.Context, s *session) error {
 			}
 			switch info, err := s.identifyNamespace(ctx, nsid); {
 			case err == nil:
-				h.namespaces = append(h.namespaces, &Namespace{host: h, info: info})
+				h.namespaces = append(h.namespaces, &Namespace{host: h, info: info, patching: make(chan struct{}, 1)})
 			case !errors.Is(err, errUnusable):
 				return err
 			}

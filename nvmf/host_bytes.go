@@ -62,8 +62,8 @@ func (n *Namespace) transfer(op Op, p []byte, offset int64) (count int, err erro
 
 func (n *Namespace) transferPart(op Op, p []byte, lba uint64, skip int) error {
 	if op == Write {
-		n.patching.Lock()
-		defer n.patching.Unlock()
+		n.patching <- struct{}{}
+		defer func() { <-n.patching }()
 	}
 	block := make([]byte, n.info.BlockSize)
 	if err := n.transferBlocks(Read, block, lba); err != nil {

@@ -3,7 +3,6 @@ package nvmf
 import (
 	"context"
 	"fmt"
-	"sync"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/nvme"
@@ -16,8 +15,8 @@ type Namespace struct {
 	host *Host
 	info NamespaceInfo
 	// patching is held while a block is read, changed and written back, so that two writes to parts of
-	// one block don't undo each other.
-	patching sync.Mutex
+	// one block don't undo each other. It is a channel since virtual time would stand still for a mutex.
+	patching chan struct{}
 }
 
 // Info describes the namespace.

@@ -51,9 +51,9 @@ type store struct{ file *File }
 
 func (s *store) Sync(_ []byte, done func(error)) {
 	h := s.file.host
-	scheduler := &h.fabric.scheduler
-	scheduler.At(scheduler.now+h.disk.syncTime, func() {
-		if !h.crashed {
+	scheduler := h.fabric.scheduler
+	scheduler.At(scheduler.Now()+h.disk.syncTime, func() {
+		if !h.crashed.Load() {
 			done(s.file.failure)
 		}
 	})

@@ -2,6 +2,7 @@ package rdmatest
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device"
@@ -9,10 +10,14 @@ import (
 
 // driver runs a device in virtual time.
 type driver struct {
-	host      *Host
-	scheduler *scheduler
+	scheduler scheduler
 	device    *device.Shard
-	next      time.Duration // of the earliest step that is scheduled
+	// halted is set by a serialScheduler alone, when the host crashes.
+	halted bool
+
+	// mu guards next, which is the time of the earliest step that is scheduled. It is taken after the network's lock.
+	mu   sync.Mutex
+	next time.Duration
 }
 
 const (
@@ -22,7 +27,7 @@ const (
 	minPollTime, maxPollTime = time.Microsecond, time.Millisecond
 )
 
-func (d *driver) Now() time.Duration   { return d.scheduler.now }
+func (d *driver) Now() time.Duration   { return d.scheduler.Now() }
 func (*driver) Polled(time.Duration)   {}
 func (*driver) HandOver(time.Duration) {}
 func (*driver) Spin() time.Duration    { return 0 }
@@ -32,19 +37,30 @@ func (d *driver) Schedule() { d.stepBy(d.device.Deadline()) }
 
 func (d *driver) stepBy(at time.Duration) {
 	at = max(at, d.Now()+1)
-	if at >= d.next || d.host.crashed {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if at >= d.next || d.halted {
 		return
 	}
 	d.next = at
 	d.scheduler.At(at, func() {
-		if d.next != at || d.host.crashed {
-			return
+		if d.takeStep(at) {
+			d.device.Lock()
+			defer d.device.Unlock()
+			d.device.Step()
 		}
-		d.next = device.Never
-		d.device.Lock()
-		defer d.device.Unlock()
-		d.device.Step()
 	})
+}
+
+// takeStep says whether the step for a time is still wanted.
+func (d *driver) takeStep(at time.Duration) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.next != at || d.halted {
+		return false
+	}
+	d.next = device.Never
+	return true
 }
 
 func (d *driver) Idle(since time.Duration) {
@@ -52,9 +68,5 @@ func (d *driver) Idle(since time.Duration) {
 }
 
 func (d *driver) Block(ctx context.Context, s *device.Sleeper) error {
-	d.scheduler.wait(func() bool { return len(s.Woken) > 0 || ctx.Err() != nil })
-	if len(s.Woken) > 0 {
-		return nil
-	}
-	return context.Cause(ctx)
+	return d.scheduler.block(ctx, s)
 }

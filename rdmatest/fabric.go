@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,9 +40,12 @@ type Fabric struct {
 	scheduler scheduler
 	network   *sim.Network
 	rand      *rand.Rand
-	hosts     int
 	// checker is nil without Options.Check.
 	checker *fabricChecker
+
+	// mu guards hosts, which holds all that there have been.
+	mu    sync.Mutex
+	hosts []*Host
 }
 
 const seedVariable = "SOFTVERBS_SEED"
@@ -53,24 +57,20 @@ func init() { bridge.Network = func(f any) *sim.Network { return f.(*Fabric).net
 func Run(t testing.TB, options Options, body func(*Fabric)) {
 	t.Helper()
 	seed := chooseSeed(t, options.Seed)
-	f := &Fabric{t: t, scheduler: scheduler{now: start, between: func(bool) {}}, rand: rand.New(rand.NewPCG(seed, 0))}
-	f.network = sim.NewNetwork(&f.scheduler, f.newRand())
-	f.SetFaults(options.Faults)
-	if options.Check {
-		f.checker = newFabricChecker(t, f.Now)
-	}
+	s := &serialScheduler{now: start}
+	f := newFabric(t, seed, options, s)
 
-	s, failedBefore, finished := &f.scheduler, t.Failed(), false
+	failedBefore, finished := t.Failed(), false
 	stuck := false
 	defer func() {
 		f.checker.finish(stuck)
 		if !finished || t.Failed() && !failedBefore {
-			t.Logf("rdmatest: failed at %v of virtual time; replay with %s=%d", f.Now(), seedVariable, seed)
+			f.logSeed(seed)
 		}
 		s.kill(func(*task) bool { return true })
 		s.runTasks()
 	}()
-	main, limit := s.spawn(nil, func() { body(f) }), cmp.Or(options.TimeLimit, time.Hour)
+	main, limit := s.spawn(nil, func() { body(f) }), options.timeLimit()
 	for s.runTasks(); !main.done; s.runTasks() {
 		if !s.runEvent() {
 			stuck = true
@@ -85,6 +85,30 @@ func Run(t testing.TB, options Options, body func(*Fabric)) {
 	finished = true
 }
 
+func (o Options) timeLimit() time.Duration { return cmp.Or(o.TimeLimit, time.Hour) }
+
+func newFabric(t testing.TB, seed uint64, options Options, s scheduler) *Fabric {
+	t.Helper()
+	f := &Fabric{t: t, scheduler: s, rand: rand.New(rand.NewPCG(seed, 0))}
+	f.network = sim.NewNetwork(networkClock{s}, f.newRand())
+	f.SetFaults(options.Faults)
+	if options.Check {
+		f.checker = newFabricChecker(t, f.Now)
+	}
+	return f
+}
+
+func (f *Fabric) logSeed(seed uint64) {
+	f.t.Helper()
+	f.t.Logf("rdmatest: failed at %v of virtual time; replay with %s=%d", f.Now(), seedVariable, seed)
+}
+
+func (f *Fabric) allHosts() []*Host {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.hosts
+}
+
 func chooseSeed(t testing.TB, seed uint64) uint64 {
 	t.Helper()
 	if text := os.Getenv(seedVariable); text != "" {
@@ -94,7 +118,7 @@ func chooseSeed(t testing.TB, seed uint64) uint64 {
 		}
 		return seed
 	}
-	return cmp.Or(seed, 1+rand.Uint64N(1e9))
+	return cmp.Or(seed, netem.NewSeed())
 }
 
 func (f *Fabric) newRand() *rand.Rand { return rand.New(rand.NewPCG(f.rand.Uint64(), f.rand.Uint64())) }
@@ -103,7 +127,7 @@ func (f *Fabric) newRand() *rand.Rand { return rand.New(rand.NewPCG(f.rand.Uint6
 func (f *Fabric) Rand() *rand.Rand { return f.rand }
 
 // Now returns the virtual time since Run began.
-func (f *Fabric) Now() time.Duration { return f.scheduler.now - start }
+func (f *Fabric) Now() time.Duration { return f.scheduler.Now() - start }
 
 // Sleep lets virtual time pass.
 func (f *Fabric) Sleep(d time.Duration) { f.scheduler.sleep(d) }
@@ -112,18 +136,12 @@ func (f *Fabric) Sleep(d time.Duration) { f.scheduler.sleep(d) }
 // that is what package rdma returns.
 func (f *Fabric) WithTimeout(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
-	f.scheduler.At(f.scheduler.now+d, func() { cancel(context.DeadlineExceeded) })
+	f.scheduler.At(f.scheduler.Now()+d, func() { cancel(context.DeadlineExceeded) })
 	return ctx, func() { cancel(nil) }
 }
 
 // Go starts a goroutine that belongs to no host. Calling the result waits for it to end.
-func (f *Fabric) Go(body func()) (wait func()) { return f.start(nil, body) }
-
-func (f *Fabric) start(host *Host, body func()) (wait func()) {
-	t := f.scheduler.spawn(host, body)
-	t.killed = host != nil && host.crashed
-	return func() { f.scheduler.wait(func() bool { return t.done }) }
-}
+func (f *Fabric) Go(body func()) (wait func()) { return f.scheduler.start(nil, body) }
 
 // SetFaults changes the network, for the packets sent from now on.
 func (f *Fabric) SetFaults(rates Faults) {
@@ -133,11 +151,15 @@ func (f *Fabric) SetFaults(rates Faults) {
 			f.t.Fatalf("rdmatest: a share of %v in Faults: give one from 0 to 1, such as 0.05 for 5%%", share)
 		}
 	}
+	f.scheduler.network().Lock()
+	defer f.scheduler.network().Unlock()
 	f.network.Faults = netem.Rates(rates)
 }
 
 // Partition drops all packets between two hosts, until Heal.
-func (f *Fabric) Partition(a, b *Host) { f.network.Partition(a.Addr(), b.Addr()) }
+func (f *Fabric) Partition(a, b *Host) {
+	f.apply(netem.Command{Action: netem.Partition, Groups: []netem.Group{{a.Addr()}, {b.Addr()}}})
+}
 
 // Heal ends every partition.
-func (f *Fabric) Heal() { f.network.Heal() }
+func (f *Fabric) Heal() { f.apply(netem.Command{Action: netem.Heal}) }

@@ -3,13 +3,16 @@ package rdmatest
 import (
 	"cmp"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/bridge"
 	"github.com/softverbs/softverbs/internal/device/stats"
+	"github.com/softverbs/softverbs/internal/fault/netem"
 	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/fault/sim"
+	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/rdma"
@@ -39,18 +42,20 @@ type HostOptions struct {
 type Host struct {
 	fabric  *Fabric
 	device  *rdma.Device
-	link    *sim.Link
+	shard   *device.Shard
+	driver  *driver
+	link    link.Link
 	disk    disk
 	journal *powercut.Journal
-	crashed bool
+	crashed atomic.Bool
 }
 
 // NewHost adds a host to the fabric.
 func (f *Fabric) NewHost(o HostOptions) *Host {
 	f.t.Helper()
-	f.hosts++
 	if !o.Addr.IsValid() {
-		o.Addr = netip.AddrFrom4([4]byte{192, 0, byte(2 + f.hosts>>8), byte(f.hosts)})
+		n := len(f.allHosts()) + 1
+		o.Addr = netip.AddrFrom4([4]byte{192, 0, byte(2 + n>>8), byte(n)})
 	}
 	capabilities, err := bridge.Caps(o.Capabilities)
 	if err != nil {
@@ -62,8 +67,9 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	h := &Host{fabric: f}
 	h.disk = disk{host: h, syncTime: cmp.Or(o.SyncTime, 200*time.Microsecond)}
 	h.journal = powercut.NewJournal(&h.disk)
-	counters, d := new(stats.Counters), &driver{host: h, scheduler: &f.scheduler, next: device.Never}
-	h.link = f.network.Attach(sim.Config{
+	counters, d := new(stats.Counters), &driver{scheduler: f.scheduler, next: device.Never}
+	h.driver = d
+	h.link = f.attach(sim.Config{
 		Addr: o.Addr, MTU: cmp.Or(o.MTU, wire.MaxMTU), Window: cmp.Or(o.SocketBuffer, 1<<20),
 		Counters: counters, OnArrival: func() { d.stepBy(d.Now() + wakeTime) },
 	})
@@ -78,8 +84,22 @@ func (f *Fabric) NewHost(o HostOptions) *Host {
 	}
 	d.device = device.NewShard(parts)
 	attach(d.device)
+	h.shard = d.device
 	h.device = bridge.Wrap(d.device).(*rdma.Device)
+	h.followPort()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.hosts = append(f.hosts, h)
 	return h
+}
+
+// attach puts a link on the network, which ends the silence of an address that has lost power.
+func (f *Fabric) attach(config sim.Config) link.Link {
+	lock := f.scheduler.network()
+	lock.Lock()
+	defer lock.Unlock()
+	f.network.Rules.Apply(netem.Command{Action: netem.PowerOn, Groups: []netem.Group{{config.Addr}}})
+	return lockedLink{f.network.Attach(config), lock}
 }
 
 // Device returns the host's device.
@@ -89,13 +109,13 @@ func (h *Host) Device() *rdma.Device { return h.device }
 func (h *Host) Addr() netip.Addr { return h.device.Addr() }
 
 // Go starts a goroutine on the host. Calling the result waits for it to end.
-func (h *Host) Go(body func()) (wait func()) { return h.fabric.start(h, body) }
+func (h *Host) Go(body func()) (wait func()) { return h.fabric.scheduler.start(h, body) }
 
 // Crash kills the host's process: its device falls silent, and its goroutines end where they wait.
 // Their deferred calls run, but reach no peer. Its files keep all that was written, as the page
-// cache does.
+// cache does. Under [RunConcurrent] the goroutines go on, and find the device closed.
 func (h *Host) Crash() {
-	h.crashed = true
+	h.crashed.Store(true)
 	_ = h.link.Close() // it never fails
-	h.fabric.scheduler.kill(func(t *task) bool { return t.host == h })
+	h.fabric.scheduler.crash(h)
 }

@@ -71,12 +71,14 @@ func (f *File) CutEverywhere(workload func(), check func(image []byte) error) er
 			failure = found
 		}
 	}
-	outer := fabric.scheduler.between
-	defer func() { fabric.scheduler.between = outer }()
-	fabric.scheduler.between = func(tasksRan bool) {
+	var outer func(bool)
+	outer = fabric.scheduler.swapBetween(func(tasksRan bool) {
 		cut(tasksRan)
-		outer(tasksRan)
-	}
+		if outer != nil {
+			outer(tasksRan)
+		}
+	})
+	defer fabric.scheduler.swapBetween(outer)
 	workload()
 	cut(true)
 	return failure

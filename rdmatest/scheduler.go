@@ -2,23 +2,43 @@ package rdmatest
 
 import (
 	"container/heap"
+	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
+
+	"github.com/softverbs/softverbs/internal/device"
 )
 
-// scheduler owns virtual time. It runs events in order of time, and between them the tasks that can
-// go on, one at a time.
-type scheduler struct {
+// scheduler owns virtual time, and the test's goroutines.
+type scheduler interface {
+	Now() time.Duration
+	// At runs f at a time. Calls for one time run in the order in which they were made.
+	At(at time.Duration, f func())
+	sleep(time.Duration)
+	// start starts a goroutine on a host, which may be nil.
+	start(host *Host, body func()) (wait func())
+	// block is device.Driver's Block.
+	block(context.Context, *device.Sleeper) error
+	// crash ends what a host is doing.
+	crash(*Host)
+	// swapBetween sets what is called, unless it is nil, whenever an event or a goroutine has run.
+	swapBetween(between func(taskRan bool)) (old func(bool))
+	// network returns the lock that guards the network.
+	network() sync.Locker
+}
+
+// serialScheduler runs events in order of time, and between them the tasks that can go on, one at a time.
+type serialScheduler struct {
 	now     time.Duration
 	events  eventHeap
 	made    uint64
 	tasks   []*task
 	current *task
-	// between is called whenever an event or a task has run.
 	between func(taskRan bool)
 }
 
@@ -47,9 +67,9 @@ func (h *eventHeap) Pop() any {
 	return last
 }
 
-func (s *scheduler) Now() time.Duration { return s.now }
+func (s *serialScheduler) Now() time.Duration { return s.now }
 
-func (s *scheduler) At(at time.Duration, f func()) {
+func (s *serialScheduler) At(at time.Duration, f func()) {
 	s.made++
 	heap.Push(&s.events, event{max(at, s.now), s.made, f})
 }
@@ -67,7 +87,7 @@ type task struct {
 // errKilled unwinds a task whose host has crashed, or that is still there when the test ends.
 var errKilled = errors.New("rdmatest: this goroutine's host has crashed or its test has ended")
 
-func (s *scheduler) spawn(host *Host, body func()) *task {
+func (s *serialScheduler) spawn(host *Host, body func()) *task {
 	t := &task{host: host, ready: func() bool { return true }}
 	t.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
 		defer func() {
@@ -86,7 +106,7 @@ func (s *scheduler) spawn(host *Host, body func()) *task {
 }
 
 // wait suspends the running task until ready.
-func (s *scheduler) wait(ready func() bool) {
+func (s *serialScheduler) wait(ready func() bool) {
 	t := s.current
 	if t == nil {
 		panic("rdmatest: a call blocked outside the fabric's goroutines: start it with Host.Go or Fabric.Go")
@@ -100,14 +120,14 @@ func (s *scheduler) wait(ready func() bool) {
 	}
 }
 
-func (s *scheduler) sleep(d time.Duration) {
+func (s *serialScheduler) sleep(d time.Duration) {
 	until := s.now + d
 	s.At(until, func() {})
 	s.wait(func() bool { return s.now >= until })
 }
 
 // runTasks runs tasks until none can go on.
-func (s *scheduler) runTasks() {
+func (s *serialScheduler) runTasks() {
 	for ran := true; ran; {
 		ran = false
 		for i := 0; i < len(s.tasks); i++ {
@@ -116,7 +136,7 @@ func (s *scheduler) runTasks() {
 				ran = true
 				t.resume()
 				s.current = nil
-				s.between(true)
+				s.ran(true)
 			}
 		}
 		if ran {
@@ -126,19 +146,58 @@ func (s *scheduler) runTasks() {
 }
 
 // runEvent runs the next event, and returns false if there is none.
-func (s *scheduler) runEvent() bool {
+func (s *serialScheduler) runEvent() bool {
 	if len(s.events) == 0 {
 		return false
 	}
 	e := heap.Pop(&s.events).(event)
 	s.now = e.at
 	e.run()
-	s.between(false)
+	s.ran(false)
 	return true
 }
 
-func (s *scheduler) kill(matches func(*task) bool) {
+func (s *serialScheduler) kill(matches func(*task) bool) {
 	for _, t := range s.tasks {
 		t.killed = t.killed || matches(t)
 	}
 }
+
+func (s *serialScheduler) ran(task bool) {
+	if s.between != nil {
+		s.between(task)
+	}
+}
+
+func (s *serialScheduler) swapBetween(between func(bool)) (old func(bool)) {
+	old = s.between
+	s.between = between
+	return old
+}
+
+func (s *serialScheduler) start(host *Host, body func()) (wait func()) {
+	t := s.spawn(host, body)
+	t.killed = host != nil && host.crashed.Load()
+	return func() { s.wait(func() bool { return t.done }) }
+}
+
+func (s *serialScheduler) block(ctx context.Context, sleeper *device.Sleeper) error {
+	s.wait(func() bool { return len(sleeper.Woken) > 0 || ctx.Err() != nil })
+	if len(sleeper.Woken) > 0 {
+		return nil
+	}
+	return context.Cause(ctx)
+}
+
+func (s *serialScheduler) crash(h *Host) {
+	h.driver.halted = true
+	s.kill(func(t *task) bool { return t.host == h })
+}
+
+func (*serialScheduler) network() sync.Locker { return noLock{} }
+
+// noLock stands for a lock where one goroutine runs at a time.
+type noLock struct{}
+
+func (noLock) Lock()   {}
+func (noLock) Unlock() {}
