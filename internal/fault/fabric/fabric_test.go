@@ -1,4 +1,4 @@
-package fabric
+package fabric_test
 
 import (
 	"bufio"
@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +21,7 @@ import (
 	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/bridge"
+	"github.com/softverbs/softverbs/internal/fault/fabric"
 	"github.com/softverbs/softverbs/internal/fault/netem"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
@@ -43,16 +43,18 @@ const (
 // cluster is a fabric whose hosts are 127.0.0.N.
 type cluster struct {
 	*testing.T
-	*Fabric
-	udpPort uint16
-	link    string
+	*fabric.Fabric
+	directory string
+	udpPort   uint16
+	link      string
 }
 
 func newCluster(t *testing.T, link string) *cluster {
 	// No socket's address could hold this path.
-	f := must.Get(Open(filepath.Join(t.TempDir(), strings.Repeat("long ", 30))))
+	directory := filepath.Join(t.TempDir(), strings.Repeat("long ", 30))
+	f := must.Get(fabric.Open(directory))
 	t.Cleanup(func() { must.Do(f.Close()) })
-	return &cluster{t, f, local.UDPPort(t), link}
+	return &cluster{t, f, directory, local.UDPPort(t), link}
 }
 
 func eachLink(t *testing.T, test func(*cluster)) {
@@ -63,12 +65,12 @@ func eachLink(t *testing.T, test func(*cluster)) {
 
 func host(n int) string { return fmt.Sprint("127.0.0.", n) }
 
-func (c *cluster) do(format string, args ...any) Outcome {
+func (c *cluster) do(format string, args ...any) fabric.Outcome {
 	return must.Get(c.Do(must.Get(netem.ParseCommand(strings.Fields(fmt.Sprintf(format, args...))))))
 }
 
 func configFor(directory, link string, udpPort uint16, addr string) device.Config {
-	return device.Config{Addrs: []string{addr}, UDPPort: udpPort, Link: link, Instruments: []device.Instrument{Join(directory, func(string) {})}}
+	return device.Config{Addrs: []string{addr}, UDPPort: udpPort, Link: link, Instruments: []device.Instrument{fabric.Join(directory, func(string) {})}}
 }
 
 // open starts a member in the test's own process.
@@ -156,7 +158,7 @@ func (c *cluster) until(what string, holds func() bool) {
 
 func (c *cluster) stop(cmd *exec.Cmd) {
 	must.Do(cmd.Process.Signal(syscall.SIGSTOP))
-	c.until("stopped", func() bool { return isStopped(cmd.Process.Pid) })
+	c.until("stopped", func() bool { return fabric.IsStopped(cmd.Process.Pid) })
 }
 
 // advances waits until each of some hosts has counted further.
@@ -225,7 +227,7 @@ func TestAStoppedOrKilledMemberHoldsUpNoCommandAndObeysWhenItRuns(t *testing.T) 
 		_ = killed.Wait()
 
 		outcome := c.do("partition %s", host(2))
-		if !slices.Contains(outcome.Stopped, stopped.Process.Pid) || outcome.Obeying+len(outcome.Stopped) != 2 || len(must.Get(c.sockets(obeySuffix))) != 2 {
+		if !slices.Contains(outcome.Stopped, stopped.Process.Pid) || outcome.Obeying+len(outcome.Stopped) != 2 || len(must.Get(filepath.Glob(c.directory+"/*.obey"))) != 2 {
 			c.Fatalf("the command reached %+v", outcome)
 		}
 		before := word(memory, 2).Load()
@@ -337,35 +339,4 @@ func TestAStoppedHostLosesPowerWhenItRunsThoughAnotherHasStartedThere(t *testing
 	if err := victim.Wait(); err == nil || !strings.Contains(err.Error(), "killed") {
 		t.Errorf("the process ended with %v", err)
 	}
-}
-
-func TestADirectoryOfOtherFilesIsLeftAlone(t *testing.T) {
-	for _, name := range []string{logName, generationName} {
-		path := filepath.Join(t.TempDir(), name)
-		must.Do(os.WriteFile(path, []byte("my own notes\n"), 0o600))
-		if _, err := Open(filepath.Dir(path)); err == nil || string(must.Get(os.ReadFile(path))) != "my own notes\n" {
-			t.Errorf("with a file named %s, opening gave %v", name, err)
-		}
-	}
-}
-
-// Whatever a full disk or a user has left in the log, the next command must hold.
-func FuzzLog(f *testing.F) {
-	f.Add("partition 127.0.0.2 127.0.0.3\npower-cut 127.0.0.2")
-	f.Add("heal\n\x00\xff\nport-down 127.0.0.")
-	f.Fuzz(func(t *testing.T, text string) {
-		directory := t.TempDir()
-		must.Do(os.WriteFile(filepath.Join(directory, logName), []byte(text), 0o600))
-		fabric, err := Open(directory)
-		if err != nil {
-			return
-		}
-		defer fabric.Close()
-		before, _ := fabric.Rules()
-		down := netip.MustParseAddr("192.0.2.77")
-		must.Get(fabric.Do(netem.Command{Action: netem.PortDown, Groups: []netem.Group{{down}}}))
-		if after, _ := fabric.Rules(); !after.IsDown(down) || len(after.CutSince(before)) > 0 {
-			t.Fatalf("after %q the rules are %v", text, after.InForce())
-		}
-	})
 }

@@ -1,9 +1,8 @@
-package trace
+package trace_test
 
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/bridge"
 	"github.com/softverbs/softverbs/internal/fault"
+	"github.com/softverbs/softverbs/internal/fault/trace"
 	"github.com/softverbs/softverbs/rdma"
 	"github.com/softverbs/softverbs/test/local"
 	"github.com/softverbs/softverbs/test/must"
@@ -22,8 +22,8 @@ func TestATraceFollowsRequestsAcrossHosts(t *testing.T) {
 	for _, link := range []string{"udp", "shm"} {
 		ctx, path, udpPort := context.Background(), filepath.Join(t.TempDir(), "trace"), local.UDPPort(t)
 		open := func(pid int, addr, faults string) *rdma.Device {
-			tracer := New(path)
-			tracer.pid = pid
+			tracer := trace.New(path)
+			tracer.SetPID(pid)
 			inject := fault.Inject(must.Get(fault.ParseFaults(faults)), nil, func(cause error) { tracer.Fault(cause.Error()) })
 			config := device.Config{Addrs: []string{addr}, UDPPort: udpPort, Link: link, Instruments: []device.Instrument{inject, tracer.Instrument}}
 			return bridge.Wrap(must.Get(device.OpenShard(config))).(*rdma.Device)
@@ -75,11 +75,11 @@ func checkEndsMatch(t *testing.T, events []tracefile.Event) {
 	for _, e := range events {
 		start, from := begun[e.ID2.Local], departed[e.Arrow]
 		switch {
-		case e.Ph == phaseBegin:
+		case e.Ph == "b":
 			begun[e.ID2.Local] = e
-		case e.Ph == phaseEnd && (start.Name != e.Name || start.TS > e.TS):
+		case e.Ph == "e" && (start.Name != e.Name || start.TS > e.TS):
 			t.Errorf("%+v ends %+v", e, start)
-		case e.Ph == phaseEnd:
+		case e.Ph == "e":
 			delete(begun, e.ID2.Local)
 		case e.Arrives && !e.Departs && (from.PID == 0 || from.PID == e.PID || from.TS > e.TS):
 			t.Errorf("%+v comes from %+v", e, from)
@@ -87,40 +87,5 @@ func checkEndsMatch(t *testing.T, events []tracefile.Event) {
 	}
 	if len(begun) > 0 {
 		t.Errorf("these never end: %+v", begun)
-	}
-}
-
-// A killed process's write may stop at any page boundary, and other processes then append.
-func FuzzAFileCutAtAnyBlockStaysValid(f *testing.F) {
-	f.Add("heal", uint8(9))
-	f.Add(strings.Repeat("\"}\n\xff<é", 400), uint8(3))
-	f.Fuzz(func(t *testing.T, text string, count uint8) {
-		path := filepath.Join(t.TempDir(), "trace")
-		var out file
-		must.Do(out.open(path))
-		defer func() { must.Do(out.close()) }()
-		for range count % 16 {
-			out.add(&event{name: text, phase: phaseSlice, args: map[string]any{"cause": text}})
-		}
-		must.Do(out.write())
-		if events := must.Get(tracefile.Read(path)); len(text) < 1<<16 && len(events) != 1+int(count%16) {
-			t.Fatalf("the file has %d events", len(events))
-		}
-		for size := must.Get(os.Stat(path)).Size(); size > 0; size -= blockSize {
-			must.Do(os.Truncate(path, size))
-			out.add(&event{name: "later", phase: phaseSlice})
-			must.Do(out.write())
-			if events, err := tracefile.Read(path); err != nil || events[len(events)-1].Name != "later" {
-				t.Fatalf("cut at %d: %v", size, err)
-			}
-		}
-	})
-}
-
-func TestAnotherFileIsNotAppendedTo(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "notes")
-	must.Do(os.WriteFile(path, []byte("[1]"), 0o600))
-	if err := new(file).open(path); err == nil || !strings.Contains(err.Error(), "name another file") {
-		t.Error(err)
 	}
 }

@@ -1,0 +1,3 @@
+package fabric
+
+var IsStopped = isStopped

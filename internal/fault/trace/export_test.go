@@ -1,0 +1,4 @@
+package trace
+
+// SetPID lets one process stand for several.
+func (t *Tracer) SetPID(pid int) { t.pid = pid }
