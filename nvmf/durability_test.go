@@ -154,6 +154,9 @@ func TestACancelledRunLeavesTheHostUsable(t *testing.T) {
 }
 
 func TestTheTargetResetsADriveThatTimedOut(t *testing.T) {
+	if *profile == "rxe" {
+		t.Skip("the timeout is the offload's, which Soft-RoCE lacks")
+	}
 	for _, mode := range []string{offloaded, offloadOnly} {
 		r := newRig(t, mode)
 		r.options.DriveTimeout = 300 * time.Millisecond

@@ -27,7 +27,7 @@ type ConnOptions struct {
 	// It stays the caller's, who posts on it and polls its CQs: Do and Receive are not for it.
 	QP *QP
 	// ResponderOnly says that this side will post no READ, atomic or FLUSH, so the peer need keep no
-	// resources for them. This side's initiator depth is then 0, and such a request would never start.
+	// resources for them. This side's initiator depth is then 0, and the peer refuses such a request.
 	ResponderOnly bool
 	// Of Tuning, the side that dials chooses MTU, Retries and TrafficClass for both.
 	Tuning

@@ -20,6 +20,7 @@ import (
 type network struct {
 	selection        hostaddr.Selection
 	keepsToInterface bool
+	cardOrder        bool
 	changes          netdev.Changes
 	watcher          *fds.Watcher
 	// links has each shard's, beneath any instrument.
@@ -32,7 +33,7 @@ func openNetwork(config Config) (*network, netdev.Host, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	n := &network{changes: changes}
+	n := &network{changes: changes, cardOrder: config.Caps != nil && config.Caps.Behavior.CardGIDOrder}
 	host, err := netdev.Read()
 	if err == nil {
 		n.selection, err = hostaddr.Select(host, config.Addrs)
@@ -72,7 +73,7 @@ func (n *network) addresses(host netdev.Host) link.Addresses {
 // newPort returns the port of a device that has just been opened.
 func (n *network) newPort(host netdev.Host) *Port {
 	addresses, interfaces := n.addresses(host), n.selection.Interfaces(host)
-	port := &Port{LocalOnly: addresses.Carries, Up: anyUp(interfaces)}
+	port := &Port{LocalOnly: addresses.Carries, Up: anyUp(interfaces), cardOrder: n.cardOrder}
 	var bound []netip.Addr
 	for _, addr := range addresses.Bound {
 		bound = append(bound, addr.WithZone(""))

@@ -13,6 +13,9 @@ const (
 	// firstGIDCopies is how many entries hold the first address. Programs assume that it is at index
 	// 0, or at Soft-RoCE's 1, or at a ConnectX's 3.
 	firstGIDCopies = 4
+	// cardCopies is how many entries a card gives each address: one for RoCE v1 and then one for v2.
+	// Its first two are for the default GID, which is link-local.
+	cardCopies = 2
 )
 
 // Port is a device's one port. Its shards share it, and it changes only under all of their locks.
@@ -24,6 +27,8 @@ type Port struct {
 	// LocalOnly says that the device takes nothing from other hosts, though its GID table has
 	// every address of this one.
 	LocalOnly bool
+	// cardOrder is Behavior.CardGIDOrder.
+	cardOrder bool
 
 	// host is nil on a simulated network.
 	host netdev.Host
@@ -39,25 +44,41 @@ func fixedPort(addr netip.Addr) *Port {
 	return p
 }
 
-// Index returns the first index of an address in the GID table, or -1.
+// Index returns the first RoCE v2 index of an address in the GID table, or -1.
 func (p *Port) Index(addr netip.Addr) int {
 	if !addr.IsValid() {
 		return -1
 	}
-	return slices.Index(p.GIDs[:], addr.Unmap().WithZone(""))
+	index := slices.Index(p.GIDs[:], addr.Unmap().WithZone(""))
+	if index >= 0 && p.IsRoCEv1(index) {
+		return index + 1
+	}
+	return index
 }
 
-// Addrs returns each address in the GID table once.
+// IsRoCEv1 reports whether an entry of the GID table is listed as RoCE v1.
+func (p *Port) IsRoCEv1(index int) bool { return p.cardOrder && index%cardCopies == 0 }
+
+// Addrs returns each address in the GID table once. A card's default GID comes last.
 func (p *Port) Addrs() []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(p.GIDs[firstGIDCopies-1:]), func(addr netip.Addr) bool { return !addr.IsValid() })
+	addrs := slices.Clone(p.GIDs[:])
+	if p.cardOrder {
+		addrs = slices.Concat(addrs[cardCopies:], addrs[:cardCopies])
+	}
+	return slices.DeleteFunc(slices.Compact(addrs), func(addr netip.Addr) bool { return !addr.IsValid() })
 }
 
-// Addr returns the first address in the GID table, which is invalid if the table is empty.
+// Addr returns the first of Addrs, which is invalid if the table is empty.
 func (p *Port) Addr() netip.Addr { return p.first(func(netip.Addr) bool { return true }) }
 
+// OfFamily returns the first address of the same IP version as another, if there is one.
+func (p *Port) OfFamily(other netip.Addr) netip.Addr {
+	return p.first(func(addr netip.Addr) bool { return addr.Is4() == other.Is4() })
+}
+
 func (p *Port) first(matches func(netip.Addr) bool) netip.Addr {
-	for _, addr := range p.GIDs {
-		if addr.IsValid() && matches(addr) {
+	for _, addr := range p.Addrs() {
+		if matches(addr) {
 			return addr
 		}
 	}
@@ -95,15 +116,31 @@ func (p *Port) setGIDs(addrs []netip.Addr) (removed []netip.Addr) {
 		}
 	}
 	for _, addr := range addrs {
-		switch free := slices.Index(p.GIDs[:], netip.Addr{}); {
-		case free < 0 || p.Index(addr) >= 0:
-		case free == 0:
-			copy(p.GIDs[:], slices.Repeat([]netip.Addr{addr}, firstGIDCopies))
-		default:
-			p.GIDs[free] = addr
+		if p.Index(addr) < 0 {
+			entries := p.freeEntriesFor(addr)
+			copy(entries, slices.Repeat([]netip.Addr{addr}, len(entries)))
 		}
 	}
 	return removed
+}
+
+// freeEntriesFor returns the part of the table that a new address takes, which is empty if there is no room.
+func (p *Port) freeEntriesFor(addr netip.Addr) []netip.Addr {
+	table, copies := p.GIDs[:], 1
+	switch {
+	case p.cardOrder && addr.Is6() && addr.IsLinkLocalUnicast():
+		copies = cardCopies
+	case p.cardOrder:
+		table = table[cardCopies:]
+		copies = cardCopies
+	case !table[0].IsValid():
+		copies = firstGIDCopies
+	}
+	free := slices.Index(table, netip.Addr{})
+	if free < 0 {
+		return nil
+	}
+	return table[free:][:copies]
 }
 
 // update takes in the host's state and the addresses that the links have sockets at. It returns the

@@ -7,6 +7,19 @@ import (
 	"testing"
 )
 
+func TestACardsOrderStartsWithTheLinkLocalAddress(t *testing.T) {
+	v4, v6, linkLocal := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("fd00::1"), netip.MustParseAddr("fe80::1")
+	port := &Port{cardOrder: true}
+	port.setGIDs([]netip.Addr{v4, v6})
+	port.setGIDs([]netip.Addr{v4, v6, linkLocal})
+	if want := []netip.Addr{linkLocal, linkLocal, v4, v4, v6, v6, {}}; !slices.Equal(port.GIDs[:len(want)], want) {
+		t.Errorf("the table is %v", port.GIDs)
+	}
+	if port.Index(v4) != 3 || !slices.Equal(port.Addrs(), []netip.Addr{v4, v6, linkLocal}) {
+		t.Errorf("%v is at index %d of %v", v4, port.Index(v4), port.Addrs())
+	}
+}
+
 func TestAnAddressKeepsItsGIDIndexWhileOthersComeAndGo(t *testing.T) {
 	for seed := range uint64(50) {
 		random, port := rand.New(rand.NewPCG(seed, 0)), new(Port)

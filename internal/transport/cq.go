@@ -27,6 +27,7 @@ type CQ struct {
 	// unpolledCounts lies beside ring if polling frees slots.
 	unpolledCounts []*atomic.Uint32
 	armed          bool
+	sinceEvent     int // how many completions have come since OnNotify was last due
 	solicitedOnly  bool
 	overflowed     bool
 	destroyed      bool
@@ -98,14 +99,14 @@ func (cq *CQ) Err() error {
 }
 
 // Arm asks for OnNotify at the next completion, or at the next that is solicited or an error. With
-// Behavior.EventOnArm, one that waits already counts too.
+// Behavior.EventOnArm, one that waits already counts too, if it came after the last event.
 func (cq *CQ) Arm(solicitedOnly bool) {
 	cq.solicitedOnly = solicitedOnly && (!cq.armed || cq.solicitedOnly)
 	cq.armed = true
 	if !cq.nic.Caps.Behavior.EventOnArm {
 		return
 	}
-	for i := 0; cq.armed && i < cq.Len(); i++ {
+	for i := max(cq.Len()-cq.sinceEvent, 0); cq.armed && i < cq.Len(); i++ {
 		cq.notifyIfArmed(&cq.ring[cq.index(i)])
 	}
 }
@@ -116,6 +117,7 @@ func (cq *CQ) Armed() bool { return cq.armed }
 func (cq *CQ) notifyIfArmed(c *Completion) {
 	if cq.armed && (!cq.solicitedOnly || c.solicited || c.Status != verbs.Success) {
 		cq.armed = false
+		cq.sinceEvent = 0
 		if cq.OnNotify != nil {
 			cq.OnNotify()
 		}
@@ -212,6 +214,7 @@ func (cq *CQ) push(c *Completion, unpolled *atomic.Uint32) bool {
 	default:
 		n.Counters.Inc(stats.ErrorCompletions)
 	}
+	cq.sinceEvent++
 	cq.notifyIfArmed(c)
 	return true
 }

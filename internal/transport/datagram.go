@@ -19,6 +19,10 @@ func (n *NIC) CheckAddress(a Address) error {
 	switch {
 	case ip.IsUnspecified():
 		return errs.Invalid("the destination GID is zero: RoCE needs the peer's GID, with is_global set")
+	case n.Caps.Behavior.CardGIDOrder && a.SourceIndex%2 == 0:
+		return errs.Invalid("in a card's GID table index %d is RoCE v1, which crosses no router and which softverbs doesn't speak: choose an entry of type RoCE v2", a.SourceIndex)
+	case !source.IsValid() && n.Caps.Behavior.CardGIDOrder:
+		return errs.Invalid("the device has no GID at index %d: its first address is at 3", a.SourceIndex)
 	case !source.IsValid():
 		return errs.Invalid("the device has no GID at index %d: use 0", a.SourceIndex)
 	case ip.Is4() != source.Is4():
@@ -35,12 +39,17 @@ func (n *NIC) sourceOf(a Address) netip.Addr {
 	if a.SourceIndex != AnySource {
 		return netip.Addr{}
 	}
+	dest, fallback := a.IP(), n.GIDs[0]
 	for _, gid := range n.GIDs {
-		if gid.IsValid() && gid.Is4() == a.IP().Is4() {
+		if !gid.IsValid() || gid.Is4() != dest.Is4() {
+			continue
+		}
+		if gid.IsLinkLocalUnicast() == dest.IsLinkLocalUnicast() {
 			return gid
 		}
+		fallback = gid
 	}
-	return n.GIDs[0]
+	return fallback
 }
 
 // HoldAddress accounts for an address handle, until ReleaseAddress. Requests carry the Address itself.

@@ -47,6 +47,8 @@ type Behavior struct {
 
 	// CountMemlock counts registered pages against RLIMIT_MEMLOCK.
 	CountMemlock bool
+	// CardGIDOrder lists the link-local GID first, and each GID as RoCE v1 before it lists it as v2.
+	CardGIDOrder bool
 
 	// Mlx5dv gives C programs libmlx5's indirect and signature keys.
 	Mlx5dv bool
@@ -106,6 +108,7 @@ var behaviorFields = []Field{
 	{"loose_attributes", "a QP's attributes may be out of range", false, func(c *Caps) any { return &c.Behavior.LooseAttributes }},
 	{"keep_idle_connections", "an idle connection outlasts a silent peer", false, func(c *Caps) any { return &c.Behavior.KeepIdleConnections }},
 	{"count_memlock", "regions count against RLIMIT_MEMLOCK", false, func(c *Caps) any { return &c.Behavior.CountMemlock }},
+	{"card_gid_order", "link-local and RoCE v1 GIDs come first", false, func(c *Caps) any { return &c.Behavior.CardGIDOrder }},
 	{"mlx5dv", "the provider has mlx5dv's keys", false, func(c *Caps) any { return &c.Behavior.Mlx5dv }},
 	{"no_extended_cqs", "the provider lacks ibv_create_cq_ex", false, func(c *Caps) any { return &c.Behavior.NoExtendedCQs }},
 	{"no_extended_qps", "the provider lacks the ibv_wr calls", false, func(c *Caps) any { return &c.Behavior.NoExtendedQPs }},

@@ -30,3 +30,23 @@ func TestXRCProgramsRun(t *testing.T) {
 		"perftest":    {perftest, perftest + " 127.0.0.1"},
 	})
 }
+
+func TestProgramsThatChooseTheirGIDWorkInACardsOrder(t *testing.T) {
+	const (
+		card     = "--profile ./card.toml --addr wire "
+		pingpong = card + "ibv_rc_pingpong -n 20 -g "
+		ucx      = card + "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest"
+	)
+	h := newHost(t)
+	h.administer("ip addr add fe80::1/64 dev wire nodad && printf 'base = \"cx7\"\\ncard_gid_order = true\\n' >card.toml")
+	h.start(card+"ibv_devinfo -v").exits(0, "GID[  0]:\t\tfe80:0000:", "RoCE v1", "GID[  3]:\t\t::ffff:"+ownAddr+", RoCE v2")
+	h.start(card+"cat /sys/class/infiniband/softverbs0/ports/1/gid_attrs/types/2").exits(0, "IB/RoCE v1")
+	h.pair(pingpong+"3", pingpong+"3 127.0.0.1")
+	h.pair(card+"rping -s -C 2", card+"rping -c -C 2 -a "+ownAddr)
+	h.pair(card+"udaddy", card+"udaddy -s "+ownAddr)
+	h.pair(card+"ib_write_bw -F -n 20", card+"ib_write_bw -F -n 20 127.0.0.1")
+	h.pair(ucx, ucx+" 127.0.0.1 -t tag_bw -n 200 -w 10")
+	server := h.start("--explain " + pingpong + "0").listening()
+	h.start(pingpong + "0 127.0.0.1").exits(1)
+	server.exits(1, "index 0 is RoCE v1")
+}

@@ -56,7 +56,8 @@ func TestProgramsWorkWithSoftRoCE(t *testing.T) {
 		{"rping -s -V -C 5 -p 7301", "rping -c -V -C 5 -p 7301 -a "},
 		{"rstream -T v -S 70000 -C 10 -p 7302", "rstream -T v -S 70000 -C 10 -p 7302 -s "},
 		{"ib_write_bw -F -x 1 -n 50 -p 7303", "ib_write_bw -F -x 1 -n 50 -p 7303 "},
-		{"ib_read_lat -F -R -n 50 -p 7304", "ib_read_lat -F -R -n 50 -p 7304 "},
+		// By default Soft-RoCE's server would offer 128 READs, which a ConnectX refuses.
+		{"ib_read_lat -F -R -o 16 -n 50 -p 7304", "ib_read_lat -F -R -o 16 -n 50 -p 7304 "},
 		{"ib_send_bw -F -x 1 -n 50 -p 7305", "ib_send_bw -F -x 1 -n 50 -p 7305 "},
 	} {
 		ours := h.start("--addr " + ownAddr + " " + c.server).listening()

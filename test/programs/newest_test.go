@@ -8,12 +8,27 @@ import (
 
 // These tests run conda-forge's builds, with no --addr.
 
-var complaint = regexp.MustCompile(`(?i)softverbs:|error|warn|fail`)
+var (
+	complaint = regexp.MustCompile(`(?i)softverbs:|error|warn|fail`)
+	// noDEVX is what UCX says on a profile that has mlx5dv, before it carries on with plain verbs.
+	noDEVX = regexp.MustCompile(`.*mlx5dv_devx_general_cmd\(QUERY_HCA_CAP\).*`)
+)
+
+// needsDeepCQs skips a test of libfabric 2's RxM, whose CQ is too deep for the real Soft-RoCE too.
+func needsDeepCQs(t *testing.T) {
+	if testedProfile == "rxe" {
+		t.Skip("Soft-RoCE has no CQ of 262,144 entries")
+	}
+}
 
 // quiet checks that a process that has ended complained of nothing.
 func (p *process) quiet() *process {
 	p.Helper()
-	if complaint.MatchString(p.text()) {
+	text := p.text()
+	if testedProfile == "cx7" {
+		text = noDEVX.ReplaceAllString(text, "")
+	}
+	if complaint.MatchString(text) {
 		p.Errorf("%s complained\n%s", p.line, p.text())
 	}
 	return p
@@ -34,6 +49,9 @@ func TestTheNewestLibrariesRunQuietly(t *testing.T) {
 		"libfabric rdm":   {fabric + "rdm", ownAddr},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "libfabric rdm" {
+				needsDeepCQs(t)
+			}
 			h := newHost(t)
 			server := h.start(c.server).listening()
 			h.start(c.server + " " + c.arguments).exits(0).quiet().usedDevice()
@@ -49,6 +67,9 @@ func TestOpenMPI5RunsQuietly(t *testing.T) {
 		"libfabric": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm'",
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "libfabric" {
+				needsDeepCQs(t)
+			}
 			h := newHost(t)
 			h.compile(testdata+"mpi.c", newHeaders+" -lmpi")
 			p := h.start(fmt.Sprintf("%s/bin/mpirun --oversubscribe -n 3 %s ./mpi", newRDMACore, options))

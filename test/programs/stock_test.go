@@ -12,6 +12,9 @@ import (
 func TestPyverbsSuitePasses(t *testing.T) {
 	h := newHost(t)
 	h.administer(fmt.Sprintf("cp '%s'/pyverbs-* .", filepath.Join(repository, "test/lab")))
+	if testedProfile == "cx7" {
+		h.administer("sed -i /atomic_write/d pyverbs-rxe-passes.txt") // A ConnectX has no ATOMIC WRITE.
+	}
 	p := h.start("--addr "+ownAddr+" ./pyverbs-suite").exits(0, " 0 fail", "; 0 of rxe's passes missed")
 	p.usedDevice()
 	if passed, _ := strconv.Atoi(regexp.MustCompile(`(\d+) pass,`).FindStringSubmatch(p.text())[1]); passed < 141 && testedProfile == "" {

@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"net/netip"
-	"slices"
 	"syscall"
 	"unsafe"
 
@@ -81,7 +80,7 @@ func sv_ibv_init_ah_from_wc(c *C.struct_ibv_context, port C.uint8_t, wc *C.struc
 		sender, own, trafficClass := wire.ParseGRH((*[wire.GRHSize]byte)(grh))
 		index := dev.port.Index(own)
 		if own.IsMulticast() {
-			index = slices.IndexFunc(dev.port.GIDs[:], func(gid netip.Addr) bool { return gid.BitLen() == own.BitLen() })
+			index = dev.port.Index(dev.port.OfFamily(own))
 		}
 		if index < 0 {
 			return errs.New(syscall.ENOENT, "the GRH is of a datagram to %v, which is not in the device's GID table", own)

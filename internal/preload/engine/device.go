@@ -133,6 +133,9 @@ func sv_query_port(c *C.struct_ibv_context, port C.uint32_t, attr *C.struct_ibv_
 func (dev *openDevice) gidEntry(index int) C.struct_ibv_gid_entry {
 	addr := dev.port.GIDs[index]
 	entry := C.struct_ibv_gid_entry{gid: addr.As16(), gid_index: C.uint32_t(index), port_num: 1, gid_type: C.IBV_GID_TYPE_ROCE_V2}
+	if dev.port.IsRoCEv1(index) {
+		entry.gid_type = C.IBV_GID_TYPE_ROCE_V1
+	}
 	if owner := dev.port.Interface(addr); owner != nil {
 		entry.ndev_ifindex = C.uint32_t(owner.Index)
 	}

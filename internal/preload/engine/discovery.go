@@ -107,8 +107,8 @@ func (v *deviceView) inSysfs() sysfs.Device {
 		Name: v.name(), VerbsName: v.verbsName(), Firmware: firmware, Profile: v.caps.Profile, Interface: v.port.Interfaces()[0].Name,
 		Vendor: vendorID, PortCapabilities: portCapabilities, GUID: nodeGUID(v.c), Up: v.port.Up,
 	}
-	for _, addr := range v.port.GIDs {
-		entry := sysfs.GID{Addr: addr}
+	for index, addr := range v.port.GIDs {
+		entry := sysfs.GID{Addr: addr, RoCEv1: v.port.IsRoCEv1(index)}
 		if owner := v.port.Interface(addr); owner != nil {
 			entry.Interface = owner.Name
 		}

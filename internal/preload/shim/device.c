@@ -105,7 +105,7 @@ PUBLIC int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 	struct ibv_gid_entry entry;
 	int error = SV_CALL(query_gid, context, port, index, &entry);
 
-	*type = !error;
+	*type = !error && entry.gid_type == IBV_GID_TYPE_ROCE_V2;
 	return sv_status(error == ENODATA ? 0 : error);
 }
 

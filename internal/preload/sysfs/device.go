@@ -28,6 +28,14 @@ type Device struct {
 type GID struct {
 	Addr      netip.Addr
 	Interface string
+	RoCEv1    bool
+}
+
+func (g GID) typeName() string {
+	if g.RoCEv1 {
+		return "IB/RoCE v1"
+	}
+	return "RoCE v2"
 }
 
 // devicePath is where Linux puts a device that is on no bus.
@@ -88,7 +96,7 @@ func (d Device) files() map[string]string {
 		var gid [16]byte
 		if entry.Addr.IsValid() {
 			gid = entry.Addr.As16()
-			files[fmt.Sprint("ports/1/gid_attrs/types/", i)] = "RoCE v2"
+			files[fmt.Sprint("ports/1/gid_attrs/types/", i)] = entry.typeName()
 			files[fmt.Sprint("ports/1/gid_attrs/ndevs/", i)] = entry.Interface
 		}
 		files[fmt.Sprint("ports/1/gids/", i)] = colons(gid[:])
