@@ -42,11 +42,18 @@ func (c *Checker) addQueue(cq *transport.CQ, q *queuePair, depth int) {
 	queue.capacity[q] += depth
 	queue.total += depth
 	c.needCQ(cq.Depth())
-	if queue.total > cq.Depth() {
-		c.report(Mistake{
-			Kind: report.SmallCQ, Warning: true, Places: [3]Place{{"The QP was made", q.created}},
-			Text: Textf("with QP %#x, queues that hold %d requests complete on a CQ of %d entries", q.number, queue.total, cq.Depth()),
-		})
+}
+
+// checkCQSizes is called as a QP gets connected. Libraries make others only to learn the device's limits.
+func (c *Checker) checkCQSizes(qp *transport.QP) {
+	q := c.queuePair(qp)
+	for _, cq := range qp.CompletionQueues() {
+		if total := c.completionQueue(cq).total; total > cq.Depth() {
+			c.report(Mistake{
+				Kind: report.SmallCQ, Warning: true, Places: [3]Place{{"The QP was made", q.created}},
+				Text: Textf("with QP %#x, queues that hold %d requests complete on a CQ of %d entries", q.number, total, cq.Depth()),
+			})
+		}
 	}
 }
 
@@ -136,6 +143,10 @@ func (c *Checker) retireThrough(last *request, failed bool) {
 // Reusing their buffers now breaks the rule, but a card could only resend bytes that the peer ignores.
 func (c *Checker) markAnswered(message completion) {
 	q := message.qp
+	// A protocol over an unreliable QP has its own ways to tell, and survives a datagram that is spoiled.
+	if q.unreliable && q.done > 0 {
+		message.after = q.sends[q.done-1]
+	}
 	if message.failed || message.after == nil || message.after.retired {
 		return
 	}

@@ -1,6 +1,9 @@
 package check
 
-import "github.com/softverbs/softverbs/internal/transport"
+import (
+	"github.com/softverbs/softverbs/internal/transport"
+	"github.com/softverbs/softverbs/internal/verbs"
+)
 
 // QPCreated notes what a new QP asks of its device and of its CQs.
 func (c *Checker) QPCreated(qp *transport.QP, config *transport.QPConfig) {
@@ -9,12 +12,23 @@ func (c *Checker) QPCreated(qp *transport.QP, config *transport.QPConfig) {
 	defer c.mu.Unlock()
 	q := c.queuePair(qp)
 	q.created = stack
+	q.unreliable = !qp.Kind().Reliable()
 	if config.SRQ == nil {
 		c.receiveQueue(qp.ReceiveQueue()).qp = q
 	}
 	c.needQP(config)
 	c.addQueue(config.SendCQ, q, config.SendDepth)
 	c.addQueue(config.ReceiveCQ, q, config.ReceiveDepth)
+}
+
+// QPModified notes what a QP has been given.
+func (c *Checker) QPModified(qp *transport.QP) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.needDepths(qp.Query())
+	if qp.State() == verbs.ReadyToReceive {
+		c.checkCQSizes(qp)
+	}
 }
 
 // QPStopped says that a QP has failed or been reset, and so is done with the program's memory.
@@ -36,7 +50,7 @@ func (c *Checker) QPReset(qp *transport.QP) {
 		c.retire(r)
 	}
 	c.retire(q.receiving)
-	*q = queuePair{number: q.number, created: q.created}
+	*q = queuePair{number: q.number, created: q.created, unreliable: q.unreliable}
 	if own := c.receiveQueues[qp.ReceiveQueue()]; own != nil && own.qp == q {
 		c.emptyQueue(own)
 	}

@@ -65,13 +65,18 @@ func (c *Checker) Deregistering(key *mr.MKey) {
 
 // releaseBuffers reports the outstanding requests that lose memory, and stops following it.
 func (c *Checker) releaseBuffers(gone release, lost func(*buffer) bool) {
+	// One call gets one report, for the request that it harms most.
+	var worst *Mistake
 	visit := func(r *request, live bool) {
 		if r == nil || r.retired {
 			return
 		}
 		for i := range r.buffers {
 			if b := &r.buffers[i]; b.Len() > 0 && lost(b) {
-				c.releaseBuffer(r, b, gone, live)
+				if live && (worst == nil || worst.Warning && !r.outlivesRelease()) {
+					worst = new(releaseMistake(r, b, gone))
+				}
+				c.releaseBuffer(r, b)
 			}
 		}
 	}
@@ -93,16 +98,23 @@ func (c *Checker) releaseBuffers(gone release, lost func(*buffer) bool) {
 			}
 		}
 	}
+	if worst != nil {
+		c.report(*worst)
+	}
 }
 
-func (c *Checker) releaseBuffer(r *request, b *buffer, gone release, live bool) {
-	if live {
-		// A receive is harmed only if a message comes, and that is then reported as an error.
-		c.report(Mistake{
-			Kind: report.BufferReleased, Warning: r.isReceive || r.answered, Places: [3]Place{gone.place(), r.place()},
-			Text: Textf("the %d bytes at %#x were %s, but the completion of %v has not been polled", b.Len(), b.Start, gone.verb, r),
-		})
+// outlivesRelease says that losing its memory does the request no harm as things stand. A receive is
+// harmed only if a message comes, and that is then reported as an error.
+func (r *request) outlivesRelease() bool { return r.isReceive || r.answered }
+
+func releaseMistake(r *request, b *buffer, gone release) Mistake {
+	return Mistake{
+		Kind: report.BufferReleased, Warning: r.outlivesRelease(), Places: [3]Place{gone.place(), r.place()},
+		Text: Textf("the %d bytes at %#x were %s, but the completion of %v has not been polled", b.Len(), b.Start, gone.verb, r),
 	}
+}
+
+func (c *Checker) releaseBuffer(r *request, b *buffer) {
 	c.placeOverlapping(b.Span)
 	c.unpoison(r)
 	c.dropSnapshot(r, b)

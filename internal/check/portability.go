@@ -77,11 +77,7 @@ func (c *Checker) needQP(config *transport.QPConfig) {
 	c.needSize("%d bytes of inline data", asked.Inline, func(caps *verbs.Caps) int { return caps.MaxInline })
 }
 
-// QPModified notes the depths that a QP has been given.
-func (c *Checker) QPModified(qp *transport.QP) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	attributes := qp.Query()
+func (c *Checker) needDepths(attributes transport.Attributes) {
 	depth := int(max(attributes.InitiatorDepth, attributes.ResponderResources))
 	c.needSize("%d READs and atomics at once", depth, func(caps *verbs.Caps) int { return caps.MaxReadsAndAtomics })
 }

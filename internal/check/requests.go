@@ -64,8 +64,9 @@ func (r *request) returnsData() bool {
 
 // queuePair is what the checker knows of a QP.
 type queuePair struct {
-	number  wire.QPN
-	created Stack
+	number     wire.QPN
+	created    Stack
+	unreliable bool
 	// sends holds the requests that have not been retired, oldest first. The first `done` of them have
 	// left the send queue, and the first `answered` are answered.
 	sends          []*request

@@ -1,4 +1,4 @@
-# The drop-in library and its tests. Include this from the repository's root.
+# The preloaded libraries and their tests. Include this from the repository's root.
 
 .PHONY: libraries test-programs
 
@@ -9,3 +9,4 @@ libraries:
 test-programs: libraries
 	go build -o bin/softverbs ./cmd/softverbs
 	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 ./test/programs
+	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 ./test/programs -launcher check -run 'LibrariesRun$$|Librpma|Durable'

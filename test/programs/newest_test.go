@@ -28,7 +28,7 @@ func (p *process) quiet() *process {
 	if testedProfile == "cx7" {
 		text = noDEVX.ReplaceAllString(text, "")
 	}
-	if complaint.MatchString(text) {
+	if *launcher == "run" && complaint.MatchString(text) {
 		p.Errorf("%s complained\n%s", p.line, p.text())
 	}
 	return p

@@ -136,7 +136,7 @@ func (l *Log) Counts() (errors, warnings int) {
 // Portability returns a line for each profile that could not have run the program as it ran here.
 func (l *Log) Portability() (lines []string) {
 	for _, profile := range slices.Sorted(maps.Keys(l.lacking)) {
-		lines = append(lines, Printable(fmt.Sprintf("%s lacks %s", profile, strings.Join(l.lacking[profile], "; "))))
+		lines = append(lines, Printable(fmt.Sprintf("profile %s could not have run this program, since it lacks %s", profile, strings.Join(l.lacking[profile], "; "))))
 	}
 	return lines
 }

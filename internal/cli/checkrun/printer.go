@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -67,8 +68,21 @@ func (p *printer) take(line []byte) {
 			p.suppressed[fmt.Sprint(r.Finding.Kind, r.Finding.Stacks)] = true
 			return
 		}
+		shortenPaths(r.Finding)
 	}
 	p.log.Add(r)
+}
+
+// shortenPaths gives the files under the current directory their relative names.
+func shortenPaths(f *report.Finding) {
+	root, _ := os.Getwd() // Without it, the names stay absolute.
+	for _, stack := range f.Stacks {
+		for i := range stack.Frames {
+			if path, inside := relative(stack.Frames[i].File, root); inside {
+				stack.Frames[i].File = path
+			}
+		}
+	}
 }
 
 func (p *printer) summarize() {
@@ -81,7 +95,7 @@ func (p *printer) summarize() {
 		summary = "nothing was checked, because no process opened a device"
 	}
 	for _, line := range p.log.Portability() {
-		p.say("as it ran here, the program needs more than a profile has: %s", line)
+		p.say("%s", line)
 	}
 	p.say("%s", summary)
 }

@@ -23,7 +23,7 @@ bool sv_checker_poison(const void *memory, size_t length, bool poisoned)
 	return true;
 }
 
-static bool any_registered(void) { return sv_mappings_any_covered() && !sv_thread.inside; }
+static bool any_registered(void) { return sv_mappings_any_covered() && !sv_thread.inside && !sv_thread.is_ending; }
 
 static bool is_registered(const void *memory, size_t length)
 {

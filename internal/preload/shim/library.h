@@ -51,6 +51,8 @@ extern __thread struct sv_thread {
 	volatile uint64_t deferred;
 	/* A handler without SA_RESTART has run. */
 	volatile bool interrupted;
+	/* The runtime has let go of the thread, and would not do so a second time. */
+	bool is_ending;
 	/* The errno that was explained last, until it reaches the program. */
 	int explained;
 } sv_thread __attribute__((tls_model("initial-exec")));

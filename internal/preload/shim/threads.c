@@ -24,8 +24,9 @@ static void *run_engine_thread(void *allocated)
 {
 	struct start start = *(struct start *)allocated;
 
-	free(allocated);
+	/* This comes first. The runtime is waiting for this thread, which must not call into it from a hook in free. */
 	sv_thread.inside = true;
+	free(allocated);
 	sv_tools_start_thread();
 	__atomic_fetch_add(&started, 1, __ATOMIC_SEQ_CST);
 	void *result = start.run(start.argument);
@@ -79,6 +80,7 @@ static void release_thread_inside(void *value)
 	sv_thread.inside = true;
 	sv_tools_enter();
 	release_thread(value);
+	sv_thread.is_ending = true;
 	sv_leave();
 }
 
