@@ -154,9 +154,7 @@ func TestACancelledRunLeavesTheHostUsable(t *testing.T) {
 }
 
 func TestTheTargetResetsADriveThatTimedOut(t *testing.T) {
-	if *profile == "rxe" {
-		t.Skip("the timeout is the offload's, which Soft-RoCE lacks")
-	}
+	needsOffload(t)
 	for _, mode := range []string{offloaded, offloadOnly} {
 		r := newRig(t, mode)
 		r.options.DriveTimeout = 300 * time.Millisecond
@@ -177,6 +175,7 @@ func TestTheTargetResetsADriveThatTimedOut(t *testing.T) {
 }
 
 func TestAFailedDriveTakesOnlyItsSubsystemDown(t *testing.T) {
+	needsOffload(t)
 	r := newRig(t, offloaded)
 	r.serveAll(Subsystem{NQN: testNQN, Namespaces: []Image{r.image("a")}}, Subsystem{NQN: testNQN + "2", Namespaces: []Image{r.image("b")}})
 	_, failing := r.connect(HostOptions{NQN: testNQN, Reconnect: -1})

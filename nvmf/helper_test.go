@@ -41,9 +41,20 @@ func eventually(t testing.TB, what string, holds func() bool) {
 // The modes are profiles, but for software.
 const offloaded, software, offloadOnly = "default", "software", "offload-only"
 
+func needsOffload(t *testing.T) {
+	if *profile == "rxe" {
+		t.Skip("Soft-RoCE has no NVMe-oF offload")
+	}
+}
+
 func inEachMode(t *testing.T, test func(*testing.T, *rig)) {
 	for _, mode := range []string{offloaded, software, offloadOnly} {
-		t.Run(mode, func(t *testing.T) { test(t, newRig(t, mode)) })
+		t.Run(mode, func(t *testing.T) {
+			if mode == offloaded {
+				needsOffload(t)
+			}
+			test(t, newRig(t, mode))
+		})
 	}
 }
 
