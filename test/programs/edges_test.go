@@ -15,20 +15,21 @@ const edgesOnLinux = "testdata/edges-linux.txt"
 
 // rxeDifferences gives the profile's result wherever it is not Linux's. docs/profiles.md lists the same.
 var rxeDifferences = map[string]string{
-	"window 1 overrun":                "ok [3 success, opcode 5] ok [1 remote access error] [none] ERR ERR untouched",
-	"window 2 overrun":                "ok [3 success, opcode 5] ok [1 remote access error] [none] ERR ERR untouched",
-	"window 1 keeps its region":       "ok [3 success, opcode 5] EBUSY",
-	"window 2 keeps its region":       "ok [3 success, opcode 5] EBUSY",
-	"receive in ERR":                  "ok [2 Work Request Flushed Error]",
-	"SQD holds a request until RTS":   "[none] ok [1 success, opcode 1]",
-	"RC SEND that invalidates no key": "ok [1 remote access error] [2 local access error] ERR ERR written",
-	"RC atomic of 16 bytes":           "ok [1 success, opcode 4, 8 bytes] [none] RTS RTS written",
-	"UC READ":                         "EINVAL [none] [none] RTS RTS untouched",
-	"UD SEND with the QP's own Q_Key": "ok [1 success, opcode 0] [2 success, opcode 128, 48 bytes, flags 0x1] RTS RTS written",
-	"modify with MTU code 0":          "EINVAL INIT",
-	"modify with an empty GID index":  "EINVAL INIT",
-	"query an empty GID":              "EINVAL",
-	"QP with no sizes":                "ok 0 0 1 1 16",
+	"window 1 overrun":                     "ok [3 success, opcode 5] ok [1 remote access error] [none] ERR ERR untouched",
+	"window 2 overrun":                     "ok [3 success, opcode 5] ok [1 remote access error] [none] ERR ERR untouched",
+	"window 1 keeps its region":            "ok [3 success, opcode 5] EBUSY",
+	"window 2 keeps its region":            "ok [3 success, opcode 5] EBUSY",
+	"receive in ERR":                       "ok [2 Work Request Flushed Error]",
+	"SQD holds a request until RTS":        "[none] ok [1 success, opcode 1]",
+	"RC SEND that invalidates no key":      "ok [1 remote access error] [2 local access error] ERR ERR written",
+	"RC atomic of 16 bytes":                "ok [1 success, opcode 4, 8 bytes] [none] RTS RTS written",
+	"RC READ with an initiator depth of 0": "ok [1 success, opcode 2, 8 bytes] [none] RTS RTS untouched",
+	"UC READ":                              "EINVAL [none] [none] RTS RTS untouched",
+	"UD SEND with the QP's own Q_Key":      "ok [1 success, opcode 0] [2 success, opcode 128, 48 bytes, flags 0x1] RTS RTS written",
+	"modify with MTU code 0":               "EINVAL INIT",
+	"modify with an empty GID index":       "EINVAL INIT",
+	"query an empty GID":                   "EINVAL",
+	"QP with no sizes":                     "ok 0 0 1 1 16",
 }
 
 func parseEdges(output string) map[string]string {

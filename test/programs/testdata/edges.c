@@ -562,6 +562,7 @@ static void reliable(void)
 	TRANSFER("READ into a read-only region", RC, RDMA_READ, 8, entries[0].lkey = region(pd, 0)->lkey);
 	TRANSFER("READ without the region's right", RC, RDMA_READ, 8, wr.wr.rdma.rkey = region(pd, ALL & ~IBV_ACCESS_REMOTE_READ)->rkey);
 	TRANSFER("READ without the QP's right", RC, RDMA_READ, 8, allow(IBV_ACCESS_REMOTE_WRITE));
+	TRANSFER("READ with an initiator depth of 0", RC, RDMA_READ, 8, RECONNECT(a, b, attr.max_rd_atomic = 0));
 	TRANSFER("READ without responder resources", RC, RDMA_READ, 8, RECONNECT(b, a, attr.max_dest_rd_atomic = 0));
 	TRANSFER("fetch-and-add", RC, ATOMIC_FETCH_AND_ADD, 8, );
 	TRANSFER("compare-and-swap that differs", RC, ATOMIC_CMP_AND_SWP, 8, wr.wr.atomic.swap = 7);
