@@ -16,13 +16,13 @@ import (
 // Offload is a part of the device that takes a QP's messages and posts on its send queue, unseen by
 // the application. Its methods may not call back into the NIC.
 type Offload interface {
-	// Begin is offered the first AgentHeadSize bytes of a SEND, or all of a shorter one, and told
+	// Begin is offered the first OffloadHeadSize bytes of a SEND, or all of a shorter one, and told
 	// whether more follow. It takes the message by returning nil and the room for those. Otherwise
-	// it returns ErrAgentBusy, or an error that matches ErrNotOffloaded. A message may begin again.
+	// it returns ErrOffloadBusy, or an error that matches ErrNotOffloaded. A message may begin again.
 	Begin(head []byte, more bool) (room []byte, err error)
 	// End says that the message has arrived, with this many bytes in its room.
 	End(placed int)
-	// Completed reports the success of a signaled request from PostForAgent.
+	// Completed reports the success of a signaled request from PostForOffload.
 	Completed(id uint64)
 	// Stopped says that the QP has failed or been reset, and has dropped the Offload's requests.
 	Stopped()
