@@ -58,6 +58,7 @@ test-profiles: all
 test-long: test-profiles
 	go test -timeout 1h ./test/conformance -seeds 10000 -mutations 10000000 -full-size
 	go test -timeout 1h ./cmd/softverbs -run 'Kills|Soak' -kills 200 -soak 20m
+	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 1h ./test/programs -run 'Partition|Quorum' -patient -schedules 200
 
 FUZZTIME ?= 10m
 fuzz:

@@ -89,7 +89,7 @@ func (t *Tracer) start(host string) error {
 	}
 	t.forget = powercut.OnCut(func(uint64) { t.flush() })
 	program, _ := os.ReadFile("/proc/self/comm") // A trace can do without the name.
-	t.add(event{name: "process_name", phase: phaseMetadata, args: map[string]any{"name": host + " " + strings.TrimSpace(string(program))}})
+	t.add(event{name: "process_name", phase: phaseMetadata, tid: t.pid, args: map[string]any{"name": host + " " + strings.TrimSpace(string(program))}})
 	t.nameTrack(cmTrack, "connection manager")
 	t.nameTrack(faultTrack, "faults")
 	t.flush()
