@@ -229,7 +229,7 @@ func (c *Conn) Register(memory []byte, access Access) (*Region, error) {
 }
 
 // Wait returns why the connection has ended, once it has, or the context's error. A softverbs peer
-// that is killed is noticed within 5 s.
+// that is killed is noticed within 5 s, but with a real device's profile, not one that only falls silent.
 func (c *Conn) Wait(ctx context.Context) error {
 	return c.device.release(func() error {
 		err := c.device.await(ctx, &c.changed, func() bool { return c.cause != nil })

@@ -54,6 +54,7 @@ func main() {
 	p.drawLanes(names)
 	p.drawPackets()
 	p.drawRequests()
+	p.drawBareWrite()
 	p.drawFaults(faults, bottom)
 	p.drawAxis(bottom)
 	fmt.Println("</svg>")
@@ -137,6 +138,18 @@ func (p picture) drawRequests() {
 				labelled = true
 				label(p.x(post.TS)+4, y-9, "start", "black", fmt.Sprint(e.Name, ": ", e.Args["status"]))
 			}
+		}
+	}
+}
+
+// drawBareWrite points out the example's bug. Its WRITEs are signalled only when no FLUSH follows.
+func (p picture) drawBareWrite() {
+	for _, e := range p.events {
+		if e.Name == "unpolled WRITE" && e.Args["status"] == "success" {
+			x, y := p.x(e.TS), p.lanes[e.PID]
+			line(x, y-10, x, y-24, "black", 1)
+			label(x, y-28, "middle", "black", "a WRITE with no FLUSH")
+			return
 		}
 	}
 }
