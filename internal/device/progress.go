@@ -30,6 +30,8 @@ type progressThread struct {
 	nudge chan struct{}
 	look  *time.Timer
 	polls atomic.Uint64
+	// attendedUntil is how long the thread can count on one of the program's to attend.
+	attendedUntil atomic.Int64
 
 	// The rest is guarded by Shard.mu.
 	state      threadState
@@ -38,6 +40,7 @@ type progressThread struct {
 	watchUntil time.Duration
 	penalty    time.Duration
 	spinner    spinner
+	attendant  attendant
 }
 
 type threadState uint8
@@ -89,6 +92,9 @@ func (t *progressThread) Polled(now time.Duration) {
 func (t *progressThread) Schedule() {
 	if t.state == watching && t.shard.Deadline() < t.sleepUntil-lookInterval {
 		t.kick()
+	}
+	if t.attendant.sleepsUntil != 0 && t.shard.Deadline() < t.attendant.sleepsUntil-lookInterval {
+		t.endAttendance()
 	}
 }
 
@@ -159,6 +165,9 @@ func (t *progressThread) turn() threadState {
 	shard := t.shard
 	wasStandingBy := t.state == standingBy
 	t.state = running
+	if t.isAttended(shard.now) && shard.now >= t.watchUntil {
+		return standingBy
+	}
 	if shard.now-t.lastPoll < pollGap && shard.now >= t.watchUntil {
 		shard.link.Unpark(true)
 		return standingBy
@@ -202,7 +211,7 @@ func (t *progressThread) standBy() {
 			return
 		case <-t.look.C:
 		}
-		if t.polls.Load()-before < uint64(lookInterval/pollGap) {
+		if t.polls.Load()-before < uint64(lookInterval/pollGap) && !t.isAttended(t.Now()) {
 			return
 		}
 	}

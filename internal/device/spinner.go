@@ -21,6 +21,8 @@ func (s *spinner) foundWork() {
 	s.rested = false
 }
 
+func (s *spinner) isSpinning() bool { return s.until != 0 }
+
 func (s *spinner) keepOn(now, spin time.Duration) bool {
 	switch {
 	case s.rested:

@@ -162,10 +162,13 @@ func (s *Shard) Expect(arrived func() bool) {
 	}
 }
 
-// Arm asks for the queue's next notification. The application will now sleep, not poll.
+// Arm asks for the queue's next notification. The application will now sleep, not poll,
+// though it may attend as it does so.
 func (s *Shard) Arm(cq *transport.CQ, solicitedOnly bool) {
 	cq.Arm(solicitedOnly)
-	s.HandOver()
+	if t, isReal := s.driver.(*progressThread); !isReal || !t.isAttended(s.now) {
+		s.HandOver()
+	}
 }
 
 // HandOver says that the application is about to sleep.

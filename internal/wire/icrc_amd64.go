@@ -1,12 +1,6 @@
 package wire
 
-import (
-	"hash/crc32"
-	"math"
-	"time"
-
-	"golang.org/x/sys/cpu"
-)
+import "golang.org/x/sys/cpu"
 
 const foldBlock = 16
 
@@ -49,20 +43,6 @@ var wordTables = func() (tables [8][256]uint32) {
 	return tables
 }()
 
-// emulated says that carry-less multiplication is slower than tables, as it is
-// under QEMU. On a real CPU it is many times faster, so a rough timing tells.
-var emulated = fastest(func(b []byte) { tableUpdate(0, b) }) < fastest(func(b []byte) { crc32.ChecksumIEEE(b) })
-
-func fastest(checksum func([]byte)) time.Duration {
-	data, best := make([]byte, MaxMTU), time.Duration(math.MaxInt64)
-	for range 4 {
-		start := time.Now()
-		checksum(data)
-		best = min(best, time.Since(start))
-	}
-	return best
-}
-
 func hasVPCLMULQDQ() bool
 
 // fold runs size bytes, a positive multiple of foldBlock, through the register. It also copies
@@ -74,7 +54,6 @@ func fold(crc uint32, dst, src *byte, size int) uint32
 // crcUpdate runs data through the register.
 func crcUpdate(crc uint32, data []byte) uint32 {
 	switch blocks := len(data) &^ (foldBlock - 1); {
-	case emulated:
 	case !canFold:
 		return portableUpdate(crc, data)
 	case blocks > 0:
@@ -104,7 +83,7 @@ func tableUpdate(crc uint32, data []byte) uint32 {
 //
 //go:norace
 func crcCopy(crc uint32, dst, src []byte) uint32 {
-	if emulated || !canFold {
+	if !canFold {
 		return portableCopy(crc, dst, src)
 	}
 	blocks := len(src) &^ (foldBlock - 1)

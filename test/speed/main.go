@@ -10,12 +10,10 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 )
 
 var (
 	softverbs = flag.String("softverbs", "bin/softverbs", "the command")
-	labScript = flag.String("lab", os.Getenv("SOFTVERBS_LAB"), "the command that runs programs in the Linux guest")
 	rounds    = flag.Int("rounds", 5, "how often each figure is measured")
 	only      = flag.String("only", "", "print just the rows that match this pattern, and write nothing")
 	page      = flag.String("page", "docs/performance.md", "the page to write into; the plots go beside it")
@@ -94,7 +92,7 @@ func run() (err error) {
 	)
 	for _, r := range rows {
 		figures = append(figures, r.ours, r.theirs)
-		if r.link == "shm" && r.target != 0 && !strings.Contains(r.work, "guest") {
+		if r.link == "shm" && r.target != 0 {
 			r.ours.swings = true
 			r.theirs.swings = true
 		}

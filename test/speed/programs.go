@@ -2,8 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -53,9 +51,13 @@ func iterations(size int, fast, roundTrips bool) int {
 }
 
 func perftest(unit string, result int, device, args []string) *figure {
+	return perftestUnder("run", unit, result, device, args)
+}
+
+func perftestUnder(launcher, unit string, result int, device, args []string) *figure {
 	return newFigure(unit, 1, func() (string, error) {
 		port, listening := newPort()
-		server := slices.Concat([]string{*softverbs, "run"}, device, []string{"--"}, args, []string{"-F", "-p", port})
+		server := slices.Concat([]string{*softverbs, launcher}, device, []string{"--"}, args, []string{"-F", "-p", port})
 		return against(server, listening, append(slices.Clone(server), "127.0.0.1")...)
 	}, atColumn(result))
 }
@@ -75,6 +77,17 @@ func latency(op, link string, size int, options ...string) *figure {
 func writeRate(link string) *figure {
 	const rate = 4
 	return perftest(millions, rate, []string{"--link=" + link}, []string{"ib_write_bw", "-N", "-s", "8", "-l", "32", "-Q", "32", "-n", "1600000"})
+}
+
+func singleWriteRate(link string) *figure {
+	const rate = 4
+	return perftest(millions, rate, []string{"--link=" + link}, []string{"ib_write_bw", "-N", "-s", "8", "-n", "1000000"})
+}
+
+// defaultBandwidth measures a perftest with its default settings, under run or check.
+func defaultBandwidth(launcher, op string) *figure {
+	const average = 3
+	return perftestUnder(launcher, gigabits, average, nil, []string{"ib_" + op + "_bw", "--report_gbits", "-N", "-n", "20000"})
 }
 
 func ucx(transport, test string, size int, unit string) *figure {
@@ -117,17 +130,42 @@ func ceilingFigure() *figure {
 	}, atColumn(0))
 }
 
-var buildThreads = sync.OnceValues(func() (string, error) {
-	return output("cc", "-O2", "-o", filepath.Join(scratch, "threads"), "test/programs/testdata/threads.c", "-libverbs", "-pthread")
-})
+// built holds the C programs that have been compiled.
+var built = map[string]bool{}
+
+// fromC compiles a C file, and measures by the number that it prints under a launcher.
+func fromC(unit, source string, launcher []string, args ...string) *figure {
+	program := filepath.Join(scratch, strings.TrimSuffix(filepath.Base(source), ".c"))
+	return newFigure(unit, 1, func() (string, error) {
+		if !built[source] {
+			if _, err := output("cc", "-O2", "-o", program, source, "-libverbs", "-pthread"); err != nil {
+				return "", err
+			}
+			built[source] = true
+		}
+		return output(slices.Concat(launcher, []string{program}, args)...)
+	}, atColumn(0))
+}
+
+func onLink(link string, flags ...string) []string {
+	return append([]string{*softverbs, "run", "--link=" + link}, flags...)
+}
 
 func threads(link string, shards int) *figure {
-	return newFigure(gigabits, 1, func() (string, error) {
-		if _, err := buildThreads(); err != nil {
-			return "", err
-		}
-		return output(*softverbs, "run", "--link="+link, "--shards="+itoa(shards), filepath.Join(scratch, "threads"), "2")
-	}, atColumn(0))
+	return fromC(gigabits, "test/programs/testdata/threads.c", onLink(link, "--shards="+itoa(shards)), "2")
+}
+
+// echo measures two event loops. With no link it measures them over TCP.
+func echo(link string, connections int) *figure {
+	const source = "test/speed/testdata/echo.c"
+	if link == "" {
+		return fromC(millions, source, nil, "tcp", itoa(connections))
+	}
+	return fromC(millions, source, onLink(link), "rdma", itoa(connections))
+}
+
+func readFromTarget(state string) *figure {
+	return fromC(microseconds, "test/speed/testdata/busy_target.c", onLink("shm"), state)
 }
 
 // fromJSON reads a result of the softverbs command.
@@ -179,32 +217,17 @@ func nvmfReads(unit, link string, offload bool, args ...string) *figure {
 	})
 }
 
-// guestWrite measures a link between two processes inside the Linux guest. With no link it measures rxe.
-func guestWrite(link string) *figure {
-	const script = `$1 ib_write_bw $2 -F -N -s 65536 -n 600 -t 16 -p $3 >/dev/null &
-		until grep -qi ":$(printf %04x $3) " /proc/net/tcp; do sleep 0.1; done
-		$1 ib_write_bw $2 -F -N -s 65536 -n 600 -t 16 -p $3 --report_gbits 127.0.0.1; wait`
-	return newFigure(gigabits, 1, func() (string, error) {
-		if *labScript == "" {
-			return "", errors.New("there is no Linux guest: SOFTVERBS_LAB is not set")
+// fioReads measures what a program gets from the namespace's file without NVMe-oF.
+func fioReads() *figure {
+	return newFigure(millions, 1e-6, func() (string, error) {
+		path, err := namespace()
+		if err != nil {
+			return "", err
 		}
-		wrapper, options := "", "-x 1"
-		if link != "" {
-			installed, err := inGuest()
-			if err != nil {
-				return "", err
-			}
-			wrapper = installed + " run --udp-port=4792 --link=" + link + " --"
-			options = "" // rxe holds UDP port 4791.
-		}
-		port, _ := newPort()
-		return output(*labScript, "guest", "sh", "-c", script, "sh", wrapper, options, port)
-	}, atColumn(3))
+		return output("fio", "--name=local", "--filename="+path, "--ioengine=psync", "--rw=randread", "--bs=4k", "--invalidate=0",
+			"--time_based", "--runtime=500ms", "--output-format=terse")
+	}, func(text string) (float64, error) {
+		const readIOPS = 7
+		return column(strings.ReplaceAll(text, ";", " "), readIOPS)
+	})
 }
-
-// inGuest copies the build into the guest's own memory, and returns the command there.
-var inGuest = sync.OnceValues(func() (string, error) {
-	const script = `root=$(dirname "$1")/..; rm -rf "$2"; mkdir "$2"; cp -r "$root/bin" "$root/lib" "$2"; "$3" guest sh -c "rm -rf /tmp/speed; cp -r $2 /tmp/speed"`
-	_, err := output("sh", "-ec", script, "sh", *softverbs, filepath.Join(cmp.Or(os.Getenv("LAB"), "/tmp/linux-peer"), "share", "speed"), *labScript)
-	return "/tmp/speed/bin/softverbs", err
-})

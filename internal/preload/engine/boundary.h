@@ -103,6 +103,14 @@ struct sv_cq {
 	struct sv_buffer buffer;
 };
 
+/* A device.Attendance. */
+enum { SV_LOOK = 1, SV_SLEEP, SV_LEAVE };
+struct sv_attendance {
+	uint32_t next;
+	int32_t fd;
+	int64_t timeout;
+};
+
 /* A posted receive. Its scatter list follows it. */
 struct sv_receive {
 	uint64_t wr_id, num_sge;

@@ -74,6 +74,7 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 	}
 	ch := q.channel
 	if ch != nil {
+		noteArmed(shard)
 		if last := ch.armedOn.Swap(shard); last != nil && last != shard {
 			ch.scattered.Store(true)
 		}
@@ -82,6 +83,33 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 		q.cq.Arm(solicitedOnly != 0) // its wait will make the progress, or else hand over
 	} else {
 		shard.Arm(q.cq, solicitedOnly != 0)
+	}
+	return 0
+}
+
+// attended is the shard whose CQs the program arms. It is nil once there have been several, since a
+// thread can attend to only one.
+var (
+	attended   atomic.Pointer[device.Shard]
+	firstArmed atomic.Pointer[device.Shard]
+)
+
+func noteArmed(shard *device.Shard) {
+	switch {
+	case firstArmed.Load() == shard:
+	case firstArmed.CompareAndSwap(nil, shard):
+		attended.Store(shard)
+	default:
+		attended.Store(nil)
+	}
+}
+
+//export sv_attend
+func sv_attend(c *C.struct_sv_attendance) C.int {
+	if shard := attended.Load(); shard != nil {
+		shard.Attend(as[device.Attendance](c))
+	} else {
+		c.next = C.SV_LEAVE
 	}
 	return 0
 }

@@ -73,6 +73,7 @@ SV_ENTRY(create_cq, (struct sv_cq **result, struct ibv_context *context, struct 
 SV_ERRNO(PUBLIC, ibv_resize_cq, (struct ibv_cq *cq, int depth), (cq, depth))
 SV_ERRNO(HIDDEN, destroy_cq, (struct ibv_cq *cq), (cq))
 SV_ENTRY(take_cq_event, (struct ibv_comp_channel *channel, struct ibv_cq **cq))
+SV_ENTRY(attend, (struct sv_attendance *attendance))
 SV_ENTRY(arm_cq, (struct sv_cq *cq, int solicited_only))
 SV_ENTRY(poll_cq, (struct sv_cq *cq, int *count, struct ibv_wc *completions, uint64_t *times))
 

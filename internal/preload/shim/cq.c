@@ -38,7 +38,14 @@ static void unlock(struct sv_cq *cq)
 
 int poll_cq(struct sv_cq *cq, int most, struct ibv_wc *completions) { return take(cq, most, completions, NULL); }
 
-int req_notify_cq(struct sv_cq *cq, int solicited_only) { return sv_errno(sv_is_live(&cq->handle) ? SV_CALL(arm_cq, cq, solicited_only) : SV_REFUSE_STALE); }
+int req_notify_cq(struct sv_cq *cq, int solicited_only)
+{
+	if (!sv_is_live(&cq->handle))
+		return sv_errno(SV_REFUSE_STALE);
+	if (cq->ex.sv_base.channel)
+		sv_thread.armed_in = sv_process.generation;
+	return sv_errno(SV_CALL(arm_cq, cq, solicited_only));
+}
 
 static struct ibv_wc *current(struct sv_cq *cq) { return &cq->current->completion; }
 

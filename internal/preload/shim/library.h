@@ -51,6 +51,10 @@ extern __thread struct sv_thread {
 	volatile uint64_t deferred;
 	/* A handler without SA_RESTART has run. */
 	volatile bool interrupted;
+	/* How many of the program's handlers have run. */
+	volatile unsigned handlers_run;
+	/* The generation in which the thread last armed a CQ that has a channel. */
+	unsigned armed_in;
 	/* The runtime has let go of the thread, and would not do so a second time. */
 	bool is_ending;
 	/* The errno that was explained last, until it reaches the program. */

@@ -65,6 +65,7 @@ static bool prepare_delivery(struct sv_delivery *delivery)
 	}
 	if (action.sa_flags & SA_RESETHAND)
 		install(signal, &(struct sigaction){.sa_handler = SIG_DFL});
+	sv_thread.handlers_run++;
 	if (!(action.sa_flags & SA_RESTART))
 		sv_thread.interrupted = true;
 	delivery->handler = action.sa_sigaction;

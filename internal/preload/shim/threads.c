@@ -1,6 +1,7 @@
 /* The engine's threads, which must neither take the program's signals nor keep its process alive. */
 #include "library.h"
 
+#include <sched.h>
 #include <semaphore.h>
 #include <sys/stat.h>
 
@@ -20,6 +21,20 @@ struct start {
 	void *argument;
 };
 
+/*
+ * A card takes none of the program's cores, but a new thread inherits its binding, as to the one core
+ * of an MPI rank. So ours may also run wherever the system's first process may, which leaves out isolated cores.
+ */
+static void unbind(void)
+{
+	cpu_set_t own, usual;
+
+	if (sched_getaffinity(0, sizeof own, &own) || sched_getaffinity(1, sizeof usual, &usual))
+		return;
+	CPU_OR(&own, &own, &usual);
+	sched_setaffinity(0, sizeof own, &own);
+}
+
 static void *run_engine_thread(void *allocated)
 {
 	struct start start = *(struct start *)allocated;
@@ -28,6 +43,7 @@ static void *run_engine_thread(void *allocated)
 	sv_thread.inside = true;
 	free(allocated);
 	sv_tools_start_thread();
+	unbind();
 	__atomic_fetch_add(&started, 1, __ATOMIC_SEQ_CST);
 	void *result = start.run(start.argument);
 	__atomic_fetch_add(&ended, 1, __ATOMIC_SEQ_CST);
