@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0~%cd+%h 2>/dev/null || echo 0.0.0)
 
-.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-manual test-install test-profiles test-long fuzz clean
+.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-manual test-install test-profiles test-check test-long fuzz clean
 
 all: bin/softverbs libraries
 
@@ -54,8 +54,14 @@ test-profiles: all
 			-run 'Pyverbs|ProgramsRun|Perftest|LibrariesRun|MPI|HPCC|UCX|ISER|Librpma|WorkWithSoftRoCE' || exit; \
 	done
 
+# Each mistake 20 times, and the real programs under the checker.
+test-check: all
+	go test -count=1 -timeout 30m ./test/preload -run CheckCatches -repeats 20
+	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 30m ./test/programs -launcher check \
+		-run 'ProgramsRun|Perftest|LibrariesRun|MPI|HPCC|UCX|ISER|Librpma'
+
 # About 40 minutes.
-test-long: test-profiles
+test-long: test-profiles test-check
 	go test -timeout 1h ./test/conformance -seeds 10000 -mutations 10000000 -full-size
 	go test -timeout 1h ./cmd/softverbs -run 'Kills|Soak' -kills 200 -soak 20m
 	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 1h ./test/programs -run 'Partition|Quorum' -patient -schedules 200
