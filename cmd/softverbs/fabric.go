@@ -248,6 +248,8 @@ func readSchedule(cmd *cobra.Command, path string) ([]netem.Step, error) {
 		return nil, fmt.Errorf("%s is too long for a schedule", path)
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", path, err)
+	case len(steps) == 0:
+		return nil, fmt.Errorf("%s has no steps", path)
 	}
 	return steps, nil
 }

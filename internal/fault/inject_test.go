@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -155,5 +157,42 @@ func TestAPowerCutKeepsWhatWasFlushedAndTearsTheRest(t *testing.T) {
 	}
 	if !torn {
 		t.Fatal("no cut lost part of the unflushed bytes")
+	}
+}
+
+// arrivals has two threads race to send unreliable WRITEs, each to a byte of its own, and returns the memory.
+func arrivals(t *testing.T, link, seed string) []byte {
+	const writes = 200
+	l := faulty(t, link, "loss=30%,seed="+seed)
+	var sending sync.WaitGroup
+	for i := range 2 {
+		cq := must.Get(l.NewCQ(1))
+		options := rdma.QPOptions{Transport: rdma.UC, SendCQ: cq, ReceiveCQ: cq}
+		from, to := must.Get(l.from.PD().NewQP(options)), must.Get(l.from.PD().NewQP(options))
+		psn := rand.Uint32N(1 << 24)
+		must.Do(from.Connect(rdma.Path{Addr: l.Addr(), QP: to.Number(), SendPSN: psn}))
+		must.Do(to.Connect(rdma.Path{Addr: l.Addr(), QP: from.Number(), ReceivePSN: psn}))
+		sending.Go(func() {
+			for n := range writes {
+				must.Do(from.Post(rdma.WriteInline([]byte{1}, l.remote.At(uint64(i*writes+n))).Signaled(1)))
+				must.Get(cq.Wait(ctx))
+			}
+		})
+	}
+	sending.Wait()
+	for counted := l.Counters(); counted["packets_received"]+counted["dropped_injected"] < 2*writes; counted = l.Counters() {
+		time.Sleep(time.Millisecond)
+	}
+	must.Do(l.do(rdma.WriteInline(nil, l.remote))) // The counters can be ahead of the memory.
+	return l.memory[:2*writes]
+}
+
+func TestASeedLosesTheSameWritesInEveryRunAndOnEveryLink(t *testing.T) {
+	first := arrivals(t, "udp", "7")
+	if arrived := bytes.Count(first, []byte{1}); arrived < 240 || arrived > 320 {
+		t.Errorf("%d of 400 arrived at 30%% loss", arrived)
+	}
+	if !bytes.Equal(first, arrivals(t, "udp", "7")) || !bytes.Equal(first, arrivals(t, "shm", "7")) || bytes.Equal(first, arrivals(t, "udp", "8")) {
+		t.Error("the same seed lost other WRITEs, or another seed the same ones")
 	}
 }

@@ -171,6 +171,9 @@ func (c *cluster) advances(memory []byte, hosts ...int) {
 }
 
 func TestNoPacketCrossesOnceAPartitionOf32ProcessesReturns(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts 31 processes for each link")
+	}
 	eachLink(t, func(c *cluster) {
 		const processes, rounds, witness = 32, 10, 2
 		memory := make([]byte, memorySize)
