@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/bridge"
@@ -31,6 +32,11 @@ type Options struct {
 	// interface that is up. The device follows an interface's addresses as they change. For a device
 	// on each interface, as C programs get, open one with each name.
 	Addrs []string
+	// Allow, if not empty, holds the only networks that may talk to the device.
+	Allow []netip.Prefix
+	// PeerTimeout is the least time for which a silent peer is waited for, whatever a QP's own timeout: for
+	// debugging one on another host. A peer on this host never times out for being slow or stopped.
+	PeerTimeout time.Duration
 	// Group is the name or number of a group of users. They and root may share the device's addresses,
 	// if they name it too.
 	Group string
@@ -87,7 +93,7 @@ func Open(options Options) (*Device, error) {
 	}
 	config := device.Config{
 		Caps: &c, Addrs: append(addrs, options.Addrs...), Group: options.Group, UDPPort: options.UDPPort, Link: string(options.Link),
-		SocketBuffer: options.SocketBuffer, Explain: options.Explain,
+		SocketBuffer: options.SocketBuffer, Explain: options.Explain, Allow: slices.Clone(options.Allow), PeerTimeout: options.PeerTimeout,
 	}
 	config.Instruments = instrumentsFromEnvironment()
 	stopChecker, err := startChecker(options, &config)

@@ -54,6 +54,7 @@ type node struct {
 	counters stats.Counters
 	mtu      int
 	presence link.Presence
+	lagging  bool
 	claims   map[uint64]int
 	paused   bool // neither runs nor receives
 
@@ -127,6 +128,8 @@ func dial(id *ID, now time.Duration, to netip.AddrPort, p Params) error {
 	}
 	return id.Connect(now, p)
 }
+
+func (n *node) Lagging(*link.Route, *link.Mark) bool { return n.lagging }
 
 func (n *node) Presence(netip.Addr, wire.QPN) link.Presence { return n.presence }
 

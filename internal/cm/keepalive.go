@@ -98,7 +98,7 @@ func (p *peer) expire(now time.Duration) {
 		case presence == link.Present:
 			p.misses = 0
 		case m.config.KeepIdleConnections:
-		case p.misses == maxMisses:
+		case p.misses >= maxMisses && time.Duration(p.misses)*fastKeepaliveInterval >= m.config.PeerTimeout:
 			p.lose(now, ErrPeerSilent)
 			return
 		default:

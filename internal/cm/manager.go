@@ -30,10 +30,11 @@ type Host interface {
 	GIDs() []netip.Addr
 	// Send transmits a MAD to QP 1. It must not change the MAD.
 	Send(way Way, mad []byte)
-	// Claim, Release and Presence are those of link.Link. QPN 1 stands for anyone at the address.
+	// Claim, Release, Presence and Lagging are those of link.Link. QPN 1 stands for anyone at the address.
 	Claim(link.Binding) error
 	Release(link.Binding)
 	Presence(addr netip.Addr, qpn wire.QPN) link.Presence
+	Lagging(to *link.Route, mark *link.Mark) bool
 	// DREQChanged says that an ID's PendingDREQ may have come or gone.
 	DREQChanged(*ID)
 	// Event is called before the call that caused the event returns, when the manager's state is
@@ -51,6 +52,8 @@ type Config struct {
 	MTU func() int
 	// KeepIdleConnections ends no connection for its peer's silence.
 	KeepIdleConnections bool
+	// PeerTimeout is the least time for which a connection or a handshake waits for a silent peer.
+	PeerTimeout time.Duration
 }
 
 // Manager is one device's connection manager. It and its IDs are not safe for concurrent use.

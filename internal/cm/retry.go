@@ -33,6 +33,8 @@ const (
 type retry struct {
 	datagram                []byte
 	interval, waited, limit time.Duration
+	// mark is for Host.Lagging.
+	mark link.Mark
 }
 
 // sendUntilAnswered sends a message, and repeats it until the state changes.
@@ -78,13 +80,26 @@ func (id *ID) expire(now time.Duration) {
 	case id.state == requesting && id.presence(id.path.Way) == link.Gone:
 		id.search.repeats = maxSearches // The pauses have been waited out already.
 		id.foundNoListener(now)
-	case r.waited >= r.limit:
+	case r.waited >= r.limit && !id.peerMayBeStopped():
 		id.giveUp(now, errs.New(syscall.ETIMEDOUT, "no answer from %v in %v", id.remote, r.waited.Round(time.Second)))
 	default:
 		r.interval = min(2*r.interval, slowestRetry)
 		id.manager.timers.set(&id.timer, now+r.interval)
 		id.repeat()
 	}
+}
+
+// peerMayBeStopped extends a handshake for a peer that hasn't run, as the MRAs of its kernel would.
+func (id *ID) peerMayBeStopped() bool {
+	config, r := &id.manager.config, &id.retry
+	if id.state == disconnecting {
+		return false
+	}
+	to := link.Route{Source: id.path.Source, Addr: id.path.Dest, QPN: wire.ManagementQP}
+	if id.ids.Remote != 0 {
+		to.QPN = wire.NewQPN(uint8(id.ids.Remote>>24), 0)
+	}
+	return r.waited < config.PeerTimeout || r.waited < maxAnswerTimeout && config.Host.Lagging(&to, &r.mark)
 }
 
 func (id *ID) giveUp(now time.Duration, cause error) {

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
+	"github.com/softverbs/softverbs/internal/link/allow"
 	"github.com/softverbs/softverbs/internal/link/shm"
 	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/mr"
@@ -29,6 +31,10 @@ type Config struct {
 	UDPPort uint16
 	// Link is "auto", "udp" or "shm".
 	Link string
+	// Allow limits who may talk to the device.
+	Allow allow.List
+	// PeerTimeout is the least time for which a silent peer is waited for.
+	PeerTimeout time.Duration
 	// SocketBuffer and NoOffload are those of udp.Config.
 	SocketBuffer int
 	NoOffload    bool
@@ -56,7 +62,7 @@ func OpenShard(config Config) (*Shard, error) {
 }
 
 func (d *Device) openShard(config Config, addresses link.Addresses, port *Port) (*Shard, error) {
-	parts := Parts{Port: port, Caps: verbs.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain}
+	parts := Parts{Port: port, Caps: verbs.Default(), Storage: config.Storage, Counters: new(stats.Counters), Explain: config.Explain, PeerTimeout: config.PeerTimeout}
 	if config.Caps != nil {
 		parts.Caps = *config.Caps
 	}
@@ -113,7 +119,7 @@ func CheckLink(name string) error {
 	return nil
 }
 
-func openLink(config Config, addresses link.Addresses, counters *stats.Counters) (shm.Base, error) {
+func openLink(config Config, addresses link.Addresses, counters *stats.Counters) (link.Base, error) {
 	if err := CheckLink(config.Link); err != nil {
 		return nil, err
 	}
@@ -124,15 +130,18 @@ func openLink(config Config, addresses link.Addresses, counters *stats.Counters)
 	wire, err := udp.Open(udp.Config{
 		Addresses: addresses, Group: group, Port: config.UDPPort, Counters: counters, SocketBuffer: config.SocketBuffer, NoOffload: config.NoOffload,
 	})
-	if err != nil || config.Link == "udp" {
-		return wire, err
+	if err != nil {
+		return nil, err
+	}
+	if config.Link == "udp" {
+		return config.Allow.Filter(wire, counters), nil
 	}
 	shared, err := shm.Over(wire, config.Link == "shm", group, counters)
 	switch {
 	case err == nil:
-		return shared, nil
+		return config.Allow.Filter(shared, counters), nil
 	case config.Link == "shm":
 		return nil, errors.Join(err, wire.Close())
 	}
-	return wire, nil
+	return config.Allow.Filter(wire, counters), nil
 }

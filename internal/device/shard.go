@@ -46,6 +46,8 @@ type Parts struct {
 	Delayer   transport.Delayer
 	OnStore   func(qp wire.QPN, memory []byte)
 	Relax     bool
+	// PeerTimeout is that of Config.
+	PeerTimeout time.Duration
 	// Opened holds what Open calls once the whole device runs, without any lock.
 	Opened []func(*Device)
 	// Port may be nil, for a link whose one address never changes.
@@ -118,12 +120,12 @@ func NewShard(parts Parts) *Shard {
 	s.NIC = transport.NewNIC(transport.Config{
 		Caps: s.Caps, Network: s.link, Host: nicHost{s}, Storage: parts.Storage,
 		Rand: parts.Rand, Counters: s.Counters, Explain: parts.Explain,
-		Observers: parts.Observers, Delayer: parts.Delayer, OnStore: parts.OnStore, Relax: parts.Relax,
+		Observers: parts.Observers, Delayer: parts.Delayer, OnStore: parts.OnStore, Relax: parts.Relax, PeerTimeout: parts.PeerTimeout,
 		Sibling: sibling, GIDs: s.Port.GIDs[:],
 	})
 	s.CM = cm.New(cm.Config{
 		Slot: info.Slot, Rand: parts.Rand, Counters: s.Counters, Host: cmHost{s.link, s}, MTU: s.NIC.MTU,
-		KeepIdleConnections: s.Caps.Behavior.KeepIdleConnections,
+		KeepIdleConnections: s.Caps.Behavior.KeepIdleConnections, PeerTimeout: parts.PeerTimeout,
 	})
 	return s
 }

@@ -60,6 +60,11 @@ type Link interface {
 	// QP 1 it says whether any process has a device there.
 	Presence(addr netip.Addr, qpn wire.QPN) Presence
 
+	// Lagging reports whether a peer is known to be alive, and to have yet to read what was sent to it
+	// before a mark. It sets a zero mark if it can find that out, and moves one that the peer has passed
+	// to the present. QP 1 stands for any device at the address.
+	Lagging(to *Route, mark *Mark) bool
+
 	Close() error
 }
 
@@ -71,6 +76,12 @@ type Addressed interface {
 	Bound() []netip.Addr
 	// Locate returns where on this host the socket of a slot that answers to an address is bound.
 	Locate(addr netip.Addr, slot uint8) netip.Addr
+}
+
+// Base is a link that another can sit on.
+type Base interface {
+	Link
+	Addressed
 }
 
 // Addresses says where a link is.
@@ -108,6 +119,8 @@ type Info struct {
 	// Window is how many bytes may be in flight without overflowing a receiver like this one,
 	// with each packet counted as its payload plus PacketOverhead.
 	Window int
+	// Buffered says that segments wait in the buffers of the kernel, which nothing bounds over all peers.
+	Buffered bool
 	// FD is what the progress thread sleeps on, or -1 for a simulated link.
 	FD int
 }
@@ -151,6 +164,14 @@ type Receiver interface {
 	Deliver(p *Packet)
 	// Dropped reports a packet that the link refused and has counted.
 	Dropped(from netip.Addr, cause error)
+}
+
+// Placer is a Receiver that lets a link read a long payload straight into place.
+type Placer interface {
+	// Destination returns where Deliver would copy a payload of this length, if it were given the packet
+	// now, or nil. The packet has only its headers and padding. The answer holds until the Receiver is next
+	// called or Receive returns. A link that fills the memory, its last bytes last, delivers it as Detached.
+	Destination(p *Packet, length int) []byte
 }
 
 // Packet is a received packet. Data has not been validated.

@@ -83,6 +83,8 @@ func (g *Gather) Add(v View) error {
 func (v View) Write(data []byte, endsMessage bool) error {
 	v.notifyWrite(data)
 	switch memory := v.Bytes(); {
+	case memory != nil && dma.Address(memory) == dma.Address(data):
+		return nil // A link has read it into place.
 	case memory != nil && endsMessage:
 		return dma.Place(memory, data)
 	case memory != nil:

@@ -59,11 +59,11 @@ func (qp *QP) sendAtomicResult(psn wire.PSN, found uint64) {
 func (qp *QP) sendResponse(header []byte) {
 	if err := qp.nic.Network.Send(&qp.route, header, nil); err != nil && errors.Is(err, link.ErrBusy) {
 		qp.resp.ackDue = true
-		qp.blockResponder()
+		qp.blockResponder(err)
 	}
 }
 
-func (qp *QP) blockResponder() {
+func (qp *QP) blockResponder(busy error) {
 	qp.resp.blocked = true
-	qp.nic.block(qp)
+	qp.nic.block(qp, busy)
 }

@@ -65,14 +65,18 @@ func (qp *QP) acknowledge(through extendedPSN) bool {
 // advance moves unacked to a PSN within the oldest request.
 func (qp *QP) advance(entry *sendEntry, psn extendedPSN) {
 	r := &qp.req
-	if ops[entry.Op].class != carriesData && psn <= r.next && psn == entry.chunkEnd(psn-1) {
+	if ops[entry.Op].class != carriesData && psn <= r.next && psn == qp.chunkEnd(entry, psn-1) {
 		r.outstandingReads--
+	}
+	if r.lentBytes > 0 {
+		qp.reclaimWindow()
 	}
 	cost := qp.costAt(entry, psn)
 	freed := min(cost-r.ackedCost, r.bytesInFlight)
 	r.bytesInFlight -= freed
-	qp.nic.cwnd.acknowledged(freed)
+	qp.path.acknowledged(freed)
 	r.unacked = psn
+	r.forgetReadCuts()
 	r.ackedCost = cost
 	r.next = max(r.next, psn)
 	qp.retire()
@@ -166,9 +170,7 @@ func (qp *QP) placeResponse(p *link.Packet) {
 			data = binary.NativeEndian.AppendUint64(n.word[:0], p.Data.AtomicAck())
 		}
 	case verbs.OpRead, verbs.OpFlush, verbs.OpAtomicWrite:
-		// A resent READ's responses may start anywhere, so the length decides and not the opcode.
-		fits = opcode.Operation() != wire.AtomicAcknowledge && offset+length <= entry.length &&
-			qp.fitsMTU(p, length, offset == 0, last) && qp.req.unacked.add(qp.packets(length)) <= entry.chunkEnd(qp.req.unacked)
+		fits = qp.fitsRead(p, length)
 	}
 	if !fits {
 		qp.failOldest(verbs.BadResponse, fmt.Errorf("the peer answered with a %v of %d bytes: check that both sides use a path MTU of %d", opcode, length, qp.mtu))
@@ -179,6 +181,15 @@ func (qp *QP) placeResponse(p *link.Packet) {
 		return
 	}
 	qp.advance(entry, qp.req.unacked.add(qp.packets(length)))
+}
+
+// fitsRead checks a response of this length against the oldest request. A resent READ's responses may
+// start anywhere, so the length decides and not the opcode.
+func (qp *QP) fitsRead(p *link.Packet, length int64) bool {
+	entry, psn := qp.sq.at(qp.sq.head), qp.req.unacked
+	offset := psn.sub(entry.first) * qp.mtu
+	return p.Data.BTH().Opcode().Operation() != wire.AtomicAcknowledge && offset+length <= entry.length &&
+		qp.fitsMTU(p, length, offset == 0, offset+length == entry.length) && psn.add(qp.packets(length)) <= qp.chunkEnd(entry, psn)
 }
 
 func (qp *QP) receiveNak(syndrome wire.Syndrome) {

@@ -1,58 +1,132 @@
 package transport
 
-import "github.com/softverbs/softverbs/internal/link"
+import (
+	"math"
+	"time"
 
-// congestionWindow is the one budget that all of a NIC's reliable traffic shares: the bytes on their way to
-// a receive buffer, the peer's or, for READs, this one's. It halves on loss and on congestion
-// notifications, and grows back steadily.
+	"github.com/softverbs/softverbs/internal/link"
+)
+
+// congestionWindow is how many bytes may be on their way to one destination, or from it for READs. Each
+// packet counts as its payload and link.PacketOverhead.
+//
+// This is CUBIC (RFC 9438): slow start, and a multiplicative decrease at each congestion event. On a short
+// path the window then grows by a fixed step each round trip, which soon gives senders equal shares. On a
+// long one it follows a cubic curve, which returns to where the event came and lingers there.
+//
+// A round trip above a target is a congestion event too, as in Swift (Kumar and others, SIGCOMM 2020), so
+// a deep queue doesn't fill. After a loss the step is small, since go-back-N pays for one lost packet with
+// a whole window.
 type congestionWindow struct {
-	limit    int64 // what the receive buffer holds
-	size     int64
-	inFlight int64
-	// recovering counts down the bytes that were in flight at the last back-off: their losses
-	// are the same event.
+	size, inFlight int64
+	// used is the most that has been in flight since the last event.
+	used int64
+	// packet is the cost of the largest packet.
+	packet int64
+	// threshold is where slow start ends.
+	threshold int64
+
+	// Since the last event, elapsed seconds have been spent growing. The window is the larger of linear,
+	// which gains step bytes each round trip, and peak + steepness × (elapsed − plateau)³ packets.
+	elapsed, linear, step, peak, plateau float64
+
+	// recovering counts down the bytes that were in flight at the last event: their signals are the same event.
 	recovering int64
+	// growing counts down those that were in flight when the window was last well used. Only their ACKs
+	// show that it could be larger.
+	growing int64
 }
 
+// signal is a kind of congestion event.
+type signal uint8
+
 const (
-	// A congestion window below limit/floorShare would cost more in idle time than it saves in resent packets.
-	floorShare = 5
-	// growthShare makes size grow by limit/growthShare each time that size bytes are acknowledged.
-	growthShare = 32
+	lossSignal signal = iota
+	// earlySignal is a long round trip or an ECN mark.
+	earlySignal
+)
+
+const (
+	initialPackets = 10
+	minPackets     = 2
+	// decrease is CUBIC's β.
+	decrease = 0.7
+	// steepness is CUBIC's C. It makes the curve four times as fast as the RFC's.
+	steepness = 0.4 * 4 * 4 * 4
+	// lossStep and earlyStep are in packets.
+	lossStep, earlyStep = 0.25, 1
 	// burst is what one system call moves with segmentation offload.
 	burst = 15 * (4096 + link.PacketOverhead)
 )
 
-func newCongestionWindow(limit int) congestionWindow {
-	return congestionWindow{limit: int64(limit), size: int64(limit)}
+func newCongestionWindow(packet int64) congestionWindow {
+	return congestionWindow{size: initialPackets * packet, packet: packet, threshold: math.MaxInt64}
 }
 
-// room returns how much may be sent now. It comes in whole batches.
-func (w *congestionWindow) room() int64 {
-	batch := w.batch()
-	return max(w.size-w.inFlight, 0) / batch * batch
+func (w *congestionWindow) inSlowStart() bool { return w.size < w.threshold }
+
+func (w *congestionWindow) isLeast() bool { return w.size <= minPackets*w.packet }
+
+func (w *congestionWindow) sent(cost int64) {
+	w.inFlight += cost
+	w.used = max(w.used, w.inFlight)
+	if 2*w.inFlight >= w.size {
+		w.growing = w.inFlight
+	}
 }
-
-func (w *congestionWindow) batch() int64 { return max(min(burst, w.size/2), 1) }
-
-// stride is how much is sent for each ACK, and asked for in each READ.
-func (w *congestionWindow) stride() int64 { return max(w.size/4/burst, 1) * w.batch() }
 
 func (w *congestionWindow) release(cost int64) {
 	w.inFlight -= cost
 	w.recovering = max(w.recovering-cost, 0)
+	w.growing = max(w.growing-cost, 0)
 }
 
-func (w *congestionWindow) acknowledged(cost int64) {
-	w.release(cost)
-	if w.size < w.limit {
-		w.size = min(w.size+max(cost*(w.limit/growthShare)/w.size, 1), w.limit)
+// grow is called for acknowledged bytes, before they are released.
+func (w *congestionWindow) grow(cost, most int64, rtt time.Duration) {
+	switch {
+	case w.growing == 0 || w.recovering > 0 || w.size >= most:
+	case w.inSlowStart():
+		w.size = min(w.size+cost, w.threshold)
+	default:
+		rounds := float64(cost) / float64(w.size)
+		w.linear += rounds * w.step
+		w.elapsed += rounds * rtt.Seconds()
+		past := w.elapsed - w.plateau
+		curve := w.peak + steepness*past*past*past*float64(w.packet)
+		w.size = min(max(int64(max(curve, w.linear)), w.size), w.size+cost/2)
 	}
+	w.size = min(w.size, most)
 }
 
-func (w *congestionWindow) backOff() {
-	if w.recovering == 0 {
-		w.size = max(w.size/2, w.limit/floorShare)
-		w.recovering = w.inFlight
+// backOff answers a congestion event. It leaves a window that is above least no smaller than that.
+func (w *congestionWindow) backOff(cause signal, least int64) {
+	if w.recovering > 0 {
+		return
+	}
+	w.recovering = w.inFlight
+	w.peak = float64(min(w.size, max(w.used, w.size/2)))
+	w.used = 0
+	size := w.peak * decrease
+	if w.threshold == math.MaxInt64 {
+		size *= decrease // The window has doubled while the signal travelled.
+	}
+	w.size = max(int64(size), min(least, w.size), minPackets*w.packet)
+	w.threshold = w.size
+	w.linear = float64(w.size)
+	w.step = lossStep * float64(w.packet)
+	if cause == earlySignal {
+		// The queue still has bytes in it, so there is no hurry to return, and all senders grow alike.
+		w.step = earlyStep * float64(w.packet)
+		w.peak = w.linear
+	}
+	w.elapsed = 0
+	w.plateau = math.Cbrt(max(w.peak-w.linear, 0) / float64(w.packet) / steepness)
+}
+
+// restart answers a silence, after which nothing is known of the path.
+func (w *congestionWindow) restart() {
+	if !w.inSlowStart() || w.size > initialPackets*w.packet {
+		w.backOff(earlySignal, 0)
+		w.size = min(w.size, initialPackets*w.packet)
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	ecnMask, ecnCongested = 3, 3
+	ecnMask, ecnCapable, ecnCongested = 3, 2, 3
 	// cnpInterval is DCQCN's usual gap between congestion notifications for one flow.
 	cnpInterval = 50 * time.Microsecond
 )
@@ -45,6 +45,13 @@ func hasResponder(service wire.Opcode) bool { return service == wire.RC || servi
 
 // Dropped implements link.Receiver.
 func (n *NIC) Dropped(from netip.Addr, cause error) {
+	if stream, ok := errors.AsType[link.Reconnected](cause); ok {
+		for _, qp := range n.qps {
+			if qp.path != nil && qp.path.to == (destination{from, stream.Slot}) {
+				qp.reconnected()
+			}
+		}
+	}
 	if n.Explain != nil {
 		n.Explain(fmt.Errorf("dropped a packet exchanged with %v: %w", from, cause))
 	}
@@ -59,7 +66,7 @@ func (qp *QP) deliver(p *link.Packet) {
 		n.drop(stats.DroppedForeign, p, "QP %#x is connected to %v: check the GID that each side was given", qp.number, qp.route.Addr)
 	case opcode == wire.CNP:
 		n.Counters.Inc(stats.CNPsReceived)
-		n.cwnd.backOff()
+		qp.congested()
 	case opcode.Service() != services[qp.kind]:
 		n.drop(stats.DroppedForeign, p, "QP %#x is %v, but the packet is a %v", qp.number, qp.kind, opcode)
 	case qp.kind == verbs.XRCSend && opcode.Traits()&wire.IsResponse == 0:
@@ -70,6 +77,9 @@ func (qp *QP) deliver(p *link.Packet) {
 		qp.route.MayBeRxe = !p.Data.BTH().Migrated()
 		if p.TrafficClass&ecnMask == ecnCongested {
 			qp.notifyCongestion()
+			if opcode.Traits()&(wire.IsResponse|wire.HasPayload) == wire.IsResponse|wire.HasPayload {
+				qp.congested() // This side's window governs the responses to its READs.
+			}
 		}
 		if opcode == wire.SendOnly || opcode == wire.WriteOnly {
 			if executed := qp.executeOnFastPath(p, opcode); executed {
@@ -81,6 +91,20 @@ func (qp *QP) deliver(p *link.Packet) {
 		} else {
 			qp.receiveRequest(p)
 		}
+	}
+}
+
+// useECN asks routers to mark this QP's packets before they must drop them. It is called for bulk, since
+// the option costs each system call a little. rxe ignores the marks.
+func (qp *QP) useECN() {
+	if qp.path != nil && !qp.route.MayBeRxe && qp.route.TrafficClass&ecnMask == 0 {
+		qp.route.TrafficClass |= ecnCapable
+	}
+}
+
+func (qp *QP) congested() {
+	if qp.path != nil {
+		qp.path.cwnd.backOff(earlySignal, 0)
 	}
 }
 

@@ -27,14 +27,15 @@ func (qp *QP) isClearToSend() bool {
 	r, q := &qp.req, &qp.sq
 	return qp.state == verbs.ReadyToSend && qp.kind == verbs.RC && !qp.pipelined && !qp.queued && qp.offload == nil && !qp.nic.isObserved() &&
 		q.next == q.tail && qp.SendRoom() > 0 &&
-		r.outstandingReads == 0 && !r.paused && !r.timedOut && r.next-r.unacked < maxUnacked
+		r.outstandingReads == 0 && !r.paused && !r.probing && r.next-r.unacked < maxUnacked
 }
 
 // sendOnFastPath sends first and updates the send queue afterwards, while the packet travels.
 func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	n, r, q := qp.nic, &qp.req, &qp.sq
 	length, lossless := int64(sge.Length), n.Network.Segment(&qp.route) > 0
-	if length == 0 || length > min(qp.mtu, n.Caps.MaxMessage) || !lossless && (n.waitingForCwnd.length > 0 || n.cwnd.room() == 0) {
+	usesCwnd := qp.usesCwnd(lossless)
+	if length == 0 || length > min(qp.mtu, n.Caps.MaxMessage) || usesCwnd && (qp.path.waiting.length > 0 || qp.path.room() == 0) {
 		return false
 	}
 	var payload []byte
@@ -71,7 +72,7 @@ func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	q.started = q.tail
 	r.assigned = entry.end
 	r.assignedCost = qp.costAt(entry, entry.end)
-	qp.sent(&turn{usesCwnd: !lossless}, entry, 1)
+	qp.sent(&turn{usesCwnd: usesCwnd, lossless: lossless}, entry, 1)
 	n.sentOnFastPath = true
 	if r.deadline == 0 {
 		r.lossless = lossless

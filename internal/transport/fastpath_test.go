@@ -117,7 +117,7 @@ func (s *script) next(id uint64) (seen []string) {
 	}
 	s.sent = nil
 	deadline, _ := s.nic.Deadline()
-	return append(seen, fmt.Sprint(err), fmt.Sprintf("%+v", polled), fmt.Sprint(s.events, s.qp.state, s.qp.SendRoom(), deadline, s.nic.cwnd))
+	return append(seen, fmt.Sprint(err), fmt.Sprintf("%+v", polled), fmt.Sprint(s.events, s.qp.state, s.qp.SendRoom(), deadline, s.qp.path.cwnd))
 }
 
 func TestTheFastPathBehavesAsTheGeneralOne(t *testing.T) {

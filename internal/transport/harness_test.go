@@ -46,6 +46,8 @@ type node struct {
 	explained []string
 	// busy makes the link refuse packets.
 	busy bool
+	// These decide what Lagging says.
+	peerIsLocal, peerIsStopped bool
 }
 
 type nodeOptions struct {
@@ -98,7 +100,16 @@ func (*node) Info() link.Info {
 	return link.Info{Addr: ownAddr, MTU: wire.MaxMTU, Slot: 1, Window: 1 << 20}
 }
 
-func (n *node) Segment(*link.Route) int            { return n.options.segment }
+func (n *node) Segment(*link.Route) int { return n.options.segment }
+func (n *node) Lagging(_ *link.Route, mark *link.Mark) bool {
+	if n.peerIsLocal {
+		isFirst := *mark == 0
+		*mark = 1
+		return isFirst || n.peerIsStopped
+	}
+	return false
+}
+
 func (*node) ReportHopLimits()                     {}
 func (*node) Join(netip.Addr) error                { return nil }
 func (*node) Leave(netip.Addr)                     {}

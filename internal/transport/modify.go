@@ -188,6 +188,7 @@ func (qp *QP) setAttributes(a *Attributes, mask verbs.Mask) {
 		Source: qp.nic.sourceOf(to.Dest), Addr: to.Dest.IP(), QPN: to.DestQP,
 		TrafficClass: to.Dest.TrafficClass, HopLimit: to.Dest.HopLimit, MayBeRxe: true, Flow: qp.route.Flow,
 	}
+	qp.followRoute()
 }
 
 func setIf[T any](chosen verbs.Mask, field *T, value T) {

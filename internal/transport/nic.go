@@ -18,6 +18,7 @@ type Network interface {
 	Info() link.Info
 	Segment(to *link.Route) int
 	Send(to *link.Route, header []byte, payload [][]byte) error
+	Lagging(to *link.Route, mark *link.Mark) bool
 	ReportHopLimits()
 	Join(group netip.Addr) error
 	Leave(group netip.Addr)
@@ -53,6 +54,8 @@ type Config struct {
 	OnStore func(qp wire.QPN, memory []byte)
 	// Relax places writes to relaxed memory out of order.
 	Relax bool
+	// PeerTimeout is the least time for which a QP waits for a silent peer, whatever its own timeout.
+	PeerTimeout time.Duration
 	// Sibling, if not nil, is another shard of the same device, whose keys and limits this one shares.
 	Sibling *NIC
 }
@@ -75,17 +78,24 @@ type NIC struct {
 	groups   map[netip.Addr][]*QP
 	open     *objectCounts
 
-	cwnd   congestionWindow
+	// window and buffered are those of link.Info.
+	window   int64
+	buffered bool
+	paths    map[destination]*path
+	// localInFlight is the load of all local paths.
+	localInFlight int64
+
 	timers timerHeap
-	// A QP with requests to send is runnable, or waits for room in the congestion window, or is
+	// A QP with requests to send is runnable, or waits for room on its path, or is
 	// blocked until the link has room.
-	runnable, waitingForCwnd qpQueue
-	blocked                  []*blockedPeer
-	packetsOut               uint
-	sentOnFastPath           bool
-	scheduledAcks            []*QP
-	ackUrgent                bool
-	deferredBytes            int
+	runnable       qpQueue
+	waitingPaths   []*path
+	blocked        []*blockedPeer
+	packetsOut     uint
+	sentOnFastPath bool
+	scheduledAcks  []*QP
+	ackUrgent      bool
+	deferredBytes  int
 
 	gather mr.Gather
 	header [wire.MaxHeaderSize]byte
@@ -103,13 +113,15 @@ type objectCounts struct {
 func NewNIC(config Config) *NIC {
 	info := config.Network.Info()
 	n := &NIC{
-		Config:  config,
-		slot:    info.Slot,
-		nextQPN: uint16(config.Rand.Uint32()),
-		xrcSRQs: map[wire.SRQN]*SRQ{},
-		qps:     map[wire.QPN]*QP{},
-		groups:  map[netip.Addr][]*QP{},
-		cwnd:    newCongestionWindow(info.Window),
+		Config:   config,
+		slot:     info.Slot,
+		nextQPN:  uint16(config.Rand.Uint32()),
+		xrcSRQs:  map[wire.SRQN]*SRQ{},
+		qps:      map[wire.QPN]*QP{},
+		groups:   map[netip.Addr][]*QP{},
+		window:   int64(info.Window),
+		buffered: info.Buffered,
+		paths:    map[destination]*path{},
 	}
 	n.nextSRQN = n.nextQPN
 	if n.GIDs == nil {

@@ -66,6 +66,7 @@ type QP struct {
 	sizes             QPSizes
 	attributes        Attributes
 	route             link.Route
+	path              *path // nil unless the QP is reliable and has a peer
 	mtu               int64
 	groups            int
 
@@ -280,7 +281,7 @@ func (qp *QP) halt() {
 	qp.placeDelayedWrites()
 	qp.nic.notify(func(o Observer) { o.QPStopped(qp) })
 	qp.sendAck()
-	qp.forgetInFlight()
+	qp.releaseWindow()
 	qp.req.deadline = 0
 	if qp.xrcd != nil {
 		qp.stopForwarding()
@@ -294,6 +295,7 @@ func (qp *QP) halt() {
 
 func (qp *QP) reset() {
 	qp.halt()
+	qp.leavePath()
 	qp.state = verbs.Reset
 	qp.cause = nil
 	qp.pendingError = nil

@@ -36,7 +36,7 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	bth := wire.BTHFields{
 		Opcode:     services[qp.kind] | ops[entry.Op].packets[position(offset == 0, last)],
 		Solicited:  last && entry.Flags&verbs.Solicited != 0 && entry.Op != verbs.OpWrite,
-		AckRequest: qp.kind.Reliable() && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= n.cwnd.stride()),
+		AckRequest: qp.kind.Reliable() && (awaited || cost >= t.budget || r.sinceAckRequest+cost >= qp.stride(t)),
 		Pad:        uint8(wire.Padding(int(length))),
 		DestQP:     qp.route.QPN,
 		PSN:        r.next.onWire(),
@@ -86,11 +86,12 @@ func (qp *QP) appendDataHeaders(bth wire.BTHFields, entry *sendEntry) []byte {
 // ATOMIC WRITE.
 func (qp *QP) sendReadLike(t *turn, entry *sendEntry) error {
 	r := &qp.req
+	qp.cutRead(t, entry)
 	if err := qp.sendReadLikePacket(entry, r.next); err != nil {
 		return err
 	}
 	r.outstandingReads++
-	qp.sent(t, entry, entry.chunkEnd(r.next).sub(r.next))
+	qp.sent(t, entry, qp.chunkEnd(entry, r.next).sub(r.next))
 	return nil
 }
 
@@ -109,7 +110,7 @@ func (qp *QP) sendReadLikePacket(entry *sendEntry, psn extendedPSN) error {
 	switch entry.Op {
 	case verbs.OpRead:
 		offset := psn.sub(entry.first) * qp.mtu
-		length := min(entry.chunkEnd(psn).sub(psn)*qp.mtu, entry.length-offset)
+		length := min(qp.chunkEnd(entry, psn).sub(psn)*qp.mtu, entry.length-offset)
 		header = wire.AppendRETH(begin(wire.ReadRequest), entry.Address+uint64(offset), entry.Key, uint32(length))
 	case verbs.OpCompareSwap:
 		header = wire.AppendAtomicETH(begin(wire.CompareSwap), entry.Address, entry.Key, entry.Operand, entry.Compare)
@@ -126,13 +127,4 @@ func (qp *QP) sendReadLikePacket(entry *sendEntry, psn extendedPSN) error {
 		n.gather.Parts = append(n.gather.Parts, binary.NativeEndian.AppendUint64(n.word[:0], entry.Operand))
 	}
 	return n.Network.Send(&qp.route, header, n.gather.Parts)
-}
-
-// chunkEnd returns the first PSN after the request packet that covers psn.
-func (e *sendEntry) chunkEnd(psn extendedPSN) extendedPSN {
-	if e.Op != verbs.OpRead {
-		return e.end
-	}
-	chunk := int64(e.chunk)
-	return min(psn.add(chunk-psn.sub(e.first)%chunk), e.end)
 }

@@ -36,6 +36,10 @@ type requester struct {
 	// bytesBehindRead is the cost of the data sent since outstandingReads was 0. The responder may have
 	// deferred all of it.
 	bytesBehindRead int64
+	// readCuts holds where the unanswered requests of READs end, unless that is the end of the READ.
+	readCuts []extendedPSN
+	// blocked says that the link had no room for the last packet.
+	blocked bool
 	// failure is the cause behind the first entry whose status is set.
 	failure error
 
@@ -58,13 +62,15 @@ const (
 	maxUnacked = 1 << 22
 	// segmentTurn bounds a turn on a link that needs no congestion window.
 	segmentTurn = 4 << 20
+	// segmentStride is how much is sent on such a link for each ACK.
+	segmentStride = 200 << 10
 )
 
 // turn is one QP's chance to send, before the next QP gets one.
 type turn struct {
 	budget  int64 // how much may be sent, as congestion window cost
 	segment int64 // the most payload in one packet
-	// usesCwnd says that packets count against the NIC's congestion window.
+	// usesCwnd says that packets count against the path's congestion window.
 	usesCwnd bool
 	// lossless says that the link neither drops nor reorders.
 	lossless bool
@@ -73,15 +79,29 @@ type turn struct {
 func (qp *QP) newTurn() turn {
 	if qp.kind != verbs.UD {
 		if segment := int64(qp.nic.Network.Segment(&qp.route)); segment > 0 {
-			return turn{budget: segmentTurn, segment: segment, lossless: true}
+			return turn{budget: segmentTurn, segment: segment, lossless: true, usesCwnd: qp.usesCwnd(true)}
 		}
 	}
-	return turn{segment: qp.mtu}
+	return turn{segment: qp.mtu, usesCwnd: qp.usesCwnd(false)}
+}
+
+// usesCwnd is true on a lossless link only where the window bounds this host's memory.
+func (qp *QP) usesCwnd(lossless bool) bool {
+	return qp.path != nil && (!lossless || qp.nic.buffered && qp.path.local)
+}
+
+// stride is how much is sent for each ACK.
+func (qp *QP) stride(t *turn) int64 {
+	if t.lossless {
+		return max(segmentStride, t.segment)
+	}
+	return qp.path.stride()
 }
 
 // runRequester sends what it may, and queues the QP where it must wait.
 func (qp *QP) runRequester(waited bool) {
 	n, r, q := qp.nic, &qp.req, &qp.sq
+	r.blocked = false
 	if r.paused || q.next == q.tail {
 		return
 	}
@@ -100,9 +120,13 @@ func (qp *QP) runRequester(waited bool) {
 		r.lossless = t.lossless
 		qp.startTimer()
 	}
+	if !t.lossless && r.next > before+1 {
+		qp.useECN()
+	}
 	switch {
 	case errors.Is(err, link.ErrBusy):
-		n.block(qp)
+		r.blocked = true
+		n.block(qp, err)
 	case err != nil:
 		qp.failLocally(q.at(q.next), verbs.LocalProtectionError, err)
 	case t.budget <= 0:
@@ -114,32 +138,47 @@ func (qp *QP) runRequester(waited bool) {
 func (qp *QP) grantBudget(t *turn, waited bool) bool {
 	n, r := qp.nic, &qp.req
 	switch {
-	case r.timedOut:
-		// Until the peer answers it gets only what each timeout resends. That stays outside the
-		// congestion window, which other QPs need.
-		t.budget = 1
-		if r.timeouts%burstResendEvery == 0 {
-			t.budget = burst
-		}
+	case r.probing:
+		qp.grantProbe(t)
 		return r.next == r.unacked
+	case t.usesCwnd:
+		return qp.grantWindow(t, waited)
 	case t.lossless:
-	case !qp.kind.Reliable():
-		t.budget = r.pacer.take(n.now, n.cwnd.limit/2)
+	default:
+		t.budget = r.pacer.take(n.now, n.window/2)
 		if t.budget <= 0 {
 			r.paused = true
 			qp.setDeadline(&r.deadline, r.pacer.refill)
 			return false
 		}
-	default:
-		t.budget = n.cwnd.room()
-		t.usesCwnd = true
-		if t.budget == 0 || n.waitingForCwnd.length > 0 && !waited {
-			n.waitingForCwnd.push(qp)
-			return false
-		}
-		if n.waitingForCwnd.length+n.runnable.length > 0 {
-			t.budget = min(t.budget, n.cwnd.stride())
-		}
+	}
+	return true
+}
+
+// grantProbe allows one packet. It stays outside the congestion window, which other QPs need.
+func (qp *QP) grantProbe(t *turn) {
+	t.budget = 1
+	t.usesCwnd = false
+	switch oldest := qp.sq.at(qp.sq.head); oldest.Op {
+	case verbs.OpFlush:
+		t.budget = burst // rxe answers only what follows a repeated FLUSH.
+	case verbs.OpSend, verbs.OpSendImmediate, verbs.OpSendInvalidate:
+		t.segment = qp.mtu
+	}
+}
+
+func (qp *QP) grantWindow(t *turn, waited bool) bool {
+	p := qp.path
+	if t.lossless {
+		p.open()
+	}
+	t.budget = p.room()
+	if t.budget == 0 || p.waiting.length > 0 && !waited {
+		p.wait(qp)
+		return false
+	}
+	if p.waiting.length+qp.nic.runnable.length > 0 {
+		t.budget = min(t.budget, qp.stride(t))
 	}
 	return true
 }
@@ -177,7 +216,7 @@ func (qp *QP) responderHasRoom(t *turn, entry *sendEntry) bool {
 		return r.outstandingReads < int(qp.attributes.InitiatorDepth)
 	default:
 		// What waits behind a slow FLUSH must leave some of the congestion window to other QPs.
-		return r.bytesBehindRead < maxDeferredPerQP/2 && (t.lossless || r.bytesBehindRead < qp.nic.cwnd.size/2)
+		return r.bytesBehindRead < maxDeferredPerQP/2 && (t.lossless || r.bytesBehindRead < qp.path.cwnd.size/2)
 	}
 }
 
@@ -213,9 +252,6 @@ func (qp *QP) start(entry *sendEntry) bool {
 		return true
 	}
 	entry.end = entry.first.add(qp.packets(entry.length))
-	if entry.Op == verbs.OpRead {
-		entry.chunk = qp.readChunk()
-	}
 	r.assigned = entry.end
 	r.assignedCost = qp.costAt(entry, entry.end)
 	return true
@@ -233,15 +269,6 @@ func (qp *QP) packets(length int64) int64 {
 func (qp *QP) costAt(entry *sendEntry, psn extendedPSN) int64 {
 	packets := psn.sub(entry.first)
 	return entry.costBefore + min(packets*qp.mtu, entry.length) + packets*link.PacketOverhead
-}
-
-// readChunk returns how many packets one READ request may ask for. Several requests then fit
-// the congestion window, which the last may overshoot.
-func (qp *QP) readChunk() int32 {
-	if t := qp.newTurn(); t.lossless {
-		return int32(t.budget / qp.mtu)
-	}
-	return int32(max(qp.nic.cwnd.stride()/(qp.mtu+link.PacketOverhead), 1))
 }
 
 func (qp *QP) checkLocalMemory(entry *sendEntry, sges []SGE) (verbs.Status, error) {
@@ -312,15 +339,17 @@ func (qp *QP) sent(t *turn, entry *sendEntry, packets int64) {
 	}
 	if t.usesCwnd {
 		r.bytesInFlight += cost
-		qp.nic.cwnd.inFlight += cost
+		qp.path.sent(cost)
 	}
 	if r.next < r.highest {
 		qp.nic.Counters.Inc(stats.Retransmits)
-	} else if r.timedAt == 0 && entry.Op != verbs.OpFlush {
+	} else if r.timedAt == 0 && !t.lossless && entry.Op != verbs.OpFlush {
 		r.timedPSN = r.next
 		r.timedAt = qp.nic.now
+		r.timedTwice = false
 	}
 	qp.nic.packetsOut++
+	r.sentAt = qp.nic.now
 	r.next = r.next.add(packets)
 	r.highest = max(r.highest, r.next)
 	if !qp.kind.Reliable() {

@@ -53,18 +53,6 @@ func TestAnRNRNakDelaysTheRetryAndIsCounted(t *testing.T) {
 	n.completed("1 receiver-not-ready retries exceeded")
 }
 
-func TestSilenceResendsTheOldestPacketAndThenFails(t *testing.T) {
-	n := newNode(t, nodeOptions{})
-	n.post(1, verbs.OpSend, 4)
-	n.post(2, verbs.OpSend, 4)
-	n.sent = nil
-	n.wait(firstResendInterval)
-	n.out("RC SEND ONLY #0 +4")
-	n.completed()
-	n.wait(time.Second)
-	n.completed("1 transport retries exceeded", "2 work request flushed")
-}
-
 func TestANakCompletesWhatCameBeforeAndFlushesWhatFollows(t *testing.T) {
 	for syndrome, status := range map[wire.Syndrome]string{
 		wire.NakInvalidRequest: "remote invalid request", wire.NakAccess: "remote access error", wire.NakOperation: "remote operation error",

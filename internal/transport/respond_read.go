@@ -110,7 +110,10 @@ func (qp *QP) sendReadResponses() {
 	n, r, read := qp.nic, &qp.resp, &qp.resp.read
 	t := qp.newTurn()
 	if !t.lossless {
-		t.budget = r.pacer.take(n.now, n.cwnd.limit/2)
+		t.budget = r.pacer.take(n.now, n.window/2)
+		if read.left > qp.mtu {
+			qp.useECN()
+		}
 	}
 	for read.active {
 		switch {
@@ -130,8 +133,8 @@ func (qp *QP) sendReadResponses() {
 			length = min(length, int64(len(read.fetched)))
 		}
 		failure, busy := qp.sendReadResponse(length, t.lossless)
-		if busy {
-			qp.blockResponder()
+		if busy != nil {
+			qp.blockResponder(busy)
 			return
 		}
 		if failure != nil {
@@ -154,7 +157,7 @@ func (qp *QP) sendReadResponses() {
 	}
 }
 
-func (qp *QP) sendReadResponse(length int64, lossless bool) (failure *nak, busy bool) {
+func (qp *QP) sendReadResponse(length int64, lossless bool) (failure *nak, busy error) {
 	n, read := qp.nic, &qp.resp.read
 	n.gather.Reset()
 	if read.foreign {
@@ -162,10 +165,10 @@ func (qp *QP) sendReadResponse(length int64, lossless bool) (failure *nak, busy 
 	} else if length > 0 {
 		view, failure := qp.viewToRead(read.readRange, length)
 		if failure != nil {
-			return failure, false
+			return failure, nil
 		}
 		if err := n.gather.Add(view); err != nil {
-			return memoryNak(err), false
+			return memoryNak(err), nil
 		}
 	}
 	bth := wire.BTHFields{
@@ -174,7 +177,7 @@ func (qp *QP) sendReadResponse(length int64, lossless bool) (failure *nak, busy 
 	}
 	err := n.Network.Send(&qp.route, qp.appendResponseHeaders(bth, wire.Ack), n.gather.Parts)
 	if errors.Is(err, link.ErrBusy) {
-		return nil, true
+		return nil, err
 	}
-	return memoryNak(err), false
+	return memoryNak(err), nil
 }

@@ -1,10 +1,11 @@
 package transport
 
 import (
-	"net/netip"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/verbs"
 )
 
@@ -47,27 +48,30 @@ func (qp *QP) wake() {
 	}
 }
 
-// blockedPeer holds the QPs that wait for the link to have room towards one device.
+// blockedPeer holds the QPs that wait for the link to have room towards one device, or towards any if
+// to is zero.
 type blockedPeer struct {
-	addr    netip.Addr
-	slot    uint8
+	to      destination
 	waiting qpQueue
 }
 
 // blockedRetry is how often blocked QPs try again when the link gives no word.
 const blockedRetry = 50 * time.Millisecond
 
-func (n *NIC) block(qp *QP) {
-	addr, slot := qp.route.Addr, qp.route.QPN.Slot()
-	i := slices.IndexFunc(n.blocked, func(p *blockedPeer) bool { return p.addr == addr && p.slot == slot })
+// block queues a QP that the link has given a link.ErrBusy.
+func (n *NIC) block(qp *QP, busy error) {
+	to := destinationOf(&qp.route)
+	if errors.Is(busy, link.ErrAllBusy) {
+		to = destination{}
+	}
+	i := slices.IndexFunc(n.blocked, func(p *blockedPeer) bool { return p.to == to })
 	if i < 0 {
 		i = len(n.blocked)
 		n.blocked = slices.Grow(n.blocked, 1)[:i+1]
 		if n.blocked[i] == nil {
 			n.blocked[i] = new(blockedPeer)
 		}
-		n.blocked[i].addr = addr
-		n.blocked[i].slot = slot
+		n.blocked[i].to = to
 	}
 	n.blocked[i].waiting.push(qp)
 }
@@ -95,7 +99,7 @@ func (n *NIC) unblock(q *qpQueue) {
 // Transmit gives each QP that has work one turn at sending, and reports whether any sent data,
 // then or by PostFinal since the last call.
 func (n *NIC) Transmit() (sent bool) {
-	if n.runnable.length+n.waitingForCwnd.length+len(n.blocked) > 0 {
+	if n.runnable.length+len(n.waitingPaths)+len(n.blocked) > 0 {
 		sent = n.takeTurns()
 	}
 	sent = sent || n.sentOnFastPath
@@ -114,19 +118,16 @@ func (n *NIC) takeTurns() (sent bool) {
 		}
 	}
 	// The QPs that have waited for the congestion window go first.
-	for n.waitingForCwnd.length > 0 && n.cwnd.room() > 0 {
-		n.waitingForCwnd.pop().turn(true)
-	}
+	n.serveWaitingPaths()
 	for range n.runnable.length {
 		n.runnable.pop().turn(false)
 	}
 	return n.packetsOut != before
 }
 
-// Runnable reports whether another Transmit has work to do at once.
-func (n *NIC) Runnable() bool {
-	return n.runnable.length > 0 || n.waitingForCwnd.length > 0 && n.cwnd.room() > 0
-}
+// Runnable reports whether another Transmit has work to do at once. Deadline covers the QPs that wait
+// for their paths.
+func (n *NIC) Runnable() bool { return n.runnable.length > 0 }
 
 // turn lets the QP do what it was queued for. waited says that it has waited for the congestion window.
 func (qp *QP) turn(waited bool) {

@@ -40,9 +40,6 @@ type sendEntry struct {
 	canceled    bool // see CancelPosted
 	// status is not Success once the request has failed here. It completes when it is the oldest.
 	status verbs.Status
-	// chunk is how many packets one READ request asks for. It stays fixed, since a responder
-	// matches a repeated request against the original.
-	chunk int32
 	// The request's PSNs run from first up to end; a local operation has none.
 	first, end extendedPSN
 	// costBefore is the congestion window cost of all earlier requests.

@@ -56,12 +56,16 @@ func (h *timerHeap) remove(qp *QP) {
 	}
 }
 
-// Deadline returns when Expire should next be called.
+// Deadline returns when Expire and Transmit should next be called.
 func (n *NIC) Deadline() (at time.Duration, any bool) {
 	at = n.now + blockedRetry
 	any = len(n.blocked) > 0
 	if len(n.timers) > 0 && (!any || n.timers[0].timer.at < at) {
-		return n.timers[0].timer.at, true
+		at = n.timers[0].timer.at
+		any = true
+	}
+	if paced, waits := n.nextPacedTurn(); waits && (!any || paced < at) {
+		return max(paced, n.now), true
 	}
 	return at, any
 }

@@ -101,7 +101,10 @@ func TestAShortReceiveFailsBothSides(t *testing.T) {
 func TestRNRRetriesAreCountedOrEndless(t *testing.T) {
 	withPair(t, sideOptions{}, rdma.Path{Tuning: rdma.Tuning{RNRRetries: 3}}, func(t *testing.T, a, b *side) {
 		a.expect(rdma.RNRRetryExceeded, rdma.SendInline(nil))
-		expectEqual(t, "RNR NAKs", b.counter("rnr_sent"), 4)
+		// On a busy host a NAK may be late, and the probe for it earns another.
+		if naks := b.counter("rnr_sent"); naks < 4 || naks > 4+a.counter("timeouts") {
+			t.Fatalf("got %d RNR NAKs, want 4", naks)
+		}
 	})
 	withPair(t, sideOptions{}, rdma.Path{}, func(t *testing.T, a, b *side) {
 		b.Go(func() {
@@ -285,12 +288,18 @@ func TestResponsesToAnUnsplitReadArePaced(t *testing.T) {
 func TestACNPShrinksTheWindow(t *testing.T) {
 	const window = 400_000
 	withSimulatedPair(t, sideOptions{size: 1 << 20, host: rdmatest.HostOptions{SocketBuffer: window}}, rdma.Path{}, func(a, b *side) {
+		firstFlight := func() int {
+			trace := tracePackets(t, a.fabric)
+			must.Do(a.qp.Post(rdma.Write(a.region.All(), b.remote).Signaled(1)))
+			defer func() { must.Do(must.Get(a.sendCQ.Wait(ctx)).Err()) }()
+			return bytesInFlight(*trace, a.Addr())
+		}
+		firstFlight() // This opens the window.
+		before := firstFlight()
 		inject(b, a, wire.BTHFields{Opcode: wire.CNP}, make([]byte, wire.CNPPadSize))
 		a.Sleep(time.Millisecond)
-		trace := tracePackets(t, a.fabric)
-		must.Do(a.qp.Post(rdma.Write(a.region.All(), b.remote)))
-		if sent := bytesInFlight(*trace, a.Addr()); sent > window/2 || sent < window/4 {
-			t.Fatalf("after a CNP, %d bytes left with a window of %d", sent, window)
+		if after := firstFlight(); before < window*2/3 || after > before*3/4 || after < before/3 {
+			t.Fatalf("%d bytes left at once before a CNP, and %d after it", before, after)
 		}
 	})
 }

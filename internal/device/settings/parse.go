@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/softverbs/softverbs/internal/check"
 	"github.com/softverbs/softverbs/internal/device"
@@ -14,6 +16,7 @@ import (
 	"github.com/softverbs/softverbs/internal/fault/fabric"
 	"github.com/softverbs/softverbs/internal/fault/powercut"
 	"github.com/softverbs/softverbs/internal/fault/trace"
+	"github.com/softverbs/softverbs/internal/link/allow"
 	"github.com/softverbs/softverbs/internal/link/pcap"
 	"github.com/softverbs/softverbs/internal/sys/netdev"
 	"github.com/softverbs/softverbs/internal/sys/unixsock"
@@ -122,6 +125,19 @@ func (p *parsed) addrs(text string) error {
 		if err := hostaddr.Check(host, name); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func (p *parsed) allow(text string) (err error) {
+	p.config.Allow, err = allow.Parse(text)
+	return err
+}
+
+func (p *parsed) peerTimeout(text string) (err error) {
+	p.config.PeerTimeout, err = time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || p.config.PeerTimeout < 0 {
+		return fmt.Errorf("%q is not a time: type a number with its unit, such as 30s, 10m or 24h", text)
 	}
 	return nil
 }

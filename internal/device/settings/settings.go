@@ -21,7 +21,7 @@ import (
 type Device struct {
 	Profile, Addr, Group, UDPPort, Link, SocketBuffer string
 	Faults, CheckFlush, Explain, Capture, Shards      string
-	Fabric, Trace                                     string
+	Fabric, Trace, Allow, PeerTimeout                 string
 }
 
 // Setting is one of a Device's fields.
@@ -61,6 +61,9 @@ func (d *Device) Settings() []Setting {
 		Flag: "addr", Value: &d.Addr, parse: (*parsed).addrs, List: true,
 		Usage: "take traffic from other hosts at `ADDR`: an IP address, an interface's name or all; may be repeated (default this host only, or the address that reaches the peer)",
 	}, {
+		Flag: "allow", Value: &d.Allow, parse: (*parsed).allow, List: true, Traffic: true,
+		Usage: "take traffic only from `CIDR`, a network or an address; may be repeated (default any)",
+	}, {
 		Flag: "group", Value: &d.Group, parse: (*parsed).group,
 		Usage: "share addresses with root and the users in `GROUP`, if they name it too",
 	}, {
@@ -69,6 +72,9 @@ func (d *Device) Settings() []Setting {
 	}, {
 		Flag: "link", Value: &d.Link, parse: (*parsed).link,
 		Usage: "`LINK` to peers: udp, shm, or auto for shm on this host and udp elsewhere (default auto)",
+	}, {
+		Flag: "peer-timeout", Value: &d.PeerTimeout, parse: (*parsed).peerTimeout, Traffic: true,
+		Usage: "wait at least `TIME` for a silent peer, such as 10m for one in a debugger on another host",
 	}, {
 		Flag: "socket-buffer", Value: &d.SocketBuffer, parse: (*parsed).socketBuffer, Traffic: true,
 		Usage: "limit the socket's buffers to `SIZE`, as net.core.rmem_max does",

@@ -20,6 +20,7 @@ const (
 	DroppedOverflow
 	DroppedNoReceive
 	DroppedInjected
+	DroppedNotAllowed
 	Duplicates
 	OutOfSequence
 	Retransmits
@@ -50,7 +51,8 @@ var names = [count]string{
 	SharedMemoryPacketsSent: "shm_packets_sent", SendErrors: "send_errors",
 	DroppedMalformed: "dropped_malformed", DroppedICRC: "dropped_icrc", DroppedForeign: "dropped_foreign",
 	DroppedOverflow: "dropped_overflow", DroppedNoReceive: "dropped_no_receive", DroppedInjected: "dropped_injected",
-	Duplicates: "duplicates", OutOfSequence: "out_of_sequence", Retransmits: "retransmits", Timeouts: "timeouts",
+	DroppedNotAllowed: "dropped_not_allowed",
+	Duplicates:        "duplicates", OutOfSequence: "out_of_sequence", Retransmits: "retransmits", Timeouts: "timeouts",
 	NaksSent: "naks_sent", NaksReceived: "naks_received", RNRSent: "rnr_sent", RNRReceived: "rnr_received",
 	CNPsSent: "cnps_sent", CNPsReceived: "cnps_received", ErrorCompletions: "error_completions",
 	FlushedCompletions: "flushed_completions", Syncs: "syncs", SyncErrors: "sync_errors",

@@ -87,6 +87,15 @@ func (l *Link) Presence(addr netip.Addr, qpn wire.QPN) link.Presence {
 	return l.Link.Presence(addr, qpn)
 }
 
+// Lagging makes no allowance for a peer that a rule affects, so that it times out as on a card.
+func (l *Link) Lagging(to *link.Route, mark *link.Mark) bool {
+	if l.affects(l.source(to), to.Addr) {
+		*mark = 0
+		return false
+	}
+	return l.Link.Lagging(to, mark)
+}
+
 func (l *Link) blocks(rules *Rules, from, to netip.Addr) bool {
 	return l.Down || rules != nil && rules.Blocks(from, to)
 }

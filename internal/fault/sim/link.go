@@ -28,6 +28,8 @@ type Link struct {
 	config  Config
 	slot    uint8
 	inbox   []datagram
+	// bottleneck, if not nil, lies on the way to this link.
+	bottleneck *Bottleneck
 	// freeAt is when the last packet has left.
 	freeAt time.Duration
 	// unread is how many bytes wait in the lossless ring to each address. busy says that one was full.
@@ -63,7 +65,7 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	if err := d.flow().Seal(d.data, header, payload, 0); err != nil || !l.attached() {
 		return err
 	}
-	l.network.send(d, l.occupy(len(d.data)))
+	l.sendShaped(d, l.occupy(len(d.data)))
 	return nil
 }
 
@@ -135,6 +137,9 @@ func (l *Link) Leave(group netip.Addr) {
 
 // Presence implements link.Link. Each address is a host of its own, so nothing is known.
 func (*Link) Presence(netip.Addr, wire.QPN) link.Presence { return link.Unknown }
+
+// Lagging implements link.Link.
+func (*Link) Lagging(*link.Route, *link.Mark) bool { return false }
 
 // Close takes the link off the network: it sends and receives nothing more.
 func (l *Link) Close() error {

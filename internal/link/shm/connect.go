@@ -13,14 +13,14 @@ import (
 )
 
 // Devices meet at abstract Unix sockets, which belong to a network namespace as addresses do. The
-// writer connects and sends a greeting with the ring's file. The greeting is its address, and then the
+// writer connects and sends a greeting with the files of the ring and of its pool. The greeting is its address, and then the
 // reader's if that is not the one in the socket's name. It needs no answer, so it can write at once.
 // The connection then carries the doorbells, and its end tells each side that
 // the other has gone.
 
 // version is that of the greeting and the ring. Devices of different versions don't find each
 // other, and use UDP.
-const version = 2
+const version = 3
 
 // endpoint names a device on this host.
 type endpoint struct {
@@ -49,6 +49,13 @@ func (l *Link) connect(to path) (*writer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if l.pool == nil {
+		l.pool, err = newPool()
+		if err != nil {
+			fds.Close(socket)
+			return nil, err
+		}
+	}
 	created, file, err := createRing()
 	if err != nil {
 		fds.Close(socket)
@@ -60,12 +67,12 @@ func (l *Link) connect(to path) (*writer, error) {
 	if at.addr != to.addr {
 		greeting = append(greeting, dest[:]...)
 	}
-	if err := unixsock.Send(socket, greeting, file); err != nil {
+	if err := unixsock.Send(socket, greeting, file, l.pool.file); err != nil {
 		created.unmap()
 		fds.Close(socket)
 		return nil, err
 	}
-	return &writer{ring: created, socket: socket, to: to}, nil
+	return &writer{ring: created, socket: socket, to: to, pool: l.pool}, nil
 }
 
 // greet reads the writer's greeting. It returns EAGAIN if that hasn't come.
@@ -77,13 +84,16 @@ func (r *reader) greet() error {
 		return err
 	}
 	defer fds.Close(files...)
-	if n != addrSize && n != 2*addrSize || len(files) != 1 {
+	if n != addrSize && n != 2*addrSize || len(files) != 2 {
 		return errors.New("a shared-memory peer sent no address or no ring")
 	}
 	r.packet.Source = netip.AddrFrom16([addrSize]byte(greeting[:])).Unmap()
 	if n > addrSize {
 		r.packet.Dest = netip.AddrFrom16([addrSize]byte(greeting[addrSize:])).Unmap()
 	}
-	r.ring, err = mapRing(files[0])
+	r.pool, err = mapPool(files[1], unix.PROT_READ)
+	if err == nil {
+		r.ring, err = mapRing(files[0])
+	}
 	return err
 }

@@ -18,12 +18,12 @@ type copier struct {
 	took [2]time.Duration
 }
 
-// A period starts with the way in use being timed. Then the other has a lap of the ring, so that
+// A period starts with the way in use being timed. Then the other has a lap of the chunks in use, so that
 // the caches settle, and is timed too.
 const (
 	period = 1024
 	timed  = 8
-	trial  = capacity/maxPayload + timed
+	trial  = maxHolds + timed
 )
 
 func (c *copier) fill(into []byte, parts [][]byte) error {

@@ -11,6 +11,7 @@ import (
 // reader is the receiving end of a ring. Its ring is nil until the writer's greeting has come.
 type reader struct {
 	ring
+	pool     poolView
 	socket   int
 	position uint64
 	released uint64
@@ -26,9 +27,9 @@ type reader struct {
 
 const (
 	// receiveBytes bounds one receive.
-	receiveBytes = capacity / 2
-	// releaseBytes is how much is read before the writer is told, which costs both a cache miss.
-	releaseBytes = maxPayload
+	receiveBytes = 256 << 10
+	// releaseBytes is how much of the ring is read before the writer is told, unless it waits for a chunk.
+	releaseBytes = 2 << 10
 	// defaultHopLimit is Linux's, for the network header of a datagram.
 	defaultHopLimit = 64
 )
@@ -43,28 +44,38 @@ func (r *reader) waiting() bool {
 func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
 	// The program often waits for the first packet after a pause, so that packet is handed over
 	// before the next cache line is fetched.
-	limit := uint64(receiveBytes)
+	limit := receiveBytes
 	if r.drained {
 		r.drained = false
-		limit = line
+		limit = 1
 	}
-	for start := r.position; r.position-start < limit && r.waiting(); packets++ {
+	pooled := 0
+	for taken := 0; taken < limit && r.waiting(); packets++ {
 		record := r.at(r.position)
 		d := descriptor(atomic.LoadUint64((*uint64)(&record.descriptor))) // It is read once, since the peer may change it.
-		if !d.valid() || !r.unpack(d, record) {
-			return packets, bytes, errScribbled
+		if err := r.unpack(d, record); err != nil {
+			return packets, bytes, err
 		}
 		to.Deliver(&r.packet)
 		bytes += d.header() + d.payload()
+		taken += line + d.payload()
+		pooled += len(r.packet.Detached)
 		r.position += d.recordSize()
-		if r.position-r.released >= releaseBytes {
+		if r.position-r.released >= releaseBytes || pooled >= maxPayload {
 			r.release()
+			pooled = 0
 		}
+	}
+	if pooled > 0 {
+		r.release()
 	}
 	return packets, bytes, nil
 }
 
-func (r *reader) unpack(d descriptor, record *record) (valid bool) {
+func (r *reader) unpack(d descriptor, record *record) (err error) {
+	if !d.valid() {
+		return errScribbled
+	}
 	p := &r.packet
 	p.TrafficClass = d.trafficClass()
 	p.HopLimit = d.hopLimit()
@@ -72,26 +83,25 @@ func (r *reader) unpack(d descriptor, record *record) (valid bool) {
 	if p.HopLimit == 0 {
 		p.HopLimit = defaultHopLimit
 	}
-	if d.payload() <= shortPayload {
+	if !d.isLong() {
 		p.Data = r.private[:copy(r.private[:d.header()+d.payload()], record.body[:])]
-		return true
+		return nil
 	}
 	p.Data = r.private[:copy(r.private[:d.header()], record.body[:])]
 	if d.header() < wire.BTHSize || p.Data.BTH().Opcode().HeaderSize() != d.header() || p.Data.BTH().Opcode().Traits()&wire.HasPayload == 0 {
-		return false
+		return errScribbled
 	}
 	pad := p.Data.BTH().Pad()
 	p.Data = append(p.Data, make([]byte, pad)...)
-	p.Detached = record.body[maxHeader:][:d.payload()-pad]
-	return true
+	p.Detached, err = r.pool.bytes(d.poolOffset(), d.payload()-pad)
+	return err
 }
 
-// release gives the writer its room back. Waking it for less than half the ring would cost more
-// than it could then write.
+// release gives the writer its room back.
 func (r *reader) release() {
 	r.released = r.position
 	r.control.read.Store(r.position)
-	if r.control.wantRoom.Load() <= r.position+capacity/2 {
+	if r.control.wantRoom.Load() <= r.position {
 		wake(&r.control.wantRoom, r.socket)
 	}
 }

@@ -1,8 +1,6 @@
 package shm
 
 import (
-	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 	"unsafe"
@@ -16,7 +14,7 @@ import (
 // and checks what it reads of the other's, so a peer that scribbles can only break the ring.
 //
 // A record starts on a cache line with a stamp and a descriptor, then the packet's headers. A short
-// payload follows them; a long one starts on the next line. Records are never split: one that
+// payload follows them; a long one is in the writer's pool. Records are never split: one that
 // starts near the end runs on into the slack behind it.
 //
 // The stamp is a sequence word that the reader polls, so a small packet costs one cache miss. It is
@@ -28,7 +26,7 @@ type ring struct {
 	salt    uint64
 }
 
-// control is the ring's first page. Each word has two cache lines, which CPUs fetch in pairs.
+// control is the start of the ring's file. Each word has two cache lines, which CPUs fetch in pairs.
 type control struct {
 	salt atomic.Uint64
 	_    [120]byte
@@ -37,19 +35,19 @@ type control struct {
 	// A side sets its word before it sleeps. The other clears it, and rings the doorbell.
 	wantData atomic.Uint64
 	_        [120]byte
-	wantRoom atomic.Uint64 // The writer sets it to its position.
+	wantRoom atomic.Uint64 // The writer sets it to the position that the reader must reach.
 }
 
 const (
-	controlSize = 4096
-	capacity    = 512 << 10
+	controlSize = 512
+	capacity    = 128 << 10
 	// maxPayload lets the two sides' copies overlap, and a capture show the packet as one IP datagram.
 	maxPayload   = 60 << 10
 	line         = 64
 	prefixSize   = 16
 	maxHeader    = line - prefixSize
 	shortPayload = 256
-	maxRecord    = line + maxPayload
+	maxRecord    = line + shortPayload
 	ringSize     = controlSize + capacity + maxRecord
 )
 
@@ -66,47 +64,40 @@ type descriptor uint64
 
 // describe takes the payload's length with its padding.
 func describe(header, payload int, trafficClass, hopLimit uint8) descriptor {
-	return descriptor(payload) | descriptor(header)<<32 | descriptor(trafficClass)<<40 | descriptor(hopLimit)<<48
+	return descriptor(payload) | descriptor(header)<<16 | descriptor(trafficClass)<<24 | descriptor(hopLimit)<<32
 }
 
-func (d descriptor) payload() int        { return int(uint32(d)) }
-func (d descriptor) header() int         { return int(uint8(d >> 32)) }
-func (d descriptor) trafficClass() uint8 { return uint8(d >> 40) }
-func (d descriptor) hopLimit() uint8     { return uint8(d >> 48) }
+// withPoolOffset says where a long payload is, which is at the start of a cache line.
+func (d descriptor) withPoolOffset(offset int) descriptor { return d | descriptor(offset/line)<<40 }
+
+func (d descriptor) payload() int        { return int(uint16(d)) }
+func (d descriptor) header() int         { return int(uint8(d >> 16)) }
+func (d descriptor) trafficClass() uint8 { return uint8(d >> 24) }
+func (d descriptor) hopLimit() uint8     { return uint8(d >> 32) }
+func (d descriptor) poolOffset() int     { return int(d>>40) * line }
+func (d descriptor) isLong() bool        { return d.payload() > shortPayload }
 func (d descriptor) valid() bool         { return d.header() <= maxHeader && d.payload() <= maxPayload }
 
-// payloadOffset is within the body.
-func (d descriptor) payloadOffset() int {
-	if d.payload() > shortPayload {
-		return maxHeader
+func (d descriptor) recordSize() uint64 {
+	if d.isLong() {
+		return line
 	}
-	return d.header()
+	return uint64(wholeLines(prefixSize + d.header() + d.payload()))
 }
 
-func (d descriptor) recordSize() uint64 {
-	return uint64(prefixSize+d.payloadOffset()+d.payload()+line-1) &^ (line - 1)
-}
+func wholeLines(size int) int { return (size + line - 1) &^ (line - 1) }
 
 func (r *ring) at(position uint64) *record {
 	return (*record)(unsafe.Pointer(&r.data[position%capacity]))
 }
 
-// seals keep the file's size fixed, since a ring that shrank would fault.
-const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
-
 // createRing returns a ring and the file to pass to its reader.
 func createRing() (r ring, file int, err error) {
-	file, err = fds.Track(unix.MemfdCreate("softverbs-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING))
+	file, err = createSealed("softverbs-ring", ringSize)
 	if err != nil {
 		return r, -1, err
 	}
-	err = unix.Ftruncate(file, ringSize)
-	if err == nil {
-		_, err = unix.FcntlInt(uintptr(file), unix.F_ADD_SEALS, seals)
-	}
-	if err == nil {
-		r, err = mapRing(file)
-	}
+	r, err = mapRing(file)
 	if err != nil {
 		fds.Close(file)
 		return r, -1, err
@@ -118,16 +109,13 @@ func createRing() (r ring, file int, err error) {
 }
 
 func mapRing(file int) (ring, error) {
-	var stat unix.Stat_t
-	sealed, err := unix.FcntlInt(uintptr(file), unix.F_GET_SEALS, 0)
-	if err != nil || sealed&seals != seals || unix.Fstat(file, &stat) != nil || stat.Size != ringSize {
-		return ring{}, errors.New("the peer's ring is not a sealed file of the right size")
+	if size, _ := sealedSize(file); size != ringSize {
+		return ring{}, errNotSealed
 	}
-	memory, err := unix.Mmap(file, 0, ringSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := mapShared(file, ringSize, unix.PROT_READ|unix.PROT_WRITE)
 	if err != nil {
-		return ring{}, fmt.Errorf("map a ring: %w", err)
+		return ring{}, err
 	}
-	_ = unix.Madvise(memory, unix.MADV_DONTFORK) // A forked child would only keep the ring alive.
 	return ringIn(memory), nil
 }
 

@@ -46,7 +46,13 @@ type Link struct {
 	events  [64]unix.EpollEvent
 	// absent holds when each peer without a ring was last looked for.
 	absent map[path]time.Time
-	drops  []drop
+	// crowdedAt is when Linux last refused to pass on a ring, since the user had too many descriptors in flight.
+	crowdedAt time.Time
+	drops     []drop
+	// pool is nil until there is a writer.
+	pool *pool
+	// touched is how much of all rings has been newly written since they were last trimmed.
+	touched uint64
 
 	sentPackets, sentBytes  int
 	baseUnflushed, baseBusy bool
@@ -70,18 +76,16 @@ const (
 	socketPolls = 128
 	basePolls   = 4096
 	maxDrops    = 64
+	// crowdedPause is how long no ring is made after Linux has refused to pass one on.
+	crowdedPause = 20 * time.Millisecond
+	// trimBytes is how much the rings may grow before they give their free pages back.
+	trimBytes = 16 * capacity
 )
 
-var errNoRing = errors.New("the link is shm, but the peer is on another host, belongs to another user or uses the udp link: use the auto link")
-
-// Base is a link that shared memory can sit on.
-type Base interface {
-	link.Link
-	link.Addressed
-}
+var errNoRing = errors.New("the link is shm, but the peer is on another host, belongs to another user, or has another link or an older softverbs: use the auto link")
 
 // Over returns a link on top of base, which it closes when it is closed.
-func Over(base Base, only bool, group unixsock.Group, counters *stats.Counters) (*Link, error) {
+func Over(base link.Base, only bool, group unixsock.Group, counters *stats.Counters) (*Link, error) {
 	l := &Link{
 		Link: base, base: base, group: group, counters: counters, only: only, own: base.Info(), listeners: map[int]netip.Addr{},
 		writers: map[path]*writer{}, sockets: map[int32]any{}, absent: map[path]time.Time{},
@@ -188,7 +192,14 @@ func (l *Link) lookFor(peer path) *writer {
 	if looked, known := l.absent[peer]; known && time.Since(looked) < lookAgain || len(l.writers) >= maxPeers {
 		return nil
 	}
+	if l.isCrowded() {
+		return nil
+	}
 	w, err := l.connect(peer)
+	if errors.Is(err, unix.ETOOMANYREFS) {
+		l.crowdedAt = time.Now()
+		return nil
+	}
 	if err != nil {
 		if len(l.absent) >= 4*maxPeers {
 			clear(l.absent)
@@ -205,11 +216,16 @@ func (l *Link) lookFor(peer path) *writer {
 	return w
 }
 
+func (l *Link) isCrowded() bool { return time.Since(l.crowdedAt) < crowdedPause }
+
 // Send implements link.Link.
 func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	w := l.writerFor(to)
 	if w == nil {
 		if l.only && !isForBase(to) {
+			if l.isCrowded() {
+				return link.ErrBusy
+			}
 			l.lose(pathOf(to), errNoRing)
 			return nil
 		}
@@ -222,11 +238,12 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 	}
 	length, err := w.send(to, header, payload)
 	if err != nil {
-		if errors.Is(err, errStalled) {
-			l.lose(w.to, err)
+		switch {
+		case !errors.Is(err, link.ErrBusy):
+		case wire.BTH(header).Opcode().Service() == wire.UD && !errors.Is(err, link.ErrAllBusy) && w.hasStalled():
+			l.lose(w.to, errStalled)
 			return nil
-		}
-		if errors.Is(err, link.ErrBusy) && !l.unparked && !w.askForRoom() {
+		case !l.unparked && !l.askForRoom(w):
 			return l.Send(to, header, payload)
 		}
 		return err
@@ -238,6 +255,15 @@ func (l *Link) Send(to *link.Route, header []byte, payload [][]byte) error {
 		l.unflushed = append(l.unflushed, w)
 	}
 	return nil
+}
+
+// askForRoom has the doorbell rung when a writer may have room, unless it may already.
+func (l *Link) askForRoom(w *writer) (asked bool) {
+	asked = w.awaited == 0 || w.askForRoom()
+	for _, holder := range l.pool.holders {
+		asked = (holder.awaited == 0 || holder.askForRoom()) && asked
+	}
+	return asked
 }
 
 func (l *Link) lose(peer path, cause error) {
@@ -253,6 +279,12 @@ func (l *Link) Flush() {
 		for _, w := range l.unflushed {
 			w.publish()
 			w.unflushed = false
+			touched := min(w.position-w.trimmedAt, capacity)
+			l.touched += touched - w.touched
+			w.touched = touched
+		}
+		if l.touched > trimBytes {
+			l.trim()
 		}
 		l.unflushed = l.unflushed[:0]
 		l.counters.Add(stats.PacketsSent, l.sentPackets)
@@ -265,6 +297,17 @@ func (l *Link) Flush() {
 		l.baseUnflushed = false
 		l.Link.Flush()
 	}
+}
+
+// trim keeps a device with many peers from having a whole ring in memory for each.
+func (l *Link) trim() {
+	const worthwhile = 4 << 10
+	for _, w := range l.writers {
+		if w.touched >= worthwhile {
+			w.trim()
+		}
+	}
+	l.touched = 0
 }
 
 // Receive implements link.Link.
@@ -318,12 +361,14 @@ func (l *Link) Park() bool {
 	idle := !l.serveSockets(true)
 	l.unparked = false
 	for _, w := range l.writers {
-		if w.needed > 0 && !w.askForRoom() {
+		if w.awaited > 0 && !w.askForRoom() {
 			idle = false
 		}
 	}
 	for _, r := range l.readers {
-		r.control.wantData.Store(1)
+		if r.control.wantData.Load() == 0 {
+			r.control.wantData.Store(1)
+		}
 		idle = idle && !r.waiting() && !r.hungUp
 	}
 	if !l.Link.Park() {
@@ -351,8 +396,12 @@ func (l *Link) Close() error {
 		case *reader:
 			l.closeReader(end)
 		case *writer:
+			end.holds = nil // Its reader may have yet to read them.
 			l.closeWriter(end)
 		}
+	}
+	if l.pool != nil {
+		l.pool.close()
 	}
 	fds.Close(l.poller)
 	l.poller = -1
@@ -362,6 +411,7 @@ func (l *Link) Close() error {
 func (l *Link) closeReader(r *reader) {
 	l.readers = slices.DeleteFunc(l.readers, func(other *reader) bool { return other == r })
 	r.unmap()
+	r.pool.unmap()
 	l.closeSocket(r.socket)
 }
 
@@ -369,6 +419,7 @@ func (l *Link) closeWriter(w *writer) {
 	l.unflushed = slices.DeleteFunc(l.unflushed, func(other *writer) bool { return other == w })
 	l.last = nil
 	delete(l.writers, w.to)
+	l.pool.endHolds(w, w.position)
 	w.unmap()
 	l.closeSocket(w.socket)
 }

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"slices"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -184,15 +186,96 @@ func TestAScribblerBreaksOnlyItsOwnRing(t *testing.T) {
 	}
 }
 
-func TestAStoppedReaderDoesNotBlockForEver(t *testing.T) {
+func TestAStoppedReaderHoldsConnectionsBackAndLosesDatagrams(t *testing.T) {
 	port := local.UDPPort(t)
 	a, b := open(t, port, true), open(t, port, true)
 	for send(a, b, make([]byte, maxPayload)) == nil {
 		continue
 	}
-	time.Sleep(stallTimeout)
-	if err, c := send(a, b, make([]byte, maxPayload)), drain(a); err != nil || len(c.drops) != 1 {
-		t.Fatalf("got %v and drops %v, want the packet lost", err, c.drops)
+	to := link.Route{Addr: b.Info().Addr, QPN: wire.NewQPN(b.Info().Slot, 0)}
+	datagram := wire.AppendDETH(wire.BTHFields{Opcode: wire.UD | wire.SendOnly}.Append(nil), 1, 1)
+	for a.Send(&to, datagram, [][]byte{make([]byte, maxPayload)}) != nil {
+		time.Sleep(stallTimeout)
+	}
+	if err, c := send(a, b, make([]byte, maxPayload)), drain(a); !errors.Is(err, link.ErrBusy) || len(c.drops) != 1 {
+		t.Fatalf("got %v and drops %v, want only the datagram lost", err, c.drops)
+	}
+}
+
+func residentBytes(memory []byte) (resident int) {
+	pages := make([]byte, (len(memory)+os.Getpagesize()-1)/os.Getpagesize())
+	_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)), uintptr(unsafe.Pointer(&pages[0])))
+	return bytes.Count(pages, []byte{1}) * os.Getpagesize()
+}
+
+func TestMemoryFollowsTheTrafficAndNotThePeers(t *testing.T) {
+	const peers = 64
+	port := local.UDPPort(t)
+	a := open(t, port, true)
+	for range peers {
+		b := open(t, port, true)
+		for i := range 2 * capacity / maxRecord {
+			payload := bytes.Repeat([]byte{byte(i)}, shortPayload)
+			if i%100 == 0 {
+				payload = bytes.Repeat([]byte{byte(i)}, maxPayload)
+			}
+			must.Do(send(a, b, payload))
+			if got := drain(b).payloads; len(got) != 1 || !bytes.Equal(got[0], payload) {
+				t.Fatalf("packet %d arrived as %d others", i, len(got))
+			}
+		}
+	}
+	resident := residentBytes(a.pool.mapped)
+	for _, w := range a.writers {
+		resident += residentBytes(w.memory)
+	}
+	if most := workingChunks*chunkSize + trimBytes + peers*4*os.Getpagesize(); resident > most || resident == 0 {
+		t.Errorf("%d bytes are in memory, want at most %d", resident, most)
+	}
+}
+
+func TestStoppedReadersLeaveThePoolToOthersAndLoseNothing(t *testing.T) {
+	port := local.UDPPort(t)
+	a, running := open(t, port, true), open(t, port, true)
+	sent := map[*Link][][]byte{}
+	for i := range 5 {
+		stopped := open(t, port, true)
+		for len(sent[stopped]) < maxHolds {
+			payload := bytes.Repeat([]byte{byte(i), byte(len(sent[stopped]))}, maxPayload/2)
+			if err := send(a, stopped, payload); errors.Is(err, link.ErrAllBusy) {
+				time.Sleep(stallTimeout / 4)
+				continue
+			}
+			sent[stopped] = append(sent[stopped], payload)
+		}
+	}
+	for range 100 {
+		must.Do(send(a, running, make([]byte, maxPayload)))
+		drain(running)
+	}
+	for stopped, want := range sent {
+		if !slices.EqualFunc(drain(stopped).payloads, want, bytes.Equal) {
+			t.Fatal("what waited for a stopped reader has changed")
+		}
+		a.pool.reclaim(a.writerFor(&link.Route{Addr: link.Loopback, QPN: wire.NewQPN(stopped.Info().Slot, 0)}))
+	}
+	if resident := residentBytes(a.pool.mapped); resident > workingChunks*chunkSize {
+		t.Errorf("the pool has kept %d bytes", resident)
+	}
+}
+
+func TestAnExhaustedPoolWakesItsSender(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b, c := open(t, port, true), open(t, port, true), open(t, port, true)
+	for _, to := range []*Link{b, c} {
+		for send(a, to, make([]byte, maxPayload)) == nil {
+			continue
+		}
+	}
+	drain(a)
+	drain(b)
+	if !readable(a) || send(a, c, make([]byte, maxPayload)) != nil {
+		t.Fatal("the room that one reader made didn't reach the sender to another")
 	}
 }
 
@@ -220,7 +303,10 @@ func TestAnUnsealedRingIsRefused(t *testing.T) {
 func FuzzRing(f *testing.F) {
 	memory := make([]byte, ringSize)
 	ringIn(memory).control.salt.Store(1)
-	w := writer{ring: ringIn(memory), socket: -1}
+	w := writer{ring: ringIn(memory), socket: -1, pool: must.Get(newPool())}
+	defer w.pool.close()
+	view := must.Get(mapPool(w.pool.file, unix.PROT_READ))
+	defer view.unmap()
 	for _, size := range []int{0, 5, shortPayload + 1} {
 		_, _ = w.send(new(link.Route), header(size), [][]byte{make([]byte, size)})
 	}
@@ -229,11 +315,12 @@ func FuzzRing(f *testing.F) {
 	clear(w.data[:])
 	f.Fuzz(func(t *testing.T, startLine uint32, ahead uint64, records []byte) {
 		start := uint64(startLine) * line
-		r := reader{ring: ringIn(memory), socket: -1, position: start, released: start}
-		room := r.data[start%capacity:][:maxRecord]
+		r := reader{ring: ringIn(memory), pool: view, socket: -1, position: start, released: start}
+		defer func() { view = r.pool }()
+		room := r.data[start%capacity:][:min(4096, len(r.data)-int(start%capacity))/line*line]
 		defer clear(room)
 		copy(room, records)
-		for offset := 0; offset < min(len(records), maxRecord); offset += line {
+		for offset := 0; offset < min(len(records), len(room)); offset += line {
 			binary.NativeEndian.PutUint64(room[offset:], (start+uint64(offset))^r.salt)
 		}
 		if _, _, err := r.receive(new(collector)); err == nil && (r.position-start >= receiveBytes+maxRecord || len(records) > 0 && r.position == start) {

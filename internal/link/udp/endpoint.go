@@ -22,6 +22,8 @@ type endpoint struct {
 	member  *reuseport.Member
 	sources sources
 	router  router
+	// cleanups holds what close must do first, in reverse.
+	cleanups []func()
 }
 
 func (l *Link) newEndpoint(addr netip.Addr) (*endpoint, error) {
@@ -50,15 +52,29 @@ func (e *endpoint) start() error {
 	if err == nil {
 		err = e.startRouter()
 	}
+	if err == nil {
+		// Questions that wait for a stopped peer count against this buffer.
+		_ = configure(e.member.Mailbox, setting{unix.SOL_SOCKET, unix.SO_SNDBUF, defaultSocketBuffer})
+		err = e.watch(e.member.Mailbox, e.readMailbox)
+	}
 	if err != nil {
 		return fmt.Errorf("setting up UDP on %v: %w", e.AddrPort, err)
 	}
 	return nil
 }
 
+// watch calls step whenever a socket is readable, until the endpoint closes.
+func (e *endpoint) watch(socket int, step func()) error {
+	stop, err := fds.WatchShared(socket, step)
+	if err == nil {
+		e.cleanups = append(e.cleanups, stop)
+	}
+	return err
+}
+
 func (e *endpoint) close() {
-	if e.router.watcher != nil {
-		e.router.watcher.Close()
+	for _, cleanup := range slices.Backward(e.cleanups) {
+		cleanup()
 	}
 	for _, source := range e.sources.open {
 		fds.Close(source.fd)

@@ -18,10 +18,11 @@ const (
 	pendingBatch = 32
 )
 
-// pendingPacket is a packet to deliver or, with a cause, a drop to report.
+// pendingPacket is a packet to deliver, or a drop to report if it has a cause, or else mail.
 type pendingPacket struct {
 	packet link.Packet
 	cause  error
+	mail   *mail
 }
 
 // pendingQueue is a bounded queue of what the next Receive delivers besides the sockets' packets.
@@ -72,9 +73,12 @@ func (q *pendingQueue) take() []pendingPacket {
 func (l *Link) deliverPending(r link.Receiver) int {
 	taken := l.pending.take()
 	for i := range taken {
-		if p := &taken[i]; p.cause != nil {
+		switch p := &taken[i]; {
+		case p.cause != nil:
 			r.Dropped(p.packet.Source, p.cause)
-		} else {
+		case p.mail != nil:
+			l.takeMail(p.mail)
+		default:
 			r.Deliver(&p.packet)
 		}
 	}

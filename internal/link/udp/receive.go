@@ -43,6 +43,9 @@ func (l *Link) Receive(r link.Receiver) int {
 	if len(l.endpoints) > 1 || len(l.groups) > 0 {
 		packets += l.receiveOthers(r)
 	}
+	if len(l.inquiries.unanswered) > 0 {
+		l.answerQuestions()
+	}
 	return packets
 }
 

@@ -52,10 +52,9 @@ func putEnvelope(envelope []byte, opcode, slot uint8, p *link.Packet) {
 
 func addrAt(b []byte) netip.Addr { return netip.AddrFrom16([16]byte(b)).Unmap() }
 
-// router reads the socket that all members at an address share, from a goroutine of its own.
+// router reads the socket that all members at an address share, without the shard's lock.
 type router struct {
-	watcher *fds.Watcher
-	flow    wire.Flow
+	flow wire.Flow
 	// outlet is the socket that forwards, to self.
 	outlet int
 	self   sockaddr
@@ -66,24 +65,22 @@ func (e *endpoint) startRouter() error {
 	if err != nil {
 		return err
 	}
+	e.cleanups = append(e.cleanups, func() { fds.Close(common) })
 	if err := e.prepareToReceive(common, true); err != nil {
-		fds.Close(common)
 		return err
 	}
 	e.router.outlet = e.sources.open[0].fd
 	e.router.self.set(e.Addr(), e.Port(), e.Interface)
 	// One packet at a time: what a member has read is stuck if it is stopped.
 	in := newInbox(1, carriedSize+wire.MaxHeaderSize+wire.MaxMTU+wire.ICRCSize)
-	e.router.watcher = fds.Watch(common, func() bool {
+	return e.watch(common, func() {
 		if in.read(common, 1) == 0 {
-			return false
+			return
 		}
 		var a arrival
 		in.get(0, &a)
 		e.route(&a)
-		return true
 	})
-	return nil
 }
 
 // route passes a datagram from the common socket to the member that it is for, or else to this one.

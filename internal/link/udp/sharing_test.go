@@ -68,7 +68,7 @@ func TestEverySlotWorksAndANewOwnerSeesNoStalePackets(t *testing.T) {
 		members[i] = open(t, config)
 	}
 	_, err := Open(config)
-	wantInUse(t, err, "120", "127.0.0.2")
+	wantInUse(t, err, "254", "127.0.0.2")
 
 	first, stale := members[0], members[1].qpn()
 	burst(t, first, members[1].route(), 30, 8)
@@ -218,7 +218,7 @@ func TestManagementPacketsReachTheirMember(t *testing.T) {
 		for vacant == uint32(a.Info().Slot) || vacant == uint32(b.Info().Slot) {
 			vacant++
 		}
-		orphans := [][]byte{cmPacket(0, 0x10, 0, 0, service), cmPacket(0, 0x15, 0, vacant<<24, 0), cmPacket(0, 0x12, 0, 0, 0), cmPacket(0, 0x10, 0, 0, 0)[:40], header(0xfe0001, 0, 0)}
+		orphans := [][]byte{cmPacket(0, 0x10, 0, 0, service), cmPacket(0, 0x15, 0, vacant<<24, 0), cmPacket(0, 0x12, 0, 0, 0), cmPacket(0, 0x10, 0, 0, 0)[:40], header(0xff0001, 0, 0)}
 		for _, packet := range orphans {
 			a.send(t, addr, packet)
 		}
@@ -358,7 +358,7 @@ func TestDescriptorsAreFewReportedAndClosedOnExec(t *testing.T) {
 			}
 		}
 	}
-	if held != 11 {
+	if held != 13 {
 		t.Errorf("a link with one group holds %d descriptors", held)
 	}
 	must.Do(errors.Join(open(t, config).Close(), a.Close()))

@@ -46,7 +46,7 @@ type Config struct {
 
 // Link is a link.Link on some addresses of this host.
 //
-// The shard's lock guards it. The routers' goroutines run without that lock, and use only addresses,
+// The shard's lock guards it. The routers and the mailboxes are served without that lock, and use only addresses,
 // pending, the outlets and what never changes after Open.
 type Link struct {
 	port         uint16
@@ -61,10 +61,11 @@ type Link struct {
 	// endpoints has one for each bound address. Receive reads the first without asking the poller.
 	endpoints []*endpoint
 	// poller is an epoll set of all that Receive reads.
-	poller   int
-	bindings []link.Binding
-	outlets  outlets
-	located  map[slotAt]location
+	poller    int
+	bindings  []link.Binding
+	outlets   outlets
+	located   map[slotAt]location
+	inquiries inquiries
 
 	out outbox
 	in  *inbox
@@ -95,7 +96,7 @@ func Open(config Config) (*Link, error) {
 		port: cmp.Or(config.Port, wire.UDPPort), group: config.Group, counters: cmp.Or(config.Counters, new(stats.Counters)),
 		socketBuffer: min(cmp.Or(config.SocketBuffer, defaultSocketBuffer), 1<<30), offload: !config.NoOffload,
 		poller: -1, pending: pendingQueue{eventFD: -1}, in: newInbox(receiveBatch, maxDatagram),
-		groups: map[netip.Addr]int{}, located: map[slotAt]location{},
+		groups: map[netip.Addr]int{}, located: map[slotAt]location{}, inquiries: inquiries{peers: map[slotAt]*inquiry{}},
 	}
 	l.addresses.Store(&config.Addresses)
 	if err := l.start(config.Bound); err != nil {
@@ -192,7 +193,7 @@ func (l *Link) Park() bool {
 	if l.unparked {
 		l.unparked = l.poll(l.endpoints[0].member.Socket) != nil
 	}
-	return !l.unparked && !l.pending.waiting.Load()
+	return !l.unparked && !l.pending.waiting.Load() && len(l.inquiries.unanswered) == 0
 }
 
 // Unpark spares each packet's sender the wake-up of an epoll set.

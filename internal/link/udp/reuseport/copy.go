@@ -14,8 +14,8 @@ import (
 // copyFromMember copies the group's descriptors from a member that doesn't answer, such as one at a
 // debugger's breakpoint. That takes the right to trace the member, which Yama or seccomp may
 // withhold. Any failure gives errAgain.
-func copyFromMember(endpoint Endpoint) (group, error) {
-	joinInode, storeInode := findInodes(endpoint)
+func (k kind) copyFromMember(endpoint Endpoint) (group, error) {
+	joinInode, storeInode := k.findInodes(endpoint)
 	if joinInode == 0 || storeInode == 0 {
 		return group{}, errAgain
 	}
@@ -43,9 +43,9 @@ func ownedByUser(path string) bool {
 }
 
 // findInodes returns 0 for a socket that it doesn't find.
-func findInodes(endpoint Endpoint) (joinSocket, fdStore uint64) {
+func (k kind) findInodes(endpoint Endpoint) (joinSocket, fdStore uint64) {
 	const flagsColumn, inodeColumn, nameColumn, listening = 3, 6, 7, "00010000"
-	joinPath, storePath := endpoint.name(joinSocketName).Name, endpoint.name(fdStoreName).Name
+	joinPath, storePath := endpoint.name(k.joinName).Name, endpoint.name(k.storeName).Name
 	table, _ := os.ReadFile("/proc/thread-self/net/unix")
 	for line := range strings.Lines(string(table)) {
 		columns := strings.Fields(line)

@@ -26,12 +26,14 @@ type Directory struct {
 // has the slot free too, and a slot names one device where two groups answer to one address. It
 // picks at random, so that a dead process's QP numbers are unlikely to return soon.
 func PickSlot(port uint16, members []*Member) (d *Directory, slot uint8, err error) {
-	for _, alone := range []bool{true, false} {
-		for _, index := range rand.Perm(Slots) {
-			slot = uint8(index + 1)
-			d, err = trySlot(port, slot, alone, members)
-			if !errors.Is(err, unix.EADDRINUSE) {
-				return d, slot, err
+	for _, slots := range [][2]int{{1, lowSlots}, {lowSlots + 1, Slots}} {
+		for _, alone := range []bool{true, false} {
+			for _, index := range rand.Perm(slots[1] - slots[0] + 1) {
+				slot = uint8(slots[0] + index)
+				d, err = trySlot(port, slot, alone, members)
+				if !errors.Is(err, unix.EADDRINUSE) {
+					return d, slot, err
+				}
 			}
 		}
 	}
@@ -57,17 +59,26 @@ func trySlot(port uint16, slot uint8, alone bool, members []*Member) (d *Directo
 	return d, nil
 }
 
-// holdName returns a socket that has an abstract name, and receives nothing.
-func holdName(name *unix.SockaddrUnix) (int, error) {
+// bindName returns a datagram socket that has an abstract name.
+func bindName(name *unix.SockaddrUnix) (int, error) {
 	socket, err := unixsock.Open(unix.SOCK_DGRAM)
 	if err != nil {
 		return -1, err
 	}
-	if err := errors.Join(unix.Shutdown(socket, unix.SHUT_RD), unix.Bind(socket, name)); err != nil {
+	if err := unix.Bind(socket, name); err != nil {
 		fds.Close(socket)
 		return -1, err
 	}
 	return socket, nil
+}
+
+// holdName is bindName for a socket that receives nothing.
+func holdName(name *unix.SockaddrUnix) (int, error) {
+	socket, err := bindName(name)
+	if err == nil {
+		_ = unix.Shutdown(socket, unix.SHUT_RD) // It can't fail on a Unix socket.
+	}
+	return socket, err
 }
 
 // Holds reports whether a device, running or stopped, has a slot at an address.

@@ -26,12 +26,17 @@ func (e Endpoint) Sockaddr() unix.Sockaddr {
 }
 
 // Socket opens a tracked, non-blocking UDP socket of the endpoint's family.
-func (e Endpoint) Socket() (int, error) {
+func (e Endpoint) Socket() (int, error) { return e.socket(unix.SOCK_DGRAM) }
+
+// StreamSocket is Socket for TCP.
+func (e Endpoint) StreamSocket() (int, error) { return e.socket(unix.SOCK_STREAM) }
+
+func (e Endpoint) socket(socketType int) (int, error) {
 	family := unix.AF_INET6
 	if e.Addr().Is4() {
 		family = unix.AF_INET
 	}
-	return fds.Track(unix.Socket(family, unix.SOCK_DGRAM|socketFlags, 0))
+	return fds.Track(unix.Socket(family, socketType|socketFlags, 0))
 }
 
 // name returns an abstract name that belongs to the endpoint. The join socket's name has no version

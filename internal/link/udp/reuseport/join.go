@@ -14,6 +14,15 @@ import (
 // joinSocketName ends the join socket's abstract name. Every release must use the same one.
 const joinSocketName = "door"
 
+// kind is what a group shares.
+type kind struct {
+	// joinName and storeName end the abstract names of its join socket and its fd store.
+	joinName, storeName string
+	build               func(Endpoint) (fdStore int, err error)
+}
+
+var udpGroup = kind{joinSocketName, fdStoreName, buildFDStore}
+
 const otherUser = "held by another user, who shares it only if both of you name a --group"
 
 // errRefused means that a member hung up on a newcomer of another user.
@@ -26,15 +35,15 @@ type group struct {
 
 // createGroup starts a group, or returns errAgain if there is one. The first process to bind the
 // join socket's name is the one that creates the group.
-func createGroup(endpoint Endpoint) (group, error) {
-	joinSocket, err := unixsock.Listen(unix.SOCK_SEQPACKET, endpoint.name(joinSocketName).Name, 4*Slots)
+func (k kind) createGroup(endpoint Endpoint) (group, error) {
+	joinSocket, err := unixsock.Listen(unix.SOCK_SEQPACKET, endpoint.name(k.joinName).Name, 4*Slots)
 	if errors.Is(err, unix.EADDRINUSE) {
 		return group{}, errAgain
 	}
 	if err != nil {
 		return group{}, err
 	}
-	fdStore, err := buildFDStore(endpoint)
+	fdStore, err := k.build(endpoint)
 	if err != nil {
 		fds.Close(joinSocket)
 		return group{}, err
@@ -43,8 +52,8 @@ func createGroup(endpoint Endpoint) (group, error) {
 }
 
 // requestJoin asks the members for the group's descriptors. The answer's one byte is the version.
-func requestJoin(endpoint Endpoint, trusted unixsock.Group, timeout time.Duration) (group, error) {
-	conn, err := trusted.Dial(unix.SOCK_SEQPACKET, endpoint.name(joinSocketName).Name)
+func (k kind) requestJoin(endpoint Endpoint, trusted unixsock.Group, timeout time.Duration) (group, error) {
+	conn, err := trusted.Dial(unix.SOCK_SEQPACKET, endpoint.name(k.joinName).Name)
 	switch {
 	case errors.Is(err, unixsock.ErrOtherUser):
 		return group{}, endpoint.inUse(otherUser)
@@ -58,7 +67,7 @@ func requestJoin(endpoint Endpoint, trusted unixsock.Group, timeout time.Duratio
 	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(conn), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 	var answer [1]byte
 	n, received, err := unixsock.Receive(conn, answer[:])
-	if n == 1 && answer[0] == version && len(received) == 2 {
+	if n == 1 && (answer[0] == version || answer[0] == highSlotVersion) && len(received) == 2 {
 		return group{joinSocket: received[0], fdStore: received[1]}, nil
 	}
 	fds.Close(received...)
@@ -73,13 +82,12 @@ func requestJoin(endpoint Endpoint, trusted unixsock.Group, timeout time.Duratio
 	return group{}, errAgain
 }
 
-// serveJoin answers one request to join, and reports whether there may be more.
-func (g group) serveJoin(trusted unixsock.Group) bool {
+// serveJoin answers one request to join.
+func (g group) serveJoin(trusted unixsock.Group, version func() byte) {
 	conn, err := trusted.Accept(g.joinSocket)
 	if err != nil {
-		return errors.Is(err, unixsock.ErrOtherUser)
+		return
 	}
 	defer fds.Close(conn)
-	_ = unixsock.Send(conn, []byte{version}, g.joinSocket, g.fdStore) // On failure the newcomer asks again.
-	return true
+	_ = unixsock.Send(conn, []byte{version()}, g.joinSocket, g.fdStore) // On failure the newcomer asks again.
 }

@@ -30,7 +30,7 @@ func expectInUse(t *testing.T, endpoint Endpoint, cause string) {
 
 func TestAnotherVersionIsRefused(t *testing.T) {
 	endpoint := testEndpoint()
-	created, err := createGroup(endpoint)
+	created, err := udpGroup.createGroup(endpoint)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,12 +38,12 @@ func TestAnotherVersionIsRefused(t *testing.T) {
 	defer fds.Watch(created.joinSocket, func() bool {
 		conn, _, err := unix.Accept4(created.joinSocket, socketFlags)
 		if err == nil {
-			_, _ = unix.Write(conn, []byte{version + 1, 'm', 'o', 'r', 'e'})
+			_, _ = unix.Write(conn, []byte{highSlotVersion + 1, 'm', 'o', 'r', 'e'})
 			fds.Close(conn)
 		}
 		return err == nil
 	}).Close()
-	expectInUse(t, endpoint, "version 2")
+	expectInUse(t, endpoint, "version 3")
 }
 
 func TestAnotherUserIsRefused(t *testing.T) {

@@ -15,6 +15,8 @@ package reuseport
 import (
 	"errors"
 	"fmt"
+	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,8 +26,12 @@ import (
 )
 
 const (
-	// Slots is how many devices may share an address. They are numbered from 1.
-	Slots = 120
+	// Slots is how many devices may share an address. They are numbered from 1: the top byte of a QP
+	// number is all that steers a packet, and 0 and 255 belong to QP 1 and to multicast.
+	Slots = 254
+	// lowSlots is how many the first release had. Its members lose what they should pass on to a higher
+	// slot, so those are taken last, and never beside one of its members.
+	lowSlots = 120
 	// SteeringByte is the offset, in a UDP payload, of the slot that it is for.
 	SteeringByte = 5
 	// SecretSize is the length of Member.Secret.
@@ -33,6 +39,9 @@ const (
 
 	// version covers the answer to a join, the fd store, the registry and what members send each other.
 	version = 1
+	// highSlotVersion is given in its place while a slot above lowSlots is in use, so that the first
+	// release stays out and says why.
+	highSlotVersion = 2
 
 	socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 	// lingerTime is how long the sockets of a dying last member may take to close.
@@ -54,13 +63,19 @@ type Member struct {
 	// Secret is known to the members alone.
 	Secret [SecretSize]byte
 
+	// Mailbox is the Unix datagram socket whose abstract name holds the slot. Any process of this host
+	// may write to it.
+	Mailbox int
+
 	endpoint Endpoint
-	fdStore  int
-	// slotName is the socket whose abstract name holds the slot.
-	slotName int
-	registry registry
-	// joins serves the join socket.
-	joins *fds.Watcher
+	group    group
+	// slots is how many the group has.
+	slots uint8
+	// hasHighSlot is for the thread that serves joins. The kernel shows only the locks of others.
+	hasHighSlot atomic.Bool
+	registry    registry
+	// stopJoins, if not nil, ends the serving of the join socket.
+	stopJoins func()
 }
 
 // errAgain means that the group changed under a newcomer, or didn't answer.
@@ -68,26 +83,36 @@ var errAgain = errors.New("try again")
 
 // Join enters the devices at an endpoint, or is the first there. The member has no slot yet.
 func Join(endpoint Endpoint, trusted unixsock.Group) (*Member, error) {
-	joined, err := createOrJoinGroup(endpoint, trusted)
+	joined, err := udpGroup.createOrJoinGroup(endpoint, trusted)
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{endpoint: endpoint, fdStore: joined.fdStore, Socket: -1, slotName: -1}
-	m.joins = fds.Watch(joined.joinSocket, func() bool { return joined.serveJoin(trusted) })
-	if err := m.openRegistry(); err != nil {
+	m := &Member{endpoint: endpoint, group: joined, Socket: -1, Mailbox: -1, registry: registry{file: -1}}
+	err = m.openRegistry()
+	if err == nil {
+		m.stopJoins, err = fds.WatchShared(joined.joinSocket, func() { joined.serveJoin(trusted, m.version) })
+	}
+	if err != nil {
 		m.Leave()
 		return nil, err
 	}
 	return m, nil
 }
 
+func (m *Member) version() byte {
+	if _, found := m.registry.anyLock(highSlotMark, 1); found || m.hasHighSlot.Load() {
+		return highSlotVersion
+	}
+	return version
+}
+
 // createOrJoinGroup gets the group's descriptors, by making them or from a member.
-func createOrJoinGroup(endpoint Endpoint, trusted unixsock.Group) (group, error) {
+func (k kind) createOrJoinGroup(endpoint Endpoint, trusted unixsock.Group) (group, error) {
 	start, refusals := time.Now(), 0
 	for timeout := firstJoinTimeout; ; timeout = min(timeout*3/2, time.Second) {
-		joined, err := createGroup(endpoint)
+		joined, err := k.createGroup(endpoint)
 		if errors.Is(err, errAgain) {
-			joined, err = requestJoin(endpoint, trusted, timeout)
+			joined, err = k.requestJoin(endpoint, trusted, timeout)
 		}
 		// Any member may answer, and some may have named the group where others have not.
 		if errors.Is(err, errRefused) {
@@ -98,7 +123,7 @@ func createOrJoinGroup(endpoint Endpoint, trusted unixsock.Group) (group, error)
 			err = errAgain
 		}
 		if errors.Is(err, errAgain) && time.Since(start) >= firstJoinTimeout {
-			joined, err = copyFromMember(endpoint)
+			joined, err = k.copyFromMember(endpoint)
 		}
 		if !errors.Is(err, errAgain) {
 			return joined, err
@@ -114,35 +139,73 @@ func createOrJoinGroup(endpoint Endpoint, trusted unixsock.Group) (group, error)
 // another member has it.
 func (m *Member) TakeSlot(slot uint8) (err error) {
 	m.dropSlot()
-	m.slotName, err = holdName(m.endpoint.name(slot))
+	if slot > m.slots {
+		return m.endpoint.inUse(fmt.Sprintf("shared by %d devices already, which is the limit if the first had an older softverbs or a hard ulimit -n below 4096", m.slots))
+	}
+	m.Mailbox, err = bindName(m.endpoint.name(slot))
 	if errors.Is(err, unix.EADDRINUSE) {
 		return m.endpoint.inUse(fmt.Sprintf("shared by %d devices already, which is the limit", Slots))
+	}
+	if err == nil && slot > lowSlots {
+		err = m.markHighSlot()
 	}
 	if err != nil {
 		return err
 	}
 	m.Slot = slot
-	m.Socket, err = peek(m.fdStore, slot)
+	m.Socket, err = peek(m.group.fdStore, itemOf(slot))
 	return err
+}
+
+// markHighSlot keeps the first release out of the group, unless it is there already.
+func (m *Member) markHighSlot() error {
+	m.hasHighSlot.Store(true)
+	if err := m.registry.lock(unix.F_RDLCK, highSlotMark, 1); err != nil {
+		return err
+	}
+	if _, othersHaveLooked := m.registry.anyLock(highSlotMark, 1); othersHaveLooked {
+		return nil
+	}
+	for slot := range uint8(lowSlots) {
+		// The first release shuts the socket that has its slot's name.
+		if errors.Is(m.Post(m.endpoint.Addr(), slot+1, nil), unix.EPIPE) {
+			return m.endpoint.inUse(fmt.Sprintf("shared by %d devices already, which is the limit while one of them has an older softverbs", lowSlots))
+		}
+	}
+	return nil
+}
+
+// Post sends a message to the mailbox of a slot at any address of this host. It fails with ECONNREFUSED
+// if no device has the slot, with EPIPE if that is of the first release, and with EAGAIN if its mailbox
+// is full.
+func (m *Member) Post(addr netip.Addr, slot uint8, message []byte) error {
+	to := Endpoint{AddrPort: netip.AddrPortFrom(addr, m.endpoint.Port())}
+	return unix.Sendto(m.Mailbox, message, unix.MSG_NOSIGNAL, to.name(slot))
 }
 
 func (m *Member) dropSlot() {
 	if m.Socket >= 0 {
 		_ = shrink(m.Socket) // This only saves memory.
 	}
-	fds.Close(m.Socket, m.slotName)
+	if m.hasHighSlot.Swap(false) {
+		_ = m.registry.lock(unix.F_UNLCK, highSlotMark, 1) // Removing a whole lock can't fail.
+	}
+	fds.Close(m.Socket, m.Mailbox)
 	m.Socket = -1
-	m.slotName = -1
+	m.Mailbox = -1
 }
 
-// Common opens the socket that receives what is for no slot, QP 1 above all. Every member reads
+// Common opens the socket that receives what is for no slot, QP 1 above all. Any member may read
 // it. The caller closes it before Leave.
-func (m *Member) Common() (int, error) { return peek(m.fdStore, commonItem) }
+func (m *Member) Common() (int, error) { return peek(m.group.fdStore, commonItem) }
 
 // Leave frees the slot and its ports.
 func (m *Member) Leave() {
+	if m.stopJoins != nil {
+		m.stopJoins()
+	}
+	m.hasHighSlot.Store(false) // Its lock goes with the file.
 	fds.Close(m.registry.file)
 	m.dropSlot()
-	m.joins.Close()
-	fds.Close(m.fdStore)
+	fds.Close(m.group.joinSocket, m.group.fdStore)
 }

@@ -15,16 +15,18 @@ import (
 // The registry is a file in which members publish records about service IDs. A record is a lock on
 // one byte, whose offset spells it out, so the kernel withdraws it when its holder dies:
 //
-//	bit 62: 1   bits 61-37: the service   bits 36-8: a tag   bits 7-1: the slot
+//	bit 62: 1   bits 61-37: the service   bits 36-9: a tag   bits 8-1: the slot
 //
 // Bit 0 is clear, since the kernel would merge the locks of neighbouring bytes.
 const (
 	// TagBits is the size of a record's tag.
-	TagBits     = 29
-	tagShift    = 8
+	TagBits     = 28
+	tagShift    = 9
 	serviceBits = 25 // enough for rdma_cm's port spaces and ports
 	serviceSpan = 1 << (tagShift + TagBits)
 	firstRecord = 1 << 62
+	// highSlotMark is the byte on which each member with a slot above lowSlots holds a shared lock.
+	highSlotMark = firstRecord - 2
 )
 
 // Record says that a member holds a service ID. The tag's meaning is the caller's.
@@ -46,9 +48,8 @@ type registry struct {
 }
 
 func (m *Member) openRegistry() error {
-	m.registry.file = -1
 	m.registry.own = map[uint64][]uint32{}
-	shared, err := peek(m.fdStore, registryItem)
+	shared, err := peek(m.group.fdStore, registryItem)
 	if err != nil {
 		return err
 	}
@@ -57,7 +58,10 @@ func (m *Member) openRegistry() error {
 	if err != nil {
 		return fmt.Errorf("opening the list of services through /proc: %w", err)
 	}
-	_, err = unix.Pread(m.registry.file, m.Secret[:], 0)
+	contents := [SecretSize + 1]byte{SecretSize: lowSlots} // The first release wrote only the secret.
+	_, err = unix.Pread(m.registry.file, contents[:], 0)
+	m.Secret = [SecretSize]byte(contents[:])
+	m.slots = contents[SecretSize]
 	return err
 }
 
@@ -147,7 +151,7 @@ func (r *registry) appendRecords(records []Record, start, length int64) []Record
 	if !found || lock.Len != 1 {
 		return records
 	}
-	records = append(records, Record{Slot: uint8(lock.Start) >> 1, Tag: uint32(lock.Start % serviceSpan >> tagShift)})
+	records = append(records, Record{Slot: uint8(lock.Start >> 1), Tag: uint32(lock.Start % serviceSpan >> tagShift)})
 	records = r.appendRecords(records, start, lock.Start-start)
 	return r.appendRecords(records, lock.Start+1, length-(lock.Start+1-start))
 }
