@@ -21,6 +21,7 @@ const (
 	LinkAuto Link = "auto" // shared memory to this user's processes on this host, and UDP to others
 	LinkUDP  Link = "udp"
 	LinkSHM  Link = "shm" // shared memory alone
+	LinkTCP  Link = "tcp" // TCP streams, which pass through a NAT, to softverbs peers that use them too
 )
 
 // Options describes a device. The zero value gives one with every capability, through which

@@ -11,6 +11,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/allow"
 	"github.com/softverbs/softverbs/internal/link/shm"
+	"github.com/softverbs/softverbs/internal/link/tcp"
 	"github.com/softverbs/softverbs/internal/link/udp"
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/mr/pmem"
@@ -29,7 +30,7 @@ type Config struct {
 	// Group names the other users who may share them.
 	Group   string
 	UDPPort uint16
-	// Link is "auto", "udp" or "shm".
+	// Link is "auto", "udp", "shm" or "tcp".
 	Link string
 	// Allow limits who may talk to the device.
 	Allow allow.List
@@ -113,8 +114,8 @@ func (d *Device) openShard(config Config, addresses link.Addresses, port *Port) 
 
 // CheckLink refuses what is not a value of Config.Link.
 func CheckLink(name string) error {
-	if !slices.Contains([]string{"", "auto", "udp", "shm"}, name) {
-		return errs.Invalid("there is no link %q: use auto, udp or shm", name)
+	if !slices.Contains([]string{"", "auto", "udp", "shm", "tcp"}, name) {
+		return errs.Invalid("there is no link %q: use auto, udp, shm or tcp", name)
 	}
 	return nil
 }
@@ -133,8 +134,11 @@ func openLink(config Config, addresses link.Addresses, counters *stats.Counters)
 	if err != nil {
 		return nil, err
 	}
-	if config.Link == "udp" {
+	switch config.Link {
+	case "udp":
 		return config.Allow.Filter(wire, counters), nil
+	case "tcp":
+		return tcp.Over(wire, tcp.Config{Addresses: addresses, Group: group, Allow: config.Allow, Counters: counters})
 	}
 	shared, err := shm.Over(wire, config.Link == "shm", group, counters)
 	switch {

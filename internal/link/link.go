@@ -1,4 +1,4 @@
-// Package link defines how packets reach other devices. Its subpackages move them over UDP,
+// Package link defines how packets reach other devices. Its subpackages move them over UDP, TCP,
 // shared memory or a simulated network. A link seals and checks the ICRC, and knows nothing of
 // queue pair state.
 package link

@@ -17,6 +17,9 @@ type path struct {
 	// local says that the device is on this host.
 	local bool
 
+	// hasReconnected says that a broken stream may explain a gap, which then uses no retry.
+	hasReconnected bool
+
 	cwnd congestionWindow
 	rtt  roundTrip
 	// heardAt is the time of the last progress, and silent says that a timer has run out since.

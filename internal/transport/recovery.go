@@ -101,6 +101,7 @@ func (qp *QP) rewind() {
 
 // reconnected sends again what a broken stream has lost. That is no retry, since the QP's link is lossless.
 func (qp *QP) reconnected() {
+	qp.path.hasReconnected = true
 	if r := &qp.req; r.unacked < r.highest && !r.paused && qp.state != verbs.Error {
 		r.probing = false
 		qp.rewind()
@@ -129,7 +130,7 @@ func (qp *QP) recoverLoss() {
 	if r.paused || tooSoon {
 		return
 	}
-	if qp.attributes.Retries == 0 {
+	if qp.attributes.Retries == 0 && !qp.path.hasReconnected {
 		qp.failOldest(verbs.RetryExceeded, fmt.Errorf("a packet exchanged with %v was lost, and the QP's retry count is 0", qp.route.Addr))
 		return
 	}

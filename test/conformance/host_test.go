@@ -239,7 +239,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func dialProcess(t *testing.T, w *realWorld, from *side, addr string) (*rdma.Conn, rdma.Remote, *os.Process) {
+func dialProcess(t *testing.T, w *realWorld, from *side, addr string, tuning rdma.Tuning) (*rdma.Conn, rdma.Remote, *os.Process) {
 	peer := exec.Command(os.Args[0])
 	peer.Env = append(os.Environ(), peerVariable+"="+addr+" "+strconv.Itoa(int(w.config.UDPPort))+" "+w.config.Link)
 	peer.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -247,19 +247,24 @@ func dialProcess(t *testing.T, w *realWorld, from *side, addr string) (*rdma.Con
 	must.Do(peer.Start())
 	t.Cleanup(func() { _, _ = peer.Process.Kill(), peer.Wait() })
 	output.Scan()
-	conn := must.Get(from.device.Dial(ctx, output.Text(), rdma.ConnOptions{PD: from.pd}))
+	conn := must.Get(from.device.Dial(ctx, output.Text(), rdma.ConnOptions{PD: from.pd, Tuning: tuning}))
 	var remote rdma.Remote
 	must.Do(remote.UnmarshalBinary(conn.PrivateData()))
 	return conn, remote, peer.Process
+}
+
+func stop(process *os.Process) {
+	must.Do(process.Signal(syscall.SIGSTOP))
+	must.Get(syscall.Wait4(process.Pid, nil, syscall.WUNTRACED, nil))
 }
 
 func TestAKilledPeerEndsOnlyItsOwnConnections(t *testing.T) {
 	onRealLinks(t, func(t *testing.T, w *realWorld) {
 		t.Parallel()
 		a := newSide(t, w, sideOptions{size: 1 << 20})
-		survivor, survivorMemory, stopped := dialProcess(t, w, a, "127.0.0.1")
+		survivor, survivorMemory, stopped := dialProcess(t, w, a, "127.0.0.1", rdma.Tuning{})
 		for _, addr := range []string{"127.0.0.1", "127.0.0.2"} {
-			conn, remote, process := dialProcess(t, w, a, addr)
+			conn, remote, process := dialProcess(t, w, a, addr, rdma.Tuning{})
 			must.Do(conn.Do(ctx, rdma.Write(a.region.All(), remote)))
 			must.Do(process.Kill())
 			killed := time.Now()

@@ -32,7 +32,7 @@ type realWorld struct {
 }
 
 var realLinks = map[string]device.Config{
-	"udp": {Link: "udp"}, "udp-unbatched": {Link: "udp", NoOffload: true, SocketBuffer: 212_992}, "shm": {Link: "shm"},
+	"udp": {Link: "udp"}, "udp-unbatched": {Link: "udp", NoOffload: true, SocketBuffer: 212_992}, "shm": {Link: "shm"}, "tcp": {Link: "tcp"},
 }
 
 func onRealLinks(t *testing.T, body func(t *testing.T, w *realWorld)) {

@@ -16,6 +16,7 @@ var (
 	softverbs = flag.String("softverbs", "bin/softverbs", "the command")
 	rounds    = flag.Int("rounds", 5, "how often each figure is measured")
 	only      = flag.String("only", "", "print just the rows that match this pattern, and write nothing")
+	network   = flag.Bool("network", false, "measure shaped paths and the TCP link instead")
 	page      = flag.String("page", "docs/performance.md", "the page to write into; the plots go beside it")
 )
 
@@ -85,7 +86,11 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	rows := slices.DeleteFunc(comparisons(), func(r row) bool { return !pattern.MatchString(r.link + " " + r.work) })
+	all := comparisons
+	if *network {
+		all = networkComparisons
+	}
+	rows := slices.DeleteFunc(all(), func(r row) bool { return !pattern.MatchString(r.link + " " + r.work) })
 	var (
 		figures []*figure
 		charts  []chart
@@ -97,7 +102,7 @@ func run() (err error) {
 			r.theirs.swings = true
 		}
 	}
-	if *only == "" {
+	if *only == "" && !*network {
 		charts = plots()
 	}
 	for _, c := range charts {

@@ -30,7 +30,7 @@ func (r row) verdict() (ratio, target string) {
 	}
 	value := r.ours.median() / r.theirs.median()
 	bound, met := "≥", value >= r.target
-	if r.ours.unit == microseconds {
+	if r.ours.unit == microseconds || r.ours.unit == megabytes {
 		bound = "≤"
 		met = value <= r.target
 	}
@@ -66,6 +66,9 @@ func machine() string {
 	model := runtime.GOARCH
 	if found := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); found != nil {
 		model = string(found[1])
+	}
+	if *network {
+		return fmt.Sprintf("Median (least–most) of %d runs, or %d for the TCP link, on %d cores (%s), with %s.\n", *rounds, *rounds*swingingPasses, runtime.NumCPU(), model, runtime.Version())
 	}
 	return fmt.Sprintf("Median (least–most) of %d runs, or %d for the shm rows that swing, over loopback on %d cores (%s), with %s.\n", *rounds, *rounds*swingingPasses, runtime.NumCPU(), model, runtime.Version())
 }

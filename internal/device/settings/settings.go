@@ -68,10 +68,10 @@ func (d *Device) Settings() []Setting {
 		Usage: "share addresses with root and the users in `GROUP`, if they name it too",
 	}, {
 		Flag: "udp-port", Value: &d.UDPPort, parse: (*parsed).udpPort,
-		Usage: "UDP `PORT` of RoCEv2, the same on every peer (default 4791)",
+		Usage: "UDP `PORT` of RoCEv2, and TCP port of the tcp link, the same on every peer (default 4791)",
 	}, {
 		Flag: "link", Value: &d.Link, parse: (*parsed).link,
-		Usage: "`LINK` to peers: udp, shm, or auto for shm on this host and udp elsewhere (default auto)",
+		Usage: "`LINK` to peers: udp, shm, tcp, or auto for shm on this host and udp elsewhere (default auto)",
 	}, {
 		Flag: "peer-timeout", Value: &d.PeerTimeout, parse: (*parsed).peerTimeout, Traffic: true,
 		Usage: "wait at least `TIME` for a silent peer, such as 10m for one in a debugger on another host",

@@ -133,20 +133,41 @@ func namedSlot(p wire.Packet) (slot uint8, request []byte) {
 	return p[madRemoteID], nil
 }
 
-// addressee returns the slot that a packet is for, or 0.
-func (e *endpoint) addressee(p *link.Packet) (slot uint8, isRequest bool) {
+// Addressee returns the slot that a packet names, or 0. A connection request names none, and for one it
+// returns the service and the address that are asked for instead.
+func Addressee(p *link.Packet) (slot uint8, wanted link.Binding, isRequest bool) {
 	slot, request := namedSlot(p.Data)
 	if request == nil {
-		return slot, false
+		return slot, wanted, false
 	}
 	header, _ := mad.ParseIPHeader(request) // The addressee rejects a bad one.
-	service := be.Uint64(p.Data[madServiceID:])
-	slot = e.claimant(service, link.Requested(p.Source, p.Dest, header.Dest))
+	return 0, link.Binding{Service: be.Uint64(p.Data[madServiceID:]), Addr: link.Requested(p.Source, p.Dest, header.Dest)}, true
+}
+
+// addressee returns the slot that a packet is for, or 0.
+func (e *endpoint) addressee(p *link.Packet) (slot uint8, isRequest bool) {
+	slot, wanted, isRequest := Addressee(p)
+	if isRequest {
+		slot = e.takerOf(wanted)
+	}
+	return slot, isRequest
+}
+
+// Claimant returns the slot of the device that takes a request which has come to a bound address, or 0.
+func (l *Link) Claimant(at netip.Addr, wanted link.Binding) uint8 {
+	if e := l.endpointAt(at); e != nil {
+		return e.takerOf(wanted)
+	}
+	return 0
+}
+
+func (e *endpoint) takerOf(wanted link.Binding) uint8 {
+	slot := e.claimant(wanted.Service, wanted.Addr)
 	// On a device without IPv4, its wildcard stands for the other.
 	if slot == 0 && !slices.ContainsFunc(e.link.addresses.Load().Bound, netip.Addr.Is4) {
-		slot = e.claimant(service, netip.IPv4Unspecified())
+		return e.claimant(wanted.Service, netip.IPv4Unspecified())
 	}
-	return slot, true
+	return slot
 }
 
 // forward sends a packet on if a slot is another member's, and reports whether it is.

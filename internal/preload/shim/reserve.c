@@ -119,6 +119,9 @@ void *sv_runtime_map(void *address, size_t length, int protection, int flags, in
 	do
 		memory = sv_next_mmap(address, length, protection, flags, fd, offset);
 	while (memory == MAP_FAILED && errno == ENOMEM && sv_reserve_spend());
+	/* Small mappings would otherwise use up ulimit -l, and leave map_unlocked no page to start from. */
+	if (memory != MAP_FAILED && flags & MAP_ANONYMOUS)
+		munlock(memory, length);
 	if (memory == MAP_FAILED && errno == EAGAIN && flags & MAP_ANONYMOUS)
 		memory = map_unlocked(address, length, protection, flags);
 	/* The runtime makes its heap usable in this way, and goroutines' stacks lie in the heap. */
