@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"crypto/sha256"
+	"errors"
 	"io"
 	"net/netip"
 	"time"
@@ -70,7 +71,7 @@ func (l *Link) connect(source netip.Addr, to netip.AddrPort) (int, error) {
 	if err == nil {
 		err = unix.Connect(socket, dest.Sockaddr())
 	}
-	if err != nil && err != unix.EINPROGRESS { //nolint:errorlint // a system call's errno is not wrapped
+	if err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		fds.Close(socket)
 		return -1, err
 	}
@@ -113,7 +114,7 @@ func (d *dialing) sendHello() (err error) {
 func readExactly(socket int, message *[]byte, size int) (complete bool, err error) {
 	var part [helloSize]byte
 	switch n, err := unix.Read(socket, part[:size-len(*message)]); {
-	case err == unix.EAGAIN || err == unix.EINTR: //nolint:errorlint // a system call's errno is not wrapped
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
 		return false, nil
 	case err != nil:
 		return false, err
