@@ -58,8 +58,10 @@ type Checker struct {
 
 	suspicions  map[any]*suspicion
 	lastPending int
-	reported    map[site]bool
-	needs       map[need]bool
+	// eagerTime is the sum of each CQ's.
+	eagerTime time.Duration
+	reported  map[site]bool
+	needs     map[need]bool
 }
 
 // New returns a checker that watches no device yet.

@@ -12,6 +12,8 @@ type eventState struct {
 	// drained says that the program's last poll emptied the CQ, so it believes that nothing waits.
 	drained bool
 	arms    int
+	// eagerTime is how long arms have waited eagerly, and eagerSince when one began to, or 0.
+	eagerTime, eagerSince time.Duration
 	// rescued is where the CQ was armed over a completion, on a device that raised the event anyway.
 	rescued Stack
 	// spent says that an event has been taken, and the CQ not armed since. awaited says that a thread
@@ -21,10 +23,12 @@ type eventState struct {
 }
 
 // A completion seldom comes just between a program's poll and its arm, so the arm waits for one. It
-// waits long at first, to show the race at once, and then seldom, to spare a program that has none.
+// waits long at first, to show the race at once. When the CQ or the process has spent its share of
+// time on that, it waits seldom and briefly, to spare a program that has no race.
 const (
-	eagerArms       = 64
-	eagerGap        = 5 * time.Millisecond
+	eagerGap        = 25 * time.Millisecond
+	eagerTimePerCQ  = 500 * time.Millisecond
+	eagerTimeInAll  = 3 * time.Second
 	laterArmsPerGap = 16
 	laterGap        = time.Millisecond
 	// sleepTime is how long after an arm a thread that is asleep surely isn't on its way to a poll.
@@ -55,12 +59,22 @@ func (c *Checker) ArmDelay(cq *transport.CQ) time.Duration {
 	}
 	events.arms++
 	switch {
-	case events.arms <= eagerArms:
+	case events.eagerTime < eagerTimePerCQ && c.eagerTime < eagerTimeInAll:
+		events.eagerSince = c.config.Now()
 		return eagerGap
 	case events.arms%laterArmsPerGap == 0:
 		return laterGap
 	}
 	return 0
+}
+
+func (c *Checker) chargeEagerGap(events *eventState) {
+	if events.eagerSince != 0 {
+		waited := c.config.Now() - events.eagerSince
+		events.eagerTime += waited
+		c.eagerTime += waited
+		events.eagerSince = 0
+	}
 }
 
 // Arm is a program's request for an event.
@@ -78,6 +92,7 @@ func (c *Checker) Arming(cq *transport.CQ, arm Arm) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	queue := c.completionQueue(cq)
+	c.chargeEagerGap(&queue.events)
 	queue.events.spent = false
 	queue.events.awaited = false
 	c.acquit(unarmedQueue{queue})
