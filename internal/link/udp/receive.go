@@ -23,7 +23,7 @@ const (
 var (
 	errRunt    = errors.New("the datagram is too short to be a RoCEv2 packet")
 	errNotOurs = errors.New("the packet is for an address of this host that the device doesn't have")
-	errICRC    = errors.New("the packet's ICRC is wrong: it was damaged or isn't RoCEv2, or, if all are, NAT has changed an address or port")
+	errICRC    = errors.New("the packet's ICRC is wrong: it was damaged or isn't RoCEv2, or, if all are, NAT has changed an address or port: use --link tcp at both ends")
 )
 
 // Receive passes waiting packets to r. It makes one system call, unless the link has several

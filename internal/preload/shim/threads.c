@@ -7,7 +7,7 @@
 
 enum {
 	/* How many threads the runtime and one device use. */
-	USUAL_THREADS = 6,
+	USUAL_THREADS = 7,
 	RETRY_MICROSECONDS = 10000,
 };
 
