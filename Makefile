@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0~%cd+%h 2>/dev/null || echo 0.0.0)
 
-.PHONY: all bin/softverbs install package lint api bench test test-race test-lab test-manual test-install test-profiles test-check test-long fuzz clean
+.PHONY: all bin/softverbs install lint api bench test test-race test-lab test-manual test-install test-profiles test-check test-long fuzz clean
 
 all: bin/softverbs libraries
 
@@ -11,12 +11,10 @@ bin/softverbs:
 	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o $@ ./cmd/softverbs
 
 include internal/preload/libraries.mk
+include packaging/packages.mk
 
 install: all
-	packaging/install '$(DESTDIR)$(PREFIX)'
-
-package: all
-	packaging/package '$(VERSION)'
+	packaging/install '$(DESTDIR)$(PREFIX)' . '$(VERSION)'
 
 # The linter's cache holds paths, so a shared one reports on checkouts that have gone.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
@@ -25,6 +23,7 @@ lint:
 	go vet -tags manual ./...
 	golangci-lint run --build-tags manual ./...
 	git grep -lE '^#! ?/(usr/)?bin/(env )?(ba)?sh' | xargs shellcheck test/lab/guest-init
+	$(RELEASE_TOOLS)/bin/actionlint
 
 # Adds what is new to the listings in test/api.
 api:

@@ -38,6 +38,9 @@ command's place, so signals and the exit status are its own.`,
 		}
 		path, err := launch.Find(args[0])
 		if err == nil {
+			err = launch.CheckLibc(path)
+		}
+		if err == nil {
 			if err := launch.Unreachable(path); err != nil {
 				cmd.PrintErrln("softverbs:", err)
 			}
@@ -59,6 +62,10 @@ command's place, so signals and the exit status are its own.`,
 }
 
 func preloadEnvironment(device settings.Device) ([]string, error) {
+	// On such a machine, every shell and tool that the program starts would fail to load.
+	if err := launch.CheckLibc(launch.Shell); err != nil {
+		return nil, err
+	}
 	libraries, err := launch.FindLibraries()
 	if err != nil {
 		return nil, err

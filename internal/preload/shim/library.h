@@ -12,6 +12,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifndef __GLIBC__
+#error "The libraries need glibc 2.28 or later, since Go's runtime can't be loaded into a running musl program."
+#endif
+
 #include "boundary.h"
 
 #define PUBLIC __attribute__((visibility("default")))
