@@ -32,14 +32,14 @@ const (
 )
 
 // carry sends a packet to the socket of a slot at one of this host's addresses.
-func (l *Link) carry(at netip.Addr, slot uint8, p *link.Packet) {
+func (l *Link) carry(at netip.AddrPort, slot uint8, p *link.Packet) {
 	envelope := make([]byte, carriedSize, carriedSize+len(p.Data))
 	putEnvelope(envelope, carriedOpcode, slot, p)
 	*(*[16]byte)(envelope[carriedSource:]) = p.Source.As16()
 	*(*[16]byte)(envelope[carriedDest:]) = p.Dest.As16()
 	var to sockaddr
-	to.set(at, l.port, l.interfaceOf(at))
-	outlet, err := l.outlets.get(at, l.socketBuffer)
+	to.set(at.Addr(), at.Port(), l.interfaceOf(at.Addr()))
+	outlet, err := l.outlets.get(at.Addr(), l.socketBuffer)
 	if err != nil || sendTo(outlet, append(envelope, p.Data...), &to) != 0 {
 		l.counters.Inc(stats.SendErrors)
 	}
@@ -58,7 +58,7 @@ func (l *Link) sendCarried(at, source netip.Addr, to *link.Route, header []byte,
 	l.counters.Inc(stats.PacketsSent)
 	l.counters.Add(stats.BytesSent, len(data))
 	if to.Corrupt == 0 { // No CRC would catch the damage, and a card would drop the packet.
-		l.carry(at, data[reuseport.SteeringByte], &link.Packet{Data: data, Source: source, Dest: to.Addr, TrafficClass: to.TrafficClass, HopLimit: to.HopLimit})
+		l.carry(netip.AddrPortFrom(at, l.port), data[reuseport.SteeringByte], &link.Packet{Data: data, Source: source, Dest: to.Addr, TrafficClass: to.TrafficClass, HopLimit: to.HopLimit})
 	}
 	return nil
 }

@@ -79,13 +79,15 @@ func (in *inbox) get(index int, a *arrival) {
 
 // prepareToReceive sizes a socket's buffer, and asks for the options that get reads.
 func (e *endpoint) prepareToReceive(fd int, hopLimits bool) error {
-	hops, buffer := flag(hopLimits), setting{unix.SOL_SOCKET, unix.SO_RCVBUF, e.link.socketBuffer}
+	hops := flag(hopLimits)
 	if e.Addr().Is4() {
-		return configure(fd, buffer, setting{unix.SOL_IP, unix.IP_RECVTOS, 1}, setting{unix.SOL_IP, unix.IP_RECVTTL, hops})
+		request(fd, setting{unix.SOL_IP, unix.IP_RECVTOS, 1}, setting{unix.SOL_IP, unix.IP_RECVTTL, hops})
+	} else {
+		// Cards leave the UDP checksum 0, on IPv6 too.
+		request(fd, setting{unix.SOL_IPV6, unix.IPV6_RECVTCLASS, 1}, setting{unix.SOL_IPV6, unix.IPV6_RECVHOPLIMIT, hops},
+			setting{unix.SOL_UDP, unix.UDP_NO_CHECK6_RX, 1})
 	}
-	// Cards leave the UDP checksum 0, on IPv6 too.
-	return configure(fd, buffer, setting{unix.SOL_IPV6, unix.IPV6_RECVTCLASS, 1}, setting{unix.SOL_IPV6, unix.IPV6_RECVHOPLIMIT, hops},
-		setting{unix.SOL_UDP, unix.UDP_NO_CHECK6_RX, 1})
+	return configure(fd, setting{unix.SOL_SOCKET, unix.SO_RCVBUF, e.link.socketBuffer})
 }
 
 // ReportHopLimits implements link.Link.

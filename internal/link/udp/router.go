@@ -55,9 +55,8 @@ func addrAt(b []byte) netip.Addr { return netip.AddrFrom16([16]byte(b)).Unmap() 
 // router reads the socket that all members at an address share, without the shard's lock.
 type router struct {
 	flow wire.Flow
-	// outlet is the socket that forwards, to self.
+	// outlet is the socket that forwards.
 	outlet int
-	self   sockaddr
 }
 
 func (e *endpoint) startRouter() error {
@@ -70,7 +69,6 @@ func (e *endpoint) startRouter() error {
 		return err
 	}
 	e.router.outlet = e.sources.open[0].fd
-	e.router.self.set(e.Addr(), e.Port(), e.Interface)
 	// One packet at a time: what a member has read is stuck if it is stopped.
 	in := newInbox(1, carriedSize+wire.MaxHeaderSize+wire.MaxMTU+wire.ICRCSize)
 	return e.watch(common, func() {
@@ -101,7 +99,7 @@ func (e *endpoint) route(a *arrival) {
 	// Linux drops an IPv4 packet from outside that claims a source of this host, but not an IPv6 one.
 	fromThisHost := carried || packet.Source.IsLoopback() || packet.Source.Is4() && l.isLocal(packet.Source)
 	if isRequest && slot == 0 && fromThisHost && l.mayBeCarried(e.Addr()) && l.directory.Serves(link.Loopback) {
-		l.carry(link.Loopback, 0, &packet) // A device without settings may be listening.
+		l.carry(netip.AddrPortFrom(link.Loopback, l.port), 0, &packet) // A device without settings may be listening.
 		return
 	}
 	if e.forward(&packet, slot) {
@@ -170,21 +168,25 @@ func (e *endpoint) takerOf(wanted link.Binding) uint8 {
 	return slot
 }
 
-// forward sends a packet on if a slot is another member's, and reports whether it is.
+// forward sends a packet on if a slot is another member's, and reports whether it is. In an unsteered
+// group a member's own packets go the same way, so as not to overtake those that others pass on.
 func (e *endpoint) forward(p *link.Packet, slot uint8) bool {
 	l := e.link
-	if slot == 0 || slot > reuseport.Slots || slot == l.slot || !l.directory.Holds(e.Addr(), slot) {
+	if slot == 0 || slot > reuseport.Slots || slot == l.slot && e.member.Steered() || !l.directory.Holds(e.Addr(), slot) {
 		return false
 	}
+	port := e.member.PortOf(slot)
 	if p.Dest != e.Addr() {
-		l.carry(e.Addr(), slot, p)
+		l.carry(netip.AddrPortFrom(e.Addr(), port), slot, p)
 		return true
 	}
 	envelope := make([]byte, envelopeSize, envelopeSize+len(p.Data))
 	putEnvelope(envelope, envelopeOpcode, slot, p)
 	copy(envelope[envelopeSecret:], e.member.Secret[:])
 	*(*[16]byte)(envelope[envelopeSource:]) = p.Source.As16()
-	if sendTo(e.router.outlet, append(envelope, p.Data...), &e.router.self) != 0 {
+	var to sockaddr
+	to.set(e.Addr(), port, e.Interface)
+	if sendTo(e.router.outlet, append(envelope, p.Data...), &to) != 0 {
 		l.counters.Inc(stats.SendErrors)
 	}
 	return true

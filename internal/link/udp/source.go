@@ -82,11 +82,12 @@ func (e *endpoint) prepareToSend(fd int) error {
 		return err
 	}
 	if e.Addr().Is6() {
-		return configure(fd, setting{unix.SOL_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO},
+		request(fd, setting{unix.SOL_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO},
 			setting{unix.SOL_IPV6, unix.IPV6_DONTFRAG, 1}, setting{unix.SOL_IPV6, unix.IPV6_MULTICAST_IF, e.Interface})
+		return nil
 	}
-	if err := configure(fd, setting{unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}); err != nil {
-		return err
-	}
-	return unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(e.Interface)})
+	request(fd, setting{unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO})
+	// Without this, the routing table picks a multicast group's interface.
+	_ = unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(e.Interface)})
+	return nil
 }

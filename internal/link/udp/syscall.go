@@ -126,6 +126,13 @@ func configure(fd int, settings ...setting) error {
 	return nil
 }
 
+// request sets the options that the kernel has. Sandboxes lack some, and `softverbs doctor` says what is lost.
+func request(fd int, settings ...setting) {
+	for _, s := range settings {
+		_ = configure(fd, s)
+	}
+}
+
 // flag returns 1 for true and 0 for false.
 func flag(on bool) int {
 	if on {

@@ -16,6 +16,7 @@ import (
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp/reuseport"
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/kernel"
 	"github.com/softverbs/softverbs/internal/sys/unixsock"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 	"github.com/softverbs/softverbs/internal/wire"
@@ -146,7 +147,7 @@ func (l *Link) prepare() error {
 	}
 	l.window = windowFor(granted)
 	// A kernel without GSO would ignore the request on each message, and send one long datagram.
-	l.out.init(l.offload && configure(socket, setting{unix.SOL_UDP, unix.UDP_SEGMENT, 0}) == nil)
+	l.out.init(l.offload && kernel.HasGSO())
 
 	l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
 	if err != nil {

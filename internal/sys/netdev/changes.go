@@ -15,14 +15,24 @@ type Changes int
 // Subscribe opens the socket. Call Read afterwards, so that no change is missed.
 func Subscribe() (Changes, error) {
 	socket, err := fds.Track(unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE))
-	if err == nil {
-		err = unix.Bind(socket, &unix.SockaddrNetlink{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
-	}
 	if err != nil {
-		fds.Close(socket)
 		return -1, fmt.Errorf("watch the network interfaces: %w", err)
 	}
+	// gVisor refuses, and the socket then stays silent.
+	_ = unix.Bind(socket, &unix.SockaddrNetlink{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
 	return Changes(socket), nil
+}
+
+// ReportsChanges says whether the kernel lets Subscribe hear of changes.
+func ReportsChanges() bool {
+	changes, err := Subscribe()
+	if err != nil {
+		return false
+	}
+	defer fds.Close(int(changes))
+	name, _ := unix.Getsockname(int(changes))
+	bound, ok := name.(*unix.SockaddrNetlink)
+	return ok && bound.Groups != 0
 }
 
 // Take empties the socket, and reports whether anything has changed. It also returns the states that

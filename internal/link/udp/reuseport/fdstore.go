@@ -91,6 +91,9 @@ func atHardLimit(build func() (int, error)) (int, error) {
 }
 
 func tryBuildFDStore(endpoint Endpoint, slots uint8) (int, error) {
+	if !CanSteer() {
+		return buildUnsteeredStore(endpoint)
+	}
 	// With SO_REUSEPORT alone, the sockets would join what is left of an earlier group.
 	if err := endpoint.tryBind(); err != nil {
 		return -1, err

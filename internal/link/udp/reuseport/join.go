@@ -67,7 +67,7 @@ func (k kind) requestJoin(endpoint Endpoint, trusted unixsock.Group, timeout tim
 	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(conn), Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 	var answer [1]byte
 	n, received, err := unixsock.Receive(conn, answer[:])
-	if n == 1 && (answer[0] == version || answer[0] == highSlotVersion) && len(received) == 2 {
+	if n == 1 && answer[0] >= version && answer[0] <= unsteeredVersion && len(received) == 2 {
 		return group{joinSocket: received[0], fdStore: received[1]}, nil
 	}
 	fds.Close(received...)

@@ -34,7 +34,7 @@ func JoinListener(endpoint Endpoint, trusted unixsock.Group) (*Listener, error) 
 		return nil, err
 	}
 	l := &Listener{group: joined}
-	l.Socket, err = peek(joined.fdStore, 0)
+	l.Socket, err = peekOnlyMessage(joined.fdStore, 0)
 	if err == nil {
 		l.stopJoins, err = fds.WatchShared(joined.joinSocket, func() { joined.serveJoin(trusted, func() byte { return version }) })
 	}

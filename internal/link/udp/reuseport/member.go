@@ -42,6 +42,8 @@ const (
 	// highSlotVersion is given in its place while a slot above lowSlots is in use, so that the first
 	// release stays out and says why.
 	highSlotVersion = 2
+	// unsteeredVersion is given by an unsteered group, for the same reason.
+	unsteeredVersion = 3
 
 	socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 	// lingerTime is how long the sockets of a dying last member may take to close.
@@ -100,6 +102,9 @@ func Join(endpoint Endpoint, trusted unixsock.Group) (*Member, error) {
 }
 
 func (m *Member) version() byte {
+	if !m.Steered() {
+		return unsteeredVersion
+	}
 	if _, found := m.registry.anyLock(highSlotMark, 1); found || m.hasHighSlot.Load() {
 		return highSlotVersion
 	}
@@ -146,14 +151,18 @@ func (m *Member) TakeSlot(slot uint8) (err error) {
 	if errors.Is(err, unix.EADDRINUSE) {
 		return m.endpoint.inUse(fmt.Sprintf("shared by %d devices already, which is the limit", Slots))
 	}
-	if err == nil && slot > lowSlots {
+	if err == nil && slot > lowSlots && m.Steered() {
 		err = m.markHighSlot()
 	}
 	if err != nil {
 		return err
 	}
 	m.Slot = slot
-	m.Socket, err = peek(m.group.fdStore, itemOf(slot))
+	if m.Steered() {
+		m.Socket, err = peek(m.group.fdStore, itemOf(slot))
+	} else {
+		m.Socket, err = m.openUnsteeredSocket()
+	}
 	return err
 }
 
@@ -197,7 +206,12 @@ func (m *Member) dropSlot() {
 
 // Common opens the socket that receives what is for no slot, QP 1 above all. Any member may read
 // it. The caller closes it before Leave.
-func (m *Member) Common() (int, error) { return peek(m.group.fdStore, commonItem) }
+func (m *Member) Common() (int, error) {
+	if !m.Steered() {
+		return peekOnlyMessage(m.group.fdStore, 0)
+	}
+	return peek(m.group.fdStore, commonItem)
+}
 
 // Leave frees the slot and its ports.
 func (m *Member) Leave() {

@@ -42,6 +42,8 @@ type registry struct {
 	// file is an open file description of the member's own, to which its locks belong. So any number
 	// of records take one descriptor.
 	file int
+	// table stands in for the locks in an unsteered group, and is nil in any other.
+	table *table
 	// mu guards own, which holds the tags of the member's records. The kernel shows only others'.
 	mu  sync.Mutex
 	own map[uint64][]uint32
@@ -49,6 +51,22 @@ type registry struct {
 
 func (m *Member) openRegistry() error {
 	m.registry.own = map[uint64][]uint32{}
+	if err := m.openRegistryFile(); err != nil {
+		return err
+	}
+	contents := [SecretSize + 1]byte{SecretSize: lowSlots} // The first release wrote only the secret.
+	_, err := unix.Pread(m.registry.file, contents[:], 0)
+	m.Secret = [SecretSize]byte(contents[:])
+	m.slots = contents[SecretSize]
+	return err
+}
+
+func (m *Member) openRegistryFile() (err error) {
+	if isUnsteered(m.group.fdStore) {
+		m.registry.file, err = peekOnlyMessage(m.group.fdStore, 1)
+		m.registry.table = &table{file: m.registry.file, endpoint: m.endpoint}
+		return err
+	}
 	shared, err := peek(m.group.fdStore, registryItem)
 	if err != nil {
 		return err
@@ -58,11 +76,7 @@ func (m *Member) openRegistry() error {
 	if err != nil {
 		return fmt.Errorf("opening the list of services through /proc: %w", err)
 	}
-	contents := [SecretSize + 1]byte{SecretSize: lowSlots} // The first release wrote only the secret.
-	_, err = unix.Pread(m.registry.file, contents[:], 0)
-	m.Secret = [SecretSize]byte(contents[:])
-	m.slots = contents[SecretSize]
-	return err
+	return nil
 }
 
 func serviceOffset(service uint64) int64 {
@@ -73,6 +87,10 @@ func (m *Member) recordOffset(service uint64, tag uint32) int64 {
 	return serviceOffset(service) + int64(tag)<<tagShift + int64(m.Slot)<<1
 }
 
+func recordAt(offset int64) Record {
+	return Record{Slot: uint8(offset >> 1), Tag: uint32(offset % serviceSpan >> tagShift)}
+}
+
 // untaggedOffset is where the first release locks a service ID, with its slot as the lock's length.
 // Members take that lock too, when it is free, so that the two releases can share an address.
 func untaggedOffset(service uint64) int64 {
@@ -81,6 +99,15 @@ func untaggedOffset(service uint64) int64 {
 }
 
 func (r *registry) lock(kind int16, start, length int64) error {
+	switch {
+	case r.table == nil:
+	case start < firstRecord:
+		return nil // These are for the first release, which can't join.
+	case kind == unix.F_UNLCK:
+		return r.table.replace(start, 0)
+	default:
+		return r.table.add(start)
+	}
 	return unix.FcntlFlock(uintptr(r.file), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind, Start: start, Len: length})
 }
 
@@ -132,6 +159,12 @@ func (m *Member) Records(service uint64) (records []Record) {
 	for _, tag := range r.own[service] {
 		records = append(records, Record{Slot: m.Slot, Tag: tag})
 	}
+	if r.table != nil {
+		for _, offset := range r.table.others(serviceOffset(service), serviceSpan) {
+			records = append(records, recordAt(offset))
+		}
+		return records
+	}
 	records = r.appendRecords(records, serviceOffset(service), serviceSpan)
 	if lock, found := r.anyLock(untaggedOffset(service), 1); found {
 		slot := uint8(lock.Len)
@@ -151,7 +184,7 @@ func (r *registry) appendRecords(records []Record, start, length int64) []Record
 	if !found || lock.Len != 1 {
 		return records
 	}
-	records = append(records, Record{Slot: uint8(lock.Start >> 1), Tag: uint32(lock.Start % serviceSpan >> tagShift)})
+	records = append(records, recordAt(lock.Start))
 	records = r.appendRecords(records, start, lock.Start-start)
 	return r.appendRecords(records, lock.Start+1, length-(lock.Start+1-start))
 }
