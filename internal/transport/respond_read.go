@@ -5,6 +5,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/mr"
+	"github.com/softverbs/softverbs/internal/mr/dma"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
 )
@@ -72,6 +73,7 @@ func (qp *QP) executeRead(p *link.Packet) *nak {
 	if failure != nil {
 		return failure
 	}
+	dma.Barrier() // A READ of data must see no older memory than the READ of a flag before it.
 	r := &qp.resp
 	r.read = read
 	r.ackDue = false

@@ -17,7 +17,4 @@ func compareSwap(word *uint64, compare, swap uint64) uint64 {
 func store(word *uint64, value uint64) { atomic.StoreUint64(word, value) }
 
 // storeFence orders earlier stores before later ones.
-func storeFence() {
-	var word atomic.Uint32
-	word.Add(1)
-}
+func storeFence() { Barrier() }

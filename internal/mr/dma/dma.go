@@ -54,6 +54,7 @@ func Place(dst, src []byte) (err error) {
 		return nil
 	}
 	defer Catch(debug.SetPanicOnFault(true), &err)
+	Barrier() // The message may be a flag that announces an earlier one.
 	last := len(src) - 1
 	if word := last - 7; word >= 0 && Address(dst[word:])%8 == 0 {
 		last = word // an aligned final word lands whole, so a polled counter never shows torn
