@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -17,7 +18,7 @@ var (
 	rounds    = flag.Int("rounds", 5, "how often each figure is measured")
 	only      = flag.String("only", "", "print just the rows that match this pattern, and write nothing")
 	network   = flag.Bool("network", false, "measure shaped paths and the TCP link instead")
-	page      = flag.String("page", "docs/performance.md", "the page to write into; the plots go beside it")
+	page      = flag.String("page", "", "the page to write into, with the plots beside it (default docs/performance.md, or docs/networks.md with -network)")
 )
 
 // figure is one thing that is measured.
@@ -86,10 +87,11 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	all := comparisons
+	all, ownPage := comparisons, "docs/performance.md"
 	if *network {
-		all = networkComparisons
+		all, ownPage = networkComparisons, "docs/networks.md"
 	}
+	*page = cmp.Or(*page, ownPage)
 	rows := slices.DeleteFunc(all(), func(r row) bool { return !pattern.MatchString(r.link + " " + r.work) })
 	var (
 		figures []*figure
