@@ -39,6 +39,8 @@ type Config struct {
 	// SocketBuffer and NoOffload are those of udp.Config.
 	SocketBuffer int
 	NoOffload    bool
+	// NoFastPath makes Shard.Share refuse.
+	NoFastPath bool
 	// Explain is told the cause of each error completion and dropped packet, under the lock.
 	Explain     func(cause error)
 	Storage     mr.Storage
@@ -101,6 +103,7 @@ func (d *Device) openShard(config Config, addresses link.Addresses, port *Port) 
 	shard := NewShard(parts)
 	t.shard = shard
 	shard.device = d
+	shard.noFastPath = config.NoFastPath
 	shard.Lock()
 	defer shard.Unlock()
 	for _, attach := range attachments {

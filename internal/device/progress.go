@@ -122,9 +122,9 @@ func (t *progressThread) Block(ctx context.Context, sleeper *Sleeper) error {
 }
 
 func (t *progressThread) Stop() {
-	t.shard.mu.Lock()
+	t.shard.acquire()
 	t.kick()
-	t.shard.mu.Unlock()
+	t.shard.release()
 	<-t.stopped
 	fds.Close(t.kickFD)
 }
@@ -146,7 +146,7 @@ func (t *progressThread) run() {
 		next := t.turn()
 		t.state = next
 		timeout, readied := t.sleepUntil-shard.now, shard.readied
-		shard.mu.Unlock()
+		shard.release()
 		if readied {
 			runtime.Gosched() // it runs sooner on this thread than on one that must first be woken
 		}
@@ -157,7 +157,7 @@ func (t *progressThread) run() {
 			t.standBy()
 		}
 	}
-	shard.mu.Unlock()
+	shard.release()
 }
 
 // turn does what is to be done now, and says what to do next.

@@ -76,14 +76,13 @@ type Shard struct {
 	// PortDown says that an injected fault has cut the device off. HoldPortDown sets it.
 	PortDown bool
 
-	// mu guards every other field, and every object of the NIC and the CM. Caps never changes, and
-	// Counters and syncs are atomic. A caller that needs several shards takes them in their order.
+	// mu and gate, which acquire takes, guard every other field, and every object of the NIC and the CM.
+	// Caps never changes, and Counters and syncs are atomic.
+	// A caller that needs several shards takes them in their order.
 	mu        sync.Mutex
 	link      link.Link
 	driver    Driver
 	now       time.Duration
-	lastStep  time.Duration
-	lastWork  time.Duration
 	closed    bool
 	portHolds int
 	opened    []func(*Device)
@@ -98,6 +97,10 @@ type Shard struct {
 	readied   bool          // a goroutine has been woken or started
 	lingering Signal
 	monitor   *fds.Watcher
+	// rings is nil unless the shard has a fast path, which noFastPath forbids.
+	rings      link.Rings
+	noFastPath bool
+	sharedShard
 	// device is nil for a shard that was assembled alone.
 	device *Device
 }
@@ -132,7 +135,7 @@ func NewShard(parts Parts) *Shard {
 
 // Lock takes the shard.
 func (s *Shard) Lock() {
-	s.mu.Lock()
+	s.acquire()
 	s.readClock()
 }
 
@@ -150,14 +153,14 @@ func (s *Shard) Unlock() {
 }
 
 // LockQuietly is Lock without the cost of reading the clock, for a call that sends nothing.
-func (s *Shard) LockQuietly() { s.mu.Lock() }
+func (s *Shard) LockQuietly() { s.acquire() }
 
 // UnlockQuietly is Unlock for a caller that has queued nothing to send.
 func (s *Shard) UnlockQuietly() {
 	if !s.closed {
 		s.driver.Schedule()
 	}
-	s.mu.Unlock()
+	s.release()
 }
 
 // Now returns the time at which the lock was taken, for calls on the CM.

@@ -129,7 +129,7 @@ func (s *Shard) BeginPoll(cq *transport.CQ) bool {
 		s.driver.Polled(s.now)
 		return true
 	}
-	if !s.mu.TryLock() {
+	if !s.tryAcquire() {
 		s.driver.Idle(Never) // another thread is making the progress, and may need this CPU
 		return false
 	}

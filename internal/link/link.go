@@ -182,6 +182,8 @@ type Packet struct {
 	HopLimit     uint8
 	// Segmented says that the payload may stand for a run of MTU-sized packets.
 	Segmented bool
+	// MayRepeat says that the link itself may have delivered this ACK before.
+	MayRepeat bool
 	// Detached, if not nil, is the payload, which Data then lacks. Its sender can still change it.
 	Detached []byte
 }

@@ -2,6 +2,7 @@ package mr
 
 import (
 	"math/rand/v2"
+	"structs"
 	"sync/atomic"
 
 	"github.com/softverbs/softverbs/internal/wire"
@@ -10,6 +11,7 @@ import (
 // index finds a key by the top 24 bits of its value. Values are chosen so that no two keys share a
 // slot, which makes a lookup one load. Lookups may run beside one writer.
 type index struct {
+	_     structs.HostLayout
 	slots atomic.Pointer[[]atomic.Pointer[MKey]]
 	count int
 }

@@ -3,6 +3,7 @@ package mr
 import (
 	"errors"
 	"fmt"
+	"structs"
 	"syscall"
 
 	"github.com/softverbs/softverbs/internal/mr/t10dif"
@@ -28,23 +29,28 @@ func (k Kind) isWindow() bool { return k == Window1 || k == Window2 }
 
 // MKey grants access to memory.
 type MKey struct {
-	kind    Kind
-	pd      *PD
-	number  uint32 // value.Index(), which never changes
-	value   wire.Key
-	valid   bool
-	freed   bool
-	relaxed bool
-	access  verbs.Access
+	// The fast path in C checks these fields as LookupMR does.
+	_      structs.HostLayout
+	pd     *PD
+	value  wire.Key
+	access verbs.Access
 	// start and length are the addresses that requests use.
 	start, length uint64
+	// The memory is contiguous at host, or else in pages, perhaps behind a signature.
+	host  uint64
+	store Store
+	// holes is what has been unmapped of a region, which claim makes known to the AddressSpace.
+	holes []hole
+	kind  Kind
 
-	// The memory is contiguous at host, or else a page list, perhaps behind a signature.
-	host      uint64
+	number    uint32 // value.Index(), which never changes
+	valid     bool
+	freed     bool
+	relaxed   bool
 	pages     pageList
 	signature *t10dif.Mapping
-	store     Store
 	keep      any // what the garbage collector must leave alone
+	claim     *claim
 
 	dmaStyle     bool
 	locked       int64 // its part of lockedPages
@@ -53,10 +59,6 @@ type MKey struct {
 	reservations int   // see PD.Reserve
 	parent       *MKey // the region that a window is bound to
 	qp           wire.QPN
-
-	// holes is what has been unmapped of a region, which claim makes known to the AddressSpace.
-	holes []hole
-	claim *claim
 
 	indirect *indirectState // nil unless the key is Indirect
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"syscall"
+	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
@@ -100,6 +101,9 @@ func (pd *PD) Free() error {
 
 // Keys returns how many regions, windows and other keys exist.
 func (t *Table) Keys() int { return t.keys.count }
+
+// Shared returns the table as a struct sv_keys, for the preloaded library's fast path.
+func (t *Table) Shared() unsafe.Pointer { return unsafe.Pointer(&t.keys) }
 
 func (t *Table) countOf(kind Kind) (count *int, limit int, name string) {
 	if kind.isWindow() {

@@ -21,6 +21,8 @@ func (qp *QP) receiveResponse(p *link.Packet) {
 	}
 	isAcknowledge := bth.Opcode().Operation() == wire.Acknowledge
 	switch {
+	case psn < r.unacked && p.MayRepeat:
+		return
 	case psn < r.unacked:
 		qp.nic.Counters.Inc(stats.Duplicates)
 		if isAcknowledge && syndrome.IsAck() && psn == r.unacked-1 {

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"structs"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/verbs"
@@ -9,6 +10,7 @@ import (
 
 // Completion reports the end of a work request. It holds no pointer.
 type Completion struct {
+	_  structs.HostLayout
 	ID uint64
 	// Time is the NIC's time when the request ended.
 	Time   time.Duration

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"fmt"
+	"structs"
 	"sync/atomic"
 	"syscall"
 
@@ -12,6 +13,14 @@ import (
 
 // CQ is a completion queue.
 type CQ struct {
+	_          structs.HostLayout
+	ring       []Completion
+	head       int
+	sinceEvent int // how many completions have come since OnNotify was last due
+	count      atomic.Int32
+	armed      bool
+	overflowed bool
+
 	// Owner is the caller's.
 	Owner any
 	// OnCompletion, if not nil, is called for each completion, and when the queue overflows.
@@ -19,17 +28,11 @@ type CQ struct {
 	// OnNotify, if not nil, is called once for each Arm, at the completion that it asked for.
 	OnNotify func()
 
-	nic   *NIC
-	ring  []Completion
-	head  int
-	count atomic.Int32
-	qps   int
+	nic *NIC
+	qps int
 	// unpolledCounts lies beside ring if polling frees slots.
 	unpolledCounts []*atomic.Uint32
-	armed          bool
-	sinceEvent     int // how many completions have come since OnNotify was last due
 	solicitedOnly  bool
-	overflowed     bool
 	destroyed      bool
 }
 

@@ -59,6 +59,7 @@ func (n *NIC) Dropped(from netip.Addr, cause error) {
 
 func (qp *QP) deliver(p *link.Packet) {
 	n, opcode := qp.nic, p.Data.BTH().Opcode()
+	qp.touch()
 	switch {
 	case qp.state < verbs.ReadyToReceive || qp.state == verbs.Error:
 		n.drop(stats.DroppedForeign, p, "QP %#x is in state %v, and receives only from RTR on", qp.number, qp.state)

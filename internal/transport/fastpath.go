@@ -14,6 +14,7 @@ import (
 
 // PostFinal is Post for a request that Unpost will not take back, so that it may leave at once.
 func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
+	qp.touch()
 	if len(sges) == 1 && (request.Op == verbs.OpSend || request.Op == verbs.OpWrite) && qp.isClearToSend() {
 		if sent := qp.sendOnFastPath(request, sges[0]); sent {
 			return nil

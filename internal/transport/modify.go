@@ -85,6 +85,7 @@ func (qp *QP) Modify(a Attributes, mask verbs.Mask) error {
 	if err := qp.nic.checkAttributes(&a, mask); err != nil {
 		return err
 	}
+	qp.touch()
 	qp.setAttributes(&a, mask)
 	previous := qp.state
 	switch a.State {

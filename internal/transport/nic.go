@@ -97,6 +97,9 @@ type NIC struct {
 	ackUrgent      bool
 	deferredBytes  int
 
+	// shared is nil unless the NIC has a fast path in C.
+	shared *sharedNIC
+
 	gather mr.Gather
 	header [wire.MaxHeaderSize]byte
 	word   [8]byte

@@ -63,6 +63,7 @@ func (qp *QP) SetOffload(offload Offload, exclusive bool) error {
 	case qp.resp.msn == 0:
 		return errs.Invalid("the QP has received nothing: offload it after its CONNECT has arrived")
 	}
+	qp.touch()
 	qp.offload = &offloadState{Offload: offload, exclusive: exclusive, lastTurn: qp.sq.tail}
 	return nil
 }

@@ -76,6 +76,8 @@ type QP struct {
 	resp responder
 	// offload is nil unless the QP is offloaded.
 	offload *offloadState
+	// shared is nil unless a fast path in C may use the QP.
+	shared *sharedQP
 	// xrcd is the domain of an XRCReceive QP, whose pd, rq and receiveCQ are those of the SRQ in use.
 	xrcd *XRCD
 	// isProxy says that the QP only stands for another device's: see XRCD.Execute.
@@ -278,6 +280,7 @@ func (qp *QP) raise(event verbs.EventType) {
 
 // halt stops all traffic. What the responder has executed is still acknowledged.
 func (qp *QP) halt() {
+	qp.touch()
 	qp.placeDelayedWrites()
 	qp.nic.notify(func(o Observer) { o.QPStopped(qp) })
 	qp.sendAck()
@@ -345,6 +348,7 @@ func (qp *QP) Abort(cause error) {
 // abortLater aborts the QP once the step in hand is over. A proxy reports the cause to its target.
 func (qp *QP) abortLater(cause error) {
 	if qp.state != verbs.Error && qp.pendingError == nil {
+		qp.touch()
 		qp.pendingError = cause
 		if !qp.isProxy {
 			qp.nic.runnable.push(qp)

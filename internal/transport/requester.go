@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"structs"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
@@ -21,6 +22,7 @@ func (p extendedPSN) sub(other extendedPSN) (packets int64) { return int64(p - o
 
 // requester is the state of a QP's outgoing requests. Always, unacked ≤ next ≤ highest ≤ assigned.
 type requester struct {
+	_        structs.HostLayout
 	unacked  extendedPSN // the oldest PSN that is not acknowledged
 	next     extendedPSN // the next to send
 	highest  extendedPSN // the first that has never been sent

@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"structs"
 	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
@@ -13,6 +14,7 @@ import (
 
 // responder is the state of the requests that come in on a QP. It executes them strictly in order.
 type responder struct {
+	_        structs.HostLayout
 	expected wire.PSN // the next PSN
 	// history is how many PSNs have been executed: only those can come again.
 	history int64

@@ -131,6 +131,7 @@ func (n *NIC) Runnable() bool { return n.runnable.length > 0 }
 
 // turn lets the QP do what it was queued for. waited says that it has waited for the congestion window.
 func (qp *QP) turn(waited bool) {
+	qp.touch()
 	if qp.pendingError != nil {
 		qp.Abort(qp.pendingError)
 	}

@@ -3,6 +3,7 @@ package transport
 import (
 	"fmt"
 	"math/bits"
+	"structs"
 	"sync/atomic"
 	"syscall"
 
@@ -15,6 +16,7 @@ import (
 
 // sendQueue is a ring of work requests. Its counters only grow, and head ≤ next ≤ started ≤ tail.
 type sendQueue struct {
+	_              structs.HostLayout
 	entries        []sendEntry
 	sges           []SGE
 	inline         []byte
@@ -33,6 +35,7 @@ type sendQueue struct {
 }
 
 type sendEntry struct {
+	_ structs.HostLayout
 	WorkRequest
 	length      int64
 	sges        uint8
@@ -80,6 +83,7 @@ func (qp *QP) SendRoom() int {
 
 // Post queues a work request. The next Transmit starts it.
 func (qp *QP) Post(request *WorkRequest, sges []SGE) error {
+	qp.touch()
 	if class := ops[request.Op].class; class == local || class == returnsEmpty {
 		sges = nil
 	}

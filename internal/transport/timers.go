@@ -77,6 +77,7 @@ func (n *NIC) Due() bool { return len(n.timers) > 0 && n.timers[0].timer.at <= n
 func (n *NIC) Expire() {
 	for n.Due() {
 		qp := heap.Pop(&n.timers).(*QP)
+		qp.touch()
 		if qp.due(&qp.req.deadline) {
 			qp.requesterExpired()
 		}

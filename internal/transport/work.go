@@ -2,6 +2,7 @@ package transport
 
 import (
 	"net/netip"
+	"structs"
 
 	"github.com/softverbs/softverbs/internal/mr"
 	"github.com/softverbs/softverbs/internal/verbs"
@@ -95,6 +96,7 @@ func (a Address) IP() netip.Addr { return netip.AddrFrom16(a.GID).Unmap() }
 
 // WorkRequest is a request for a send queue, without its scatter list. It holds no pointer.
 type WorkRequest struct {
+	_           structs.HostLayout
 	ID          uint64
 	Op          verbs.Op
 	Flags       verbs.Flags

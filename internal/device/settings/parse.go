@@ -191,6 +191,11 @@ func (p *parsed) explainSwitch(text string) (err error) {
 	return err
 }
 
+func (p *parsed) noFastPathSwitch(text string) (err error) {
+	p.config.NoFastPath, err = config.ParseSwitch(text)
+	return err
+}
+
 func (p *parsed) captureFile(text string) error {
 	p.capture = text
 	return nil

@@ -21,7 +21,7 @@ import (
 type Device struct {
 	Profile, Addr, Group, UDPPort, Link, SocketBuffer string
 	Faults, CheckFlush, Explain, Capture, Shards      string
-	Fabric, Trace, Allow, PeerTimeout                 string
+	Fabric, Trace, Allow, PeerTimeout, NoFastPath     string
 }
 
 // Setting is one of a Device's fields.
@@ -99,6 +99,9 @@ func (d *Device) Settings() []Setting {
 	}, {
 		Flag: "shards", Value: &d.Shards, parse: (*parsed).shards, Traffic: true, Programs: true,
 		Usage: "spread each process's queues over `N` cores, for a program with threads (default 1)",
+	}, {
+		Flag: "no-fast-path", Value: &d.NoFastPath, parse: (*parsed).noFastPathSwitch, Traffic: true, Programs: true, Switch: true,
+		Usage: "leave short messages on this host to the general code, to see whether the fast path is at fault",
 	}}
 }
 

@@ -13,6 +13,7 @@ const (
 	BytesSent
 	BytesReceived
 	SharedMemoryPacketsSent
+	FastPathPacketsSent
 	SendErrors
 	DroppedMalformed
 	DroppedICRC
@@ -48,7 +49,7 @@ const (
 var names = [count]string{
 	PacketsSent: "packets_sent", PacketsReceived: "packets_received",
 	BytesSent: "bytes_sent", BytesReceived: "bytes_received",
-	SharedMemoryPacketsSent: "shm_packets_sent", SendErrors: "send_errors",
+	SharedMemoryPacketsSent: "shm_packets_sent", FastPathPacketsSent: "fast_path_packets_sent", SendErrors: "send_errors",
 	DroppedMalformed: "dropped_malformed", DroppedICRC: "dropped_icrc", DroppedForeign: "dropped_foreign",
 	DroppedOverflow: "dropped_overflow", DroppedNoReceive: "dropped_no_receive", DroppedInjected: "dropped_injected",
 	DroppedNotAllowed: "dropped_not_allowed",

@@ -96,6 +96,14 @@ func (l *Link) Lagging(to *link.Route, mark *link.Mark) bool {
 	return l.Link.Lagging(to, mark)
 }
 
+// Lend implements link.Lender, so that a link runs at full speed until it has a rule.
+func (l *Link) Lend() link.Rings {
+	if l.rules() != nil || l.Down || len(l.delayed) > 0 {
+		return nil
+	}
+	return link.Lend(l.Link)
+}
+
 func (l *Link) blocks(rules *Rules, from, to netip.Addr) bool {
 	return l.Down || rules != nil && rules.Blocks(from, to)
 }

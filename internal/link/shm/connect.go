@@ -87,7 +87,8 @@ func (r *reader) greet() error {
 	if n != addrSize && n != 2*addrSize || len(files) != 2 {
 		return errors.New("a shared-memory peer sent no address or no ring")
 	}
-	r.packet.Source = netip.AddrFrom16([addrSize]byte(greeting[:])).Unmap()
+	r.source = [addrSize]byte(greeting[:])
+	r.packet.Source = netip.AddrFrom16(r.source).Unmap()
 	if n > addrSize {
 		r.packet.Dest = netip.AddrFrom16([addrSize]byte(greeting[addrSize:])).Unmap()
 	}

@@ -2,6 +2,7 @@ package shm
 
 import (
 	"errors"
+	"structs"
 	"sync/atomic"
 
 	"github.com/softverbs/softverbs/internal/link"
@@ -10,16 +11,21 @@ import (
 
 // reader is the receiving end of a ring. Its ring is nil until the writer's greeting has come.
 type reader struct {
+	_ structs.HostLayout
 	ring
-	pool     poolView
 	socket   int
 	position uint64
 	released uint64
-	// hungUp says that the writer has gone. What it wrote is still read.
-	hungUp bool
+	// source is the writer's address, as packet has it.
+	source [16]byte
 	// drained says that the last poll found nothing.
 	drained bool
-	packet  link.Packet
+	// hungUp says that the writer has gone. What it wrote is still read.
+	hungUp bool
+
+	pool        poolView
+	packet, ack link.Packet
+	ackHeader   [wire.BTHSize + wire.AETHSize]byte
 	// private takes a packet's headers and any short payload, so that they can't change after
 	// they have been checked.
 	private [maxHeader + shortPayload]byte
@@ -36,7 +42,9 @@ const (
 
 var errScribbled = errors.New("the peer's shared-memory ring is corrupt, and has been closed")
 
-func (r *reader) waiting() bool {
+func (r *reader) waiting() bool { return r.hasRecord() || r.control.heldAck.Load() != 0 }
+
+func (r *reader) hasRecord() bool {
 	return atomic.LoadUint64(&r.at(r.position).stamp) == r.position^r.salt
 }
 
@@ -49,12 +57,16 @@ func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
 		r.drained = false
 		limit = 1
 	}
+	packets = r.receiveHeldAck(to)
 	pooled := 0
-	for taken := 0; taken < limit && r.waiting(); packets++ {
+	for taken := 0; taken < limit && r.hasRecord(); packets++ {
 		record := r.at(r.position)
 		d := descriptor(atomic.LoadUint64((*uint64)(&record.descriptor))) // It is read once, since the peer may change it.
 		if err := r.unpack(d, record); err != nil {
 			return packets, bytes, err
+		}
+		if d&carriesAck != 0 && d.header() >= wire.BTHSize {
+			r.deliverAck(to, r.packet.Data.BTH().DestQP(), d.ackedPSN())
 		}
 		to.Deliver(&r.packet)
 		bytes += d.header() + d.payload()

@@ -2,12 +2,14 @@ package shm
 
 import (
 	"math/rand/v2"
+	"structs"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // A ring carries packets one way between two devices. Each side keeps its own position privately
@@ -19,7 +21,11 @@ import (
 //
 // The stamp is a sequence word that the reader polls, so a small packet costs one cache miss. It is
 // the record's position mixed with a random salt, so no payload of an earlier lap will equal it.
+//
+// The fast path in C reads and writes rings too. preload/shim/shared.h mirrors the structures that are
+// marked HostLayout, as far as it uses them.
 type ring struct {
+	_       structs.HostLayout
 	memory  []byte
 	control *control
 	data    *[capacity + maxRecord]byte
@@ -28,10 +34,13 @@ type ring struct {
 
 // control is the start of the ring's file. Each word has two cache lines, which CPUs fetch in pairs.
 type control struct {
+	_    structs.HostLayout
 	salt atomic.Uint64
-	_    [120]byte
-	read atomic.Uint64
-	_    [120]byte
+	// heldAck is a heldAck. It can lie beside the salt, which each side reads only once.
+	heldAck atomic.Uint64
+	_       [112]byte
+	read    atomic.Uint64
+	_       [120]byte
 	// A side sets its word before it sleeps. The other clears it, and rings the doorbell.
 	wantData atomic.Uint64
 	_        [120]byte
@@ -53,6 +62,7 @@ const (
 
 // record is the room that a packet may take.
 type record struct {
+	_          structs.HostLayout
 	stamp      uint64
 	descriptor descriptor
 	// body starts with the headers.
@@ -70,8 +80,13 @@ func describe(header, payload int, trafficClass, hopLimit uint8) descriptor {
 // withPoolOffset says where a long payload is, which is at the start of a cache line.
 func (d descriptor) withPoolOffset(offset int) descriptor { return d | descriptor(offset/line)<<40 }
 
+// carriesAck marks a short record that also acknowledges its QP's requests, up to the PSN that it has in
+// place of a pool offset.
+const carriesAck descriptor = 1 << 23
+
+func (d descriptor) ackedPSN() wire.PSN  { return wire.PSN(d >> 40) }
 func (d descriptor) payload() int        { return int(uint16(d)) }
-func (d descriptor) header() int         { return int(uint8(d >> 16)) }
+func (d descriptor) header() int         { return int(uint8(d &^ carriesAck >> 16)) }
 func (d descriptor) trafficClass() uint8 { return uint8(d >> 24) }
 func (d descriptor) hopLimit() uint8     { return uint8(d >> 32) }
 func (d descriptor) poolOffset() int     { return int(d>>40) * line }
@@ -121,7 +136,7 @@ func mapRing(file int) (ring, error) {
 
 func ringIn(memory []byte) ring {
 	c := (*control)(unsafe.Pointer(&memory[0]))
-	return ring{memory, c, (*[capacity + maxRecord]byte)(memory[controlSize:]), c.salt.Load()}
+	return ring{memory: memory, control: c, data: (*[capacity + maxRecord]byte)(memory[controlSize:]), salt: c.salt.Load()}
 }
 
 func (r *ring) unmap() {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"structs"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,11 @@ import (
 // Link is a link.Link that uses shared memory wherever it can. It has no lock of its own: the shard
 // that owns it makes every call under the shard's lock.
 type Link struct {
+	_       structs.HostLayout
+	readers []*reader
+	// polls counts those since the sockets were last looked at.
+	polls uint
+
 	// Link is the base link.
 	link.Link
 	base     link.Addressed
@@ -40,7 +46,6 @@ type Link struct {
 	writers   map[path]*writer
 	last      *writer
 	unflushed []*writer
-	readers   []*reader
 	// sockets holds the *reader or *writer of each connected socket.
 	sockets map[int32]any
 	events  [64]unix.EpollEvent
@@ -58,7 +63,6 @@ type Link struct {
 	baseUnflushed, baseBusy bool
 	// baseCredit is for how many more polls the base link is read each time.
 	baseCredit int
-	polls      uint
 }
 
 type drop struct {
@@ -279,13 +283,9 @@ func (l *Link) Flush() {
 		for _, w := range l.unflushed {
 			w.publish()
 			w.unflushed = false
-			touched := min(w.position-w.trimmedAt, capacity)
-			l.touched += touched - w.touched
-			w.touched = touched
+			l.countTouched(w)
 		}
-		if l.touched > trimBytes {
-			l.trim()
-		}
+		l.trimIfLarge()
 		l.unflushed = l.unflushed[:0]
 		l.counters.Add(stats.PacketsSent, l.sentPackets)
 		l.counters.Add(stats.SharedMemoryPacketsSent, l.sentPackets)
@@ -299,9 +299,18 @@ func (l *Link) Flush() {
 	}
 }
 
-// trim keeps a device with many peers from having a whole ring in memory for each.
-func (l *Link) trim() {
+func (l *Link) countTouched(w *writer) {
+	touched := min(w.position-w.trimmedAt, capacity)
+	l.touched += touched - w.touched
+	w.touched = touched
+}
+
+// trimIfLarge keeps a device with many peers from having a whole ring in memory for each.
+func (l *Link) trimIfLarge() {
 	const worthwhile = 4 << 10
+	if l.touched <= trimBytes {
+		return
+	}
 	for _, w := range l.writers {
 		if w.touched >= worthwhile {
 			w.trim()
@@ -314,7 +323,11 @@ func (l *Link) trim() {
 func (l *Link) Receive(to link.Receiver) (packets int) {
 	baseWasBusy := l.baseBusy
 	l.polls++
-	if l.baseCredit > 0 || len(l.readers) == 0 || l.polls%socketPolls == 0 {
+	socketsAreDue := l.polls >= socketPolls
+	if socketsAreDue {
+		l.polls = 0
+	}
+	if l.baseCredit > 0 || len(l.readers) == 0 || socketsAreDue {
 		l.baseCredit = max(l.baseCredit-1, 0)
 		packets = l.Link.Receive(to)
 		if packets > 0 {
@@ -323,7 +336,7 @@ func (l *Link) Receive(to link.Receiver) (packets int) {
 	}
 	// A ring that was made before a disconnect was sent must be read before that is acted on.
 	l.baseBusy = packets > 0
-	if l.polls%socketPolls == 0 || baseWasBusy && !l.baseBusy {
+	if socketsAreDue || baseWasBusy && !l.baseBusy {
 		l.serveSockets(false)
 	}
 	for i := 0; i < len(l.readers); i++ {

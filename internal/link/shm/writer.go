@@ -2,6 +2,7 @@ package shm
 
 import (
 	"errors"
+	"structs"
 	"sync/atomic"
 	"time"
 
@@ -12,16 +13,18 @@ import (
 
 // writer is the sending end of a ring.
 type writer struct {
+	_ structs.HostLayout
 	ring
 	socket    int
-	to        path
 	position  uint64
 	published uint64
-	// unpublishedBytes counts the long payloads since then.
-	unpublishedBytes int
 	// read is the reader's position when it was last seen.
-	read      uint64
-	unflushed bool
+	read uint64
+
+	to path
+	// unpublishedBytes counts the long payloads that have not been published.
+	unpublishedBytes int
+	unflushed        bool
 	// awaited is the position that the reader must reach for a packet that didn't fit, or 0.
 	awaited uint64
 	// fullSince is when a datagram first found no room with the reader where it is now.

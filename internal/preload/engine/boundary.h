@@ -64,6 +64,10 @@ struct sv_handle {
 	unsigned generation;
 };
 
+/* The engine's own structures, which shim/shared.h describes. */
+struct sv_shard;
+struct sv_completion_queue;
+
 struct sv_pd {
 	struct ibv_pd pd;
 	/* Of a parent domain. */
@@ -96,6 +100,9 @@ struct sv_completion {
 struct sv_cq {
 	struct ibv_cq_ex ex;
 	struct sv_handle handle;
+	/* Null unless the fast path may take this CQ's completions from queue. */
+	struct sv_shard *shard;
+	struct sv_completion_queue *queue;
 	bool single_threaded;
 	/* The wall clock at timestamp 0. */
 	uint64_t epoch;
@@ -143,6 +150,8 @@ struct sv_builder {
 struct sv_qp {
 	struct ibv_qp_ex ex;
 	struct sv_handle handle;
+	/* Null unless the fast path may use the QP. */
+	struct sv_shard *shard;
 	struct ibv_qp_cap cap;
 	struct sv_receives receives;
 	struct sv_builder builder;

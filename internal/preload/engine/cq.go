@@ -21,6 +21,8 @@ type completionQueue struct {
 	home     device.QueueAffinity
 	channel  *completionChannel
 	notified uint32
+	// timestamped says that the program reads the time of each completion.
+	timestamped bool
 }
 
 func (q *completionQueue) c() *C.struct_ibv_cq { return (*C.struct_ibv_cq)(q.memory) }
@@ -42,8 +44,9 @@ func (q *completionQueue) release() error {
 	return err
 }
 
+const timestamps = C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
+
 func (dev *openDevice) checkCQAttributes(attr *C.struct_ibv_cq_init_attr_ex) error {
-	const timestamps = C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
 	switch {
 	case attr.comp_mask&^(C.IBV_CQ_INIT_ATTR_MASK_FLAGS|C.IBV_CQ_INIT_ATTR_MASK_PD) != 0:
 		return errs.Invalid("unknown completion queue attributes %#x", attr.comp_mask)
@@ -81,6 +84,7 @@ func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.stru
 			return err
 		}
 		q.cq.Owner = q
+		q.timestamped = attr.wc_flags&timestamps != 0
 		if q.channel != nil {
 			attr.channel.refcnt++
 			q.channel.queues = append(q.channel.queues, q)

@@ -83,7 +83,7 @@ SV_ERRNO(PUBLIC, ibv_modify_qp, (struct ibv_qp *qp, struct ibv_qp_attr *attr, in
 SV_ERRNO(PUBLIC, ibv_query_qp, (struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *init), (qp, attr, mask, init))
 SV_ERRNO(HIDDEN, destroy_qp, (struct ibv_qp *qp), (qp))
 SV_ENTRY(post_send, (struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad))
-SV_ENTRY(post_built, (struct sv_qp *qp))
+SV_ENTRY(post_built, (struct sv_qp *qp, uint32_t first))
 SV_ENTRY(flush_receives, (struct sv_qp *qp))
 SV_POINTER(PUBLIC, struct ibv_srq, ibv_create_srq, (struct ibv_pd *pd, struct ibv_srq_init_attr *attr), (pd, attr))
 SV_ERRNO(PUBLIC, ibv_modify_srq, (struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask), (srq, attr, mask))

@@ -37,11 +37,11 @@ func (q *queuePair) postSendError(err error) error {
 	return err
 }
 
-// sv_post_built posts all that the ibv_wr calls have built, or none of it.
+// sv_post_built posts all that the ibv_wr calls have built from the first on, or none of it.
 //
 //export sv_post_built
-func sv_post_built(c *C.struct_sv_qp) (result C.int) {
-	q, requests := (*queuePair)(c.handle.self), unsafe.Slice(c.builder.requests, c.builder.count)
+func sv_post_built(c *C.struct_sv_qp, first C.uint32_t) (result C.int) {
+	q, requests := (*queuePair)(c.handle.self), unsafe.Slice(c.builder.requests, c.builder.count)[first:]
 	q.shard.Lock()
 	for i := range requests {
 		if err := q.post(&requests[i], C.IBV_WR_ATOMIC_WRITE, len(requests) == 1); err != nil {

@@ -160,6 +160,7 @@ func sv_create_qp(result **C.struct_sv_qp, attr *C.struct_ibv_qp_init_attr_ex) C
 			qp.OnError = q.failed
 			qp.CountUnpolledReceivesIn(word(&q.c.receives.unpolled))
 		}
+		q.share(config.SendCQ.Owner.(*completionQueue), config.ReceiveCQ.Owner.(*completionQueue))
 		q.setHandle(&q.c.handle, unsafe.Pointer(q))
 		*result = q.c
 		return nil

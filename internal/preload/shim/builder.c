@@ -13,10 +13,17 @@ static void start(struct sv_qp *qp)
 
 static void abort_batch(struct sv_qp *qp) { pthread_mutex_unlock(&qp->ex.qp_base.mutex); }
 
+static int post_built(struct sv_qp *qp)
+{
+	uint32_t posted = sv_fast_post_built(qp);
+
+	return posted && posted == qp->builder.count ? 0 : SV_CALL(post_built, qp, posted);
+}
+
 static int complete(struct sv_qp *qp)
 {
 	sv_order_requests(qp);
-	int error = sv_explained(qp->builder.error) ?: sv_is_live(&qp->handle) ? SV_CALL(post_built, qp) : SV_REFUSE_STALE;
+	int error = sv_explained(qp->builder.error) ?: sv_is_live(&qp->handle) ? post_built(qp) : SV_REFUSE_STALE;
 
 	abort_batch(qp);
 	return sv_errno(error);

@@ -1,14 +1,12 @@
 /* Completion queues. An extended one takes a completion at a time, so that the engine knows which have been polled. */
 #include "library.h"
 
-enum { COMPLETED_RECEIVE = 1 << 7 }; /* IBV_WC_RECV */
-
 /* A failed completion does not say what it was. */
 static void order_after(struct sv_cq *cq, const struct ibv_wc *completions, int count)
 {
 	sv_happens_after(cq);
 	for (int i = 0; i < count; i++)
-		if (completions[i].status || completions[i].opcode & COMPLETED_RECEIVE)
+		if (completions[i].status || completions[i].opcode & IBV_WC_RECV)
 			sv_happens_after(&sv_order_of_receives);
 }
 
@@ -16,7 +14,12 @@ static int take(struct sv_cq *cq, int most, struct ibv_wc *completions, uint64_t
 {
 	if (most < 0)
 		return -sv_errno(SV_REFUSE(EINVAL, "a poll can't take a negative number of completions"));
-	int error = sv_is_live(&cq->handle) ? SV_CALL(poll_cq, cq, &most, completions, times) : SV_REFUSE_STALE;
+	if (!sv_is_live(&cq->handle))
+		return -sv_errno(SV_REFUSE_STALE);
+	int taken = sv_fast_poll(cq, most, completions);
+	if (taken != SV_ASK_ENGINE)
+		return taken;
+	int error = SV_CALL(poll_cq, cq, &most, completions, times);
 	if (error)
 		return -sv_errno(error);
 	if (__builtin_expect(sv_tools & SV_THREAD_SANITIZER, 0) && most > 0)

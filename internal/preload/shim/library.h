@@ -167,6 +167,21 @@ int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **b
 int post_recv(struct sv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
 int post_srq_recv(struct sv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
 
+/* The fast path, which fastpath.h describes. */
+enum { SV_ASK_ENGINE = -1 };
+/* Returns the first request that it has not posted. */
+struct ibv_send_wr *sv_fast_post(struct sv_qp *qp, struct ibv_send_wr *list);
+/* Returns how many of the builder's requests it has posted. The engine will accept the rest, if it is not all. */
+uint32_t sv_fast_post_built(struct sv_qp *qp);
+/* Returns how many completions it has taken, or SV_ASK_ENGINE. */
+int sv_fast_poll(struct sv_cq *cq, int most, struct ibv_wc *completions);
+
+/* dma.c */
+/* Copies at least one byte, the last one last. Returns false if either memory faults. */
+bool sv_dma_place(void *to, const void *from, size_t length);
+/* For the handler of a memory fault. It returns only if the fault was not sv_dma_place's. */
+void sv_dma_recover(const ucontext_t *context);
+
 /* builder.c */
 bool sv_builder_init(struct sv_qp *qp);
 /* Starts a request of a vendor's. */

@@ -64,10 +64,13 @@ PUBLIC int ibv_query_qp_data_in_order(struct ibv_qp *qp, int opcode, uint32_t fl
 
 int post_send(struct sv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad)
 {
-	struct ibv_send_wr *failed = list;
+	bool is_live = sv_is_live(&qp->handle);
 
 	sv_order_requests(qp);
-	int error = sv_is_live(&qp->handle) ? SV_CALL(post_send, qp, list, &failed) : SV_REFUSE_STALE;
+	if (is_live && list && !(list = sv_fast_post(qp, list)))
+		return 0;
+	struct ibv_send_wr *failed = list;
+	int error = is_live ? SV_CALL(post_send, qp, list, &failed) : SV_REFUSE_STALE;
 
 	if (error && bad)
 		*bad = failed;

@@ -116,6 +116,7 @@ static void dispatch(int signal, siginfo_t *info, void *context)
 			sv_signal_stack_leave(&delivery, __builtin_dwarf_cfa());
 		sv_signals_deliver(&delivery);
 	} else if (is_memory_fault(signal) && is_synchronous(signal, info) && go_handler) {
+		sv_dma_recover(context);
 		go_handler(signal, info, context);
 	} else if (is_memory_fault(signal) || is_synchronous(signal, info) || signal == SIGABRT) {
 		forward_fault(signal, info, context);
