@@ -22,6 +22,9 @@ func (c *Checker) Harshen(parts *device.Parts) (attach func(*device.Shard), err 
 	behavior.FreeSlotsAtPoll = true
 	behavior.EnforceReadDepth = true
 	behavior.ErrorCompletions = verbs.FieldsJunk
+	c.mu.Lock()
+	c.maxReadDepth = parts.Caps.MaxReadsAndAtomics
+	c.mu.Unlock()
 	c.config.Emit(report.Record{})
 	return func(shard *device.Shard) { shard.NIC.Keys.Observer = c }, nil
 }

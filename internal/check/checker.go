@@ -62,6 +62,8 @@ type Checker struct {
 	eagerTime time.Duration
 	reported  map[site]bool
 	needs     map[need]bool
+	// maxReadDepth is the limit that the device reports for READs and atomics.
+	maxReadDepth int
 }
 
 // New returns a checker that watches no device yet.

@@ -49,7 +49,7 @@ func (c *Checker) needRequest(op verbs.Op, length uint64) {
 	if !c.needs[need{"op", uint64(op)}] {
 		c.need(need{"op", uint64(op)}, op.String, func(caps *verbs.Caps) bool {
 			atomic := op == verbs.OpCompareSwap || op == verbs.OpFetchAdd
-			return transport.Supports(caps, op) && !(atomic && caps.Behavior.NoAtomicPosts)
+			return transport.Supports(caps, op) && (!atomic || !caps.Behavior.NoAtomicPosts)
 		})
 	}
 	const shortMessage = 1 << 20
@@ -79,6 +79,10 @@ func (c *Checker) needQP(config *transport.QPConfig) {
 
 func (c *Checker) needDepths(attributes transport.Attributes) {
 	depth := int(max(attributes.InitiatorDepth, attributes.ResponderResources))
+	// librdmacm's default is the device's limit, whatever that is, and many programs ask for the same.
+	if depth == c.maxReadDepth {
+		return
+	}
 	c.needSize("%d READs and atomics at once", depth, func(caps *verbs.Caps) int { return caps.MaxReadsAndAtomics })
 }
 

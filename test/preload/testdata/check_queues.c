@@ -306,6 +306,18 @@ CASE(uses_atomics)
 	close_rig(&r);
 }
 
+/* Asks for as many READs at once as the argument says, or else as the device allows. */
+CASE(asks_for_reads)
+{
+	struct ibv_pd *pd = new_pd();
+	struct ibv_context *context = pd->context;
+	struct ibv_device_attr device;
+
+	CHECK(!ibv_query_device(context, &device) && !ibv_dealloc_pd(pd) && !ibv_close_device(context));
+	struct rig r = RIG(.sender_reads = atoi(argument) ?: device.max_qp_init_rd_atom);
+	close_rig(&r);
+}
+
 CASE(crashes_afterwards)
 {
 	case_too_much_inline();
