@@ -81,6 +81,10 @@ type turn struct {
 func (qp *QP) newTurn() turn {
 	if qp.kind != verbs.UD {
 		if segment := int64(qp.nic.Network.Segment(&qp.route)); segment > 0 {
+			if qp.kind == verbs.XRCSend {
+				// The target may have to forward the packet to another process, in one message.
+				segment = min(segment, MaxXRCPayload)
+			}
 			return turn{budget: segmentTurn, segment: segment, lossless: true, usesCwnd: qp.usesCwnd(true)}
 		}
 	}

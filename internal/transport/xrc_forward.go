@@ -36,12 +36,13 @@ type XRCResult struct {
 	Syndrome wire.Syndrome
 	// Found is what an atomic found.
 	Found uint64
-	// Data is the start of what a READ asks for, at most MaxXRCRead bytes. For a NAK it is the cause.
+	// Data is the start of what a READ asks for, at most MaxXRCPayload bytes. For a NAK it is the cause.
 	Data []byte
 }
 
-// MaxXRCRead is how much of a READ one XRCResult carries. It is a multiple of every MTU.
-const MaxXRCRead = 60 << 10
+// MaxXRCPayload is how much of a READ one XRCResult carries, and the longest payload of an XRC request.
+// It is a multiple of every MTU.
+const MaxXRCPayload = 60 << 10
 
 func (r XRCResult) failure() *nak {
 	switch {
@@ -116,7 +117,7 @@ func (qp *QP) fetchRead() {
 
 func (qp *QP) takeFetched(result XRCResult) {
 	read, failure := &qp.resp.read, result.failure()
-	if failure == nil && int64(len(result.Data)) != min(read.left, MaxXRCRead) {
+	if failure == nil && int64(len(result.Data)) != min(read.left, MaxXRCPayload) {
 		failure = memoryNak(errors.New("the SRQ's process sent the wrong number of bytes"))
 	}
 	switch {

@@ -74,7 +74,7 @@ func (qp *QP) readForPeer(p *link.Packet) ([]byte, *nak) {
 	if failure != nil {
 		return nil, failure
 	}
-	gather, data := &qp.nic.gather, make([]byte, min(view.Len(), MaxXRCRead))
+	gather, data := &qp.nic.gather, make([]byte, min(view.Len(), MaxXRCPayload))
 	gather.Reset()
 	if err := gather.Add(view.First(len(data))); err != nil {
 		return nil, memoryNak(err)

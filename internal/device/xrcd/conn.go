@@ -21,7 +21,7 @@ type conn struct {
 	once   sync.Once
 }
 
-// maxMessage has room for the largest packet of any link, and for the header before it.
+// maxMessage has room for the largest XRC packet, and for the header before it.
 const maxMessage = 65 << 10
 
 func newConn(socket int) *conn {

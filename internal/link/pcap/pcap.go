@@ -38,6 +38,7 @@ const (
 	sourcePort      = 0xc000
 	defaultHopLimit = 64
 	maxBatch        = 1 << 20
+	maxSegment      = 60 << 10
 )
 
 var le = binary.LittleEndian
@@ -75,6 +76,9 @@ func openCapture(path string) (file *os.File, err error) {
 	}
 	return file, nil
 }
+
+// Segment keeps each packet within what an IP header can describe.
+func (c *capture) Segment(to *link.Route) int { return min(c.Link.Segment(to), maxSegment) }
 
 func (c *capture) Send(to *link.Route, header []byte, payload [][]byte) error {
 	c.route = *to
