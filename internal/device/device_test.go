@@ -93,7 +93,7 @@ func (s *sharded) write(qp *transport.QP, q *queue, from, to []byte, key wire.Ke
 
 func TestShardsWriteToEachOtherWhileKeysComeAndGo(t *testing.T) {
 	const threads, size, rounds = 4, 10_000, 100
-	for _, link := range []string{"udp", "shm"} {
+	for _, link := range []string{"udp", "shm", "tcp"} {
 		s := openSharded(t, Config{Shards: threads, Link: link})
 		var (
 			queues [threads]*queue
@@ -174,7 +174,7 @@ func TestShardsShareAClock(t *testing.T) {
 }
 
 func TestAcksThatCameDuringAPauseBeatTheirTimers(t *testing.T) {
-	for _, link := range []string{"udp", "shm"} {
+	for _, link := range []string{"udp", "shm", "tcp"} {
 		s := openSharded(t, Config{Shards: 2, Link: link})
 		q, peers, memory := s.newQueue(), s.newQueue(), make([]byte, 8)
 		key, qps := s.register(memory).Value(), []*transport.QP{}

@@ -59,11 +59,11 @@ func (l *loop) do(requests ...rdma.Request) error {
 
 func TestEachPacketFaultShowsAndIsSurvived(t *testing.T) {
 	for spec, counter := range map[string]string{"loss=5%": "retransmits", "duplicate=5%": "duplicates", "reorder=5%": "out_of_sequence", "corrupt=5%": "dropped_icrc"} {
-		for _, link := range []string{"udp", "shm"} {
+		for _, link := range []string{"udp", "shm", "tcp"} {
 			l := faulty(t, link, spec+",seed=1")
 			copy(l.memory, bytes.Repeat([]byte("0123456"), 1<<20/7))
 			must.Do(l.do(rdma.Write(l.region.Slice(0, 1<<20), l.remote.At(1<<20))))
-			if link == "shm" && counter == "dropped_icrc" {
+			if link != "udp" && counter == "dropped_icrc" {
 				continue
 			}
 			if !bytes.Equal(l.memory[:1<<20], l.memory[1<<20:]) || l.Counters()[counter] == 0 {
@@ -192,7 +192,12 @@ func TestASeedLosesTheSameWritesInEveryRunAndOnEveryLink(t *testing.T) {
 	if arrived := bytes.Count(first, []byte{1}); arrived < 240 || arrived > 320 {
 		t.Errorf("%d of 400 arrived at 30%% loss", arrived)
 	}
-	if !bytes.Equal(first, arrivals(t, "udp", "7")) || !bytes.Equal(first, arrivals(t, "shm", "7")) || bytes.Equal(first, arrivals(t, "udp", "8")) {
-		t.Error("the same seed lost other WRITEs, or another seed the same ones")
+	for _, link := range []string{"udp", "shm", "tcp"} {
+		if !bytes.Equal(first, arrivals(t, link, "7")) {
+			t.Errorf("the same seed lost other WRITEs on %s", link)
+		}
+	}
+	if bytes.Equal(first, arrivals(t, "udp", "8")) {
+		t.Error("another seed lost the same WRITEs")
 	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/softverbs/softverbs/test/timeline/tracefile"
 )
 
-var fabricLinks = []string{"udp", "shm"}
+var fabricLinks = []string{"udp", "shm", "tcp"}
 
 var (
 	schedules = flag.Int("schedules", 3, "how many random schedules the corrected quorum log must survive")

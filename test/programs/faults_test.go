@@ -13,7 +13,7 @@ import (
 const badNetwork = "--faults loss=2%,reorder=2%,duplicate=2% "
 
 func TestProgramsGiveRightResultsOnABadNetwork(t *testing.T) {
-	for _, link := range []string{"udp", "shm"} {
+	for _, link := range []string{"udp", "shm", "tcp"} {
 		run := "--link " + link + " " + badNetwork
 		for name, commands := range map[string][2]string{
 			"write":  {"ib_write_bw -F -n 300", " 127.0.0.1"},

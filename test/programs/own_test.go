@@ -39,7 +39,7 @@ func TestServerForksUnderLoadAndKeepsItsSignals(t *testing.T) {
 func TestThreadsShareADomainAcrossShards(t *testing.T) {
 	h := newHost(t)
 	h.compile(testdata+"threads.c", "-libverbs -pthread")
-	for _, link := range []string{"udp", "shm"} {
+	for _, link := range []string{"udp", "shm", "tcp"} {
 		for shards := 1; shards <= 3; shards++ {
 			h.start(fmt.Sprintf("--link %s --shards %d ./threads 3", link, shards)).exits(0, fmt.Sprintf("on %d shards", shards)).usedDevice()
 		}

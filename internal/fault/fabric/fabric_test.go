@@ -32,7 +32,7 @@ import (
 
 var (
 	ctx   = context.Background()
-	links = []string{"udp", "shm"}
+	links = []string{"udp", "shm", "tcp"}
 )
 
 const (

@@ -62,9 +62,6 @@ func (l *Link) Start(clock Clock) {
 
 func (l *Link) source(to *link.Route) netip.Addr { return cmp.Or(to.Source, l.addr) }
 
-// Affects says whether a rule can touch a packet between this link's first address and a peer.
-func (l *Link) Affects(peer netip.Addr) bool { return l.affects(l.addr, peer) }
-
 func (l *Link) affects(own, peer netip.Addr) bool {
 	rules := l.rules()
 	return l.Down || rules != nil && rules.Affects(own, peer)
@@ -79,9 +76,9 @@ func (l *Link) Segment(to *link.Route) int {
 	return l.Link.Segment(to)
 }
 
-// Presence knows nothing of a peer that a rule affects, as if it were on another host.
+// Presence knows nothing of a peer that can't be talked to, as if it were on another host.
 func (l *Link) Presence(addr netip.Addr, qpn wire.QPN) link.Presence {
-	if l.Affects(addr) {
+	if rules := l.rules(); l.Down || rules != nil && (rules.silences(l.addr, addr) || rules.silences(addr, l.addr)) {
 		return link.Unknown
 	}
 	return l.Link.Presence(addr, qpn)
@@ -234,4 +231,13 @@ func (f *filter) Deliver(p *link.Packet) {
 		}
 	}
 	f.Receiver.Deliver(p)
+}
+
+// Destination implements link.Placer. Under any rule it declines, since Deliver may yet drop the packet.
+func (f *filter) Destination(p *link.Packet, length int) []byte {
+	placer, places := f.Receiver.(link.Placer)
+	if !places || f.link.rules() != nil || f.link.Down {
+		return nil
+	}
+	return placer.Destination(p, length)
 }

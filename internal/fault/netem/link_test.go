@@ -117,3 +117,30 @@ func TestAReceiverFiltersUnicastAndMulticast(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTotalLossHidesAPeer(t *testing.T) {
+	for commands, want := range map[string]link.Presence{"faults all loss=5%": link.Present, "faults B loss=100%": link.Unknown} {
+		rules := rulesOf(commands)
+		if l, _ := newStub(&rules); l.Presence(host('B'), 2) != want {
+			t.Errorf("after %q the presence is not %v", commands, want)
+		}
+	}
+}
+
+// placer offers memory for every payload.
+type placer struct{ link.Receiver }
+
+func (placer) Destination(_ *link.Packet, length int) []byte { return make([]byte, length) }
+
+func TestAPayloadIsReadIntoPlaceOnlyWhileNoRuleCouldDropIt(t *testing.T) {
+	var rules *Rules
+	l, _ := newStub(&rules)
+	f, packet := &filter{placer{}, l}, &link.Packet{Source: host('B'), Dest: host('A')}
+	if f.Destination(packet, 8) == nil {
+		t.Error("with no rule, the payload would be copied")
+	}
+	rules = rulesOf("partition A B")
+	if f.Destination(packet, 8) != nil {
+		t.Error("the payload would land across a partition")
+	}
+}

@@ -130,6 +130,12 @@ func (r *Rules) Affects(a, b netip.Addr) bool {
 	return there != Rates{} || back != Rates{} || r.Blocks(a, b) || r.Blocks(b, a)
 }
 
+// silences says that nothing gets from one host to another, by whatever rule.
+func (r *Rules) silences(from, to netip.Addr) bool {
+	rates, _ := r.Faults(from)
+	return rates.Loss == 1 || rates.Corrupt == 1 || r.Blocks(from, to)
+}
+
 // IsDown says whether a host's port is down.
 func (r *Rules) IsDown(host netip.Addr) bool { return r.down[host] }
 

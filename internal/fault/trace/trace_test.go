@@ -19,7 +19,7 @@ import (
 )
 
 func TestATraceFollowsRequestsAcrossHosts(t *testing.T) {
-	for _, link := range []string{"udp", "shm"} {
+	for _, link := range []string{"udp", "shm", "tcp"} {
 		ctx, path, udpPort := context.Background(), filepath.Join(t.TempDir(), "trace"), local.UDPPort(t)
 		open := func(pid int, addr, faults string) *rdma.Device {
 			tracer := trace.New(path)
