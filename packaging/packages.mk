@@ -3,7 +3,7 @@
 ARCHITECTURES ?= amd64 arm64
 RELEASE_TOOLS = $(or $(SOFTVERBS_RELEASE_TOOLS),/opt/release)
 # An RPM's version can't hold a dash.
-PACKAGE_VERSION = $(subst -,+,$(VERSION))
+PACKAGE_VERSION := $(subst -,+,$(VERSION))
 
 .PHONY: package
 

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softverbs/softverbs/internal/mr/dma"
+	"github.com/softverbs/softverbs/internal/sys/kernel"
 	"github.com/softverbs/softverbs/internal/sys/vma"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
 )
@@ -65,8 +66,4 @@ func populate(memory []byte, write bool) error {
 	return nil
 }
 
-// canPopulate is false before Linux 5.14.
-var canPopulate = sync.OnceValue(func() bool {
-	_, _, errno := unix.Syscall(unix.SYS_MADVISE, 0, 0, unix.MADV_POPULATE_READ)
-	return errno == 0
-})
+var canPopulate = sync.OnceValue(kernel.HasPopulate)

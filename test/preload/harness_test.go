@@ -29,6 +29,9 @@ const (
 var installed string
 
 func TestMain(m *testing.M) {
+	if len(os.Args) > 3 && os.Args[1] == denyCommand {
+		denyAndExec(os.Args[2], os.Args[3:])
+	}
 	var err error
 	if installed, err = os.MkdirTemp("", "softverbs-preload"); err != nil {
 		fmt.Fprintln(os.Stderr, err)

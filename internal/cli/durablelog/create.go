@@ -28,7 +28,8 @@ func create(path string, size int64) error {
 	}
 	// A file without a name vanishes with a server that is killed here. Not every file system has them.
 	file, err := os.OpenFile(dir.Name(), os.O_RDWR|unix.O_TMPFILE, 0o666)
-	if errors.Is(err, unix.EOPNOTSUPP) {
+	// A kernel that doesn't know the flag sees a directory that is opened for writing.
+	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EISDIR) {
 		temporary := filepath.Join(dir.Name(), fmt.Sprintf(".softverbs-%x", rand.Uint64()))
 		file, err = os.OpenFile(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
 		if err == nil {

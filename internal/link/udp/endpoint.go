@@ -54,7 +54,7 @@ func (e *endpoint) start() error {
 	}
 	if err == nil {
 		// Questions that wait for a stopped peer count against this buffer.
-		_ = configure(e.member.Mailbox, setting{unix.SOL_SOCKET, unix.SO_SNDBUF, defaultSocketBuffer})
+		_ = configure(e.member.Mailbox, setting{unix.SOL_SOCKET, unix.SO_SNDBUF, DefaultSocketBuffer})
 		err = e.watch(e.member.Mailbox, e.readMailbox)
 	}
 	if err != nil {

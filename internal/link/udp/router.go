@@ -4,6 +4,7 @@ import (
 	"crypto/subtle"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
@@ -71,13 +72,40 @@ func (e *endpoint) startRouter() error {
 	e.router.outlet = e.sources.open[0].fd
 	// One packet at a time: what a member has read is stuck if it is stopped.
 	in := newInbox(1, carriedSize+wire.MaxHeaderSize+wire.MaxMTU+wire.ICRCSize)
-	return e.watch(common, func() {
+	routeOne := func() bool {
 		if in.read(common, 1) == 0 {
-			return
+			return false
 		}
 		var a arrival
 		in.get(0, &a)
 		e.route(&a)
+		return true
+	}
+	if e.member.Steered() {
+		return e.watch(common, func() { routeOne() })
+	}
+	return e.routeInTurns(common, routeOne)
+}
+
+// routeInTurns keeps packets in order where all of them come to the common socket.
+func (e *endpoint) routeInTurns(common int, routeOne func() bool) error {
+	const packetsInTurn, pause = 32, 100 * time.Microsecond
+	turns, err := e.member.OpenTurns()
+	if err != nil {
+		return err
+	}
+	e.cleanups = append(e.cleanups, turns.Close)
+	routeSome := func() {
+		for range packetsInTurn {
+			if !routeOne() {
+				return
+			}
+		}
+	}
+	return e.watch(common, func() {
+		if !turns.Try(routeSome) {
+			time.Sleep(pause) // The socket is still readable, so the watch would spin.
+		}
 	})
 }
 

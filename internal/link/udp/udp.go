@@ -23,7 +23,8 @@ import (
 )
 
 const (
-	defaultSocketBuffer = 4 << 20
+	// DefaultSocketBuffer is what a link asks for, in each direction.
+	DefaultSocketBuffer = 4 << 20
 	maxWindow           = 1 << 20
 	// mtuOverhead is what Linux allows for headers on either family, XRC's four bytes included.
 	// Allowing the same gives both ends of a wire the same MTU.
@@ -95,7 +96,7 @@ func Open(config Config) (*Link, error) {
 	}
 	l := &Link{
 		port: cmp.Or(config.Port, wire.UDPPort), group: config.Group, counters: cmp.Or(config.Counters, new(stats.Counters)),
-		socketBuffer: min(cmp.Or(config.SocketBuffer, defaultSocketBuffer), 1<<30), offload: !config.NoOffload,
+		socketBuffer: min(cmp.Or(config.SocketBuffer, DefaultSocketBuffer), 1<<30), offload: !config.NoOffload,
 		poller: -1, pending: pendingQueue{eventFD: -1}, in: newInbox(receiveBatch, maxDatagram),
 		groups: map[netip.Addr]int{}, located: map[slotAt]location{}, inquiries: inquiries{peers: map[slotAt]*inquiry{}},
 	}
@@ -173,13 +174,19 @@ func (l *Link) poll(fd int) error {
 // unpoll comes before closing a socket, since another process's copy would keep it in the set.
 func (l *Link) unpoll(fd int) error { return unix.EpollCtl(l.poller, unix.EPOLL_CTL_DEL, fd, nil) }
 
+// MTUWithin returns the largest RoCE MTU whose packets fit a network's MTU, or else the smallest.
+func MTUWithin(networkMTU int) int {
+	mtu := wire.MaxMTU
+	for mtu > wire.MinMTU && mtu+mtuOverhead > networkMTU {
+		mtu /= 2
+	}
+	return mtu
+}
+
 // Info describes the link.
 func (l *Link) Info() link.Info {
 	addresses := l.addresses.Load()
-	info := link.Info{Port: l.port, Interface: addresses.Interface, MTU: wire.MaxMTU, Slot: l.slot, Window: l.window, FD: l.poller}
-	for info.MTU > wire.MinMTU && info.MTU+mtuOverhead > addresses.MTU {
-		info.MTU /= 2
-	}
+	info := link.Info{Port: l.port, Interface: addresses.Interface, MTU: MTUWithin(addresses.MTU), Slot: l.slot, Window: l.window, FD: l.poller}
 	if len(l.endpoints) > 0 {
 		info.Addr = l.endpoints[0].Addr()
 	}

@@ -38,6 +38,9 @@ func buildLibraries(command string, progress io.Writer) (string, error) {
 		return "", err
 	}
 	_, _ = fmt.Fprintf(progress, "softverbs: building the libraries in %s, this once\n", directory)
+	if err := os.MkdirAll(filepath.Dir(directory), 0o700); err != nil {
+		return "", err
+	}
 	building, err := os.MkdirTemp(filepath.Dir(directory), "building")
 	if err != nil {
 		return "", err
@@ -66,7 +69,7 @@ func cacheFor(command string) (string, error) {
 		return "", err
 	}
 	cache = filepath.Join(cache, "softverbs")
-	return filepath.Join(cache, fmt.Sprintf("%.8x", sha256.Sum256(program))), os.MkdirAll(cache, 0o700)
+	return filepath.Join(cache, fmt.Sprintf("%.8x", sha256.Sum256(program))), nil
 }
 
 // findSource looks where the command was compiled, and then in Go's module cache.

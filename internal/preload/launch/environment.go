@@ -25,8 +25,23 @@ const (
 	librariesVariable = "SOFTVERBS_LIBRARIES"
 )
 
-// FindLibraries returns the directory of the libraries.
+// FindLibraries returns the directory of the libraries, and builds them if it must.
 func FindLibraries() (string, error) {
+	return findLibraries(func(command string) (string, error) { return buildLibraries(command, os.Stderr) })
+}
+
+// BuiltLibraries is FindLibraries, but returns "" in place of building them.
+func BuiltLibraries() (string, error) {
+	return findLibraries(func(command string) (string, error) {
+		if directory, err := cacheFor(command); err == nil && holdsLibraries(directory) {
+			return directory, nil
+		}
+		return "", nil
+	})
+}
+
+// findLibraries calls fromCache if the libraries are not installed.
+func findLibraries(fromCache func(command string) (string, error)) (string, error) {
 	if chosen := os.Getenv(librariesVariable); chosen != "" {
 		if !holdsLibraries(chosen) {
 			return "", fmt.Errorf("%s is %s, which lacks %s or %s", librariesVariable, chosen, preloadName, engineName)
@@ -43,7 +58,7 @@ func FindLibraries() (string, error) {
 			return directory, nil
 		}
 	}
-	directory, err := buildLibraries(command, os.Stderr)
+	directory, err := fromCache(command)
 	if err != nil {
 		return "", fmt.Errorf("%s and %s are not in %s, %s is not set, and %w", preloadName, engineName, lib, librariesVariable, err)
 	}

@@ -7,6 +7,7 @@ package kernel
 
 import (
 	"errors"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -80,4 +81,45 @@ func HasDescriptionLocks() bool {
 func HasDescriptorCopies() bool {
 	_, err := unix.PidfdGetfd(-1, 0, 0)
 	return errors.Is(err, unix.EBADF)
+}
+
+// HasPopulate says that madvise can fault pages in, and fails for those that it can't (Linux 5.14).
+// qemu-user accepts any advice, and gVisor any for an empty range.
+func HasPopulate() bool {
+	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(page) }()
+	return unix.Madvise(page, unix.MADV_POPULATE_READ) == nil && unix.Madvise(page, unix.MADV_POPULATE_WRITE) != nil
+}
+
+// HasSealedFiles says that a file in memory can be sealed against shrinking (Linux 3.17).
+func HasSealedFiles() bool {
+	file, err := fds.Track(unix.MemfdCreate("softverbs-probe", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING))
+	if err != nil {
+		return false
+	}
+	defer fds.Close(file)
+	_, err = unix.FcntlInt(uintptr(file), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
+	return err == nil
+}
+
+// HasUserNetlink says that programs can talk to each other over netlink.
+func HasUserNetlink() bool {
+	socket, err := fds.Track(unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_USERSOCK))
+	fds.Close(socket)
+	return err == nil
+}
+
+// BufferLimit returns how much of a size the kernel grants to SO_RCVBUF or SO_SNDBUF.
+func BufferLimit(option, size int) int {
+	granted := size
+	withSocket(unix.AF_INET, func(socket int) bool {
+		_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, option, size) // What is read back tells.
+		doubled, err := unix.GetsockoptInt(socket, unix.SOL_SOCKET, option)
+		granted = doubled / 2
+		return err == nil
+	})
+	return granted
 }

@@ -11,6 +11,30 @@ import (
 
 // Source returns the address that the routing table picks for reaching another. It sends nothing.
 func (h Host) Source(dest netip.Addr) (netip.Addr, error) {
+	socket, err := h.routedSocket(dest)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer fds.Close(socket)
+	local, err := LocalAddr(socket)
+	return local.Addr(), err
+}
+
+// RouteMTU returns the MTU that the routing table has for an address. It sends nothing.
+func (h Host) RouteMTU(dest netip.Addr) (int, error) {
+	socket, err := h.routedSocket(dest)
+	if err != nil {
+		return 0, err
+	}
+	defer fds.Close(socket)
+	if dest.Is4() {
+		return unix.GetsockoptInt(socket, unix.SOL_IP, unix.IP_MTU)
+	}
+	return unix.GetsockoptInt(socket, unix.SOL_IPV6, unix.IPV6_MTU)
+}
+
+// routedSocket returns a UDP socket that is connected to an address.
+func (h Host) routedSocket(dest netip.Addr) (int, error) {
 	const anyPort = 9
 	family, to := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: dest.As16(), Port: anyPort, ZoneId: h.zoneIndex(dest)})
 	if dest.Is4() {
@@ -19,14 +43,13 @@ func (h Host) Source(dest netip.Addr) (netip.Addr, error) {
 	}
 	socket, err := fds.Track(unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0))
 	if err != nil {
-		return netip.Addr{}, err
+		return -1, err
 	}
-	defer fds.Close(socket)
 	if err := unix.Connect(socket, to); err != nil {
-		return netip.Addr{}, err
+		fds.Close(socket)
+		return -1, err
 	}
-	local, err := LocalAddr(socket)
-	return local.Addr(), err
+	return socket, nil
 }
 
 func (h Host) zoneIndex(addr netip.Addr) uint32 {

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.16)
+project(user C)
+find_package(softverbs REQUIRED)
+add_executable(user user.c)
+target_link_libraries(user softverbs::softverbs)
+enable_testing()
+add_test(NAME user COMMAND softverbs::command check -- $<TARGET_FILE:user>)
