@@ -12,8 +12,10 @@ static void place(char *to, const char *from, size_t length)
 	bool ends_with_word = length >= sizeof word && (uintptr_t)(to + length) % sizeof word == 0;
 	size_t last = length - (ends_with_word ? sizeof word : 1);
 
-	if (last)
+	if (last) {
+		__atomic_thread_fence(__ATOMIC_RELEASE); /* On arm64 these bytes could pass the end of the message before. */
 		memcpy(to, from, last);
+	}
 	if (ends_with_word) {
 		memcpy(&word, from + last, sizeof word);
 		__atomic_store_n((uint64_t *)(to + last), word, __ATOMIC_RELEASE);
