@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0~%cd+%h 2>/dev/null || echo 0.0.0)
 
-.PHONY: all bin/softverbs install lint api bench test test-race test-lab test-manual test-install test-profiles test-check test-long fuzz clean
+.PHONY: all bin/softverbs install lint api bench test test-race test-lab test-manual test-install test-arm64 test-arm64-long test-profiles test-check test-long fuzz clean
 
 all: bin/softverbs libraries
 
@@ -45,6 +45,19 @@ test-manual: all
 test-install: package
 	packaging/check
 
+ARM64_TEST = test/arm64/run go test -count=1 -short -vet=off -skip "$$(grep '^\w' test/arm64/skipped.txt | paste -sd '|')"
+LARGE_PAGES = QEMU_PAGESIZE=65536
+
+# What differs most on arm64: its assembly, the rings, signals, and the size of a page.
+test-arm64: package-arm64
+	test/arm64/run test/arm64/programs
+	$(LARGE_PAGES) test/arm64/run test/arm64/programs
+	$(LARGE_PAGES) $(ARM64_TEST) ./internal/wire ./internal/mr/dma ./internal/mr/pmem ./internal/link/shm
+	$(ARM64_TEST) ./test/preload -run 'DataMoves|FastPath|SignalsAre|CompletionsAre'
+
+test-arm64-long: test-arm64
+	$(ARM64_TEST) -timeout 30m ./internal/mr/... ./internal/transport ./internal/cm ./test/preload
+
 # The real programs and NVMe-oF, on the profiles of real devices.
 test-profiles: all
 	for profile in cx7 rxe; do \
@@ -60,7 +73,7 @@ test-check: all
 		-run 'ProgramsRun|Perftest|LibrariesRun|MPI|HPCC|UCX|ISER|Librpma'
 
 # About 40 minutes.
-test-long: test-profiles test-check
+test-long: test-profiles test-check test-arm64-long
 	go test -timeout 1h ./test/conformance -seeds 10000 -mutations 10000000 -full-size
 	go test -timeout 1h ./cmd/softverbs -run 'Kills|Soak' -kills 200 -soak 20m
 	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 1h ./test/programs -run AllToAll -ranks 200

@@ -134,6 +134,24 @@ func TestFieldsVariablesAndOtherNamesAreHeld(t *testing.T) {
 	Hold(t, "fields.txt", found)
 }
 
+func TestTheActionsInputsAndCMakesTargetsAreHeld(t *testing.T) {
+	var found []string
+	for _, source := range []struct{ kind, file, pattern string }{
+		{"action-input", "action.yml", `(?m)^  (\S+):\n    description:`},
+		{"cmake-target", "packaging/softverbs-config.cmake", `add_\w+\((\S+) .*IMPORTED`},
+		{"pkg-config", "packaging/softverbs.pc.in", `Name: (\S+)`},
+	} {
+		text, err := os.ReadFile("../../" + source.file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range regexp.MustCompile(source.pattern).FindAllSubmatch(text, -1) {
+			found = append(found, source.kind+" "+string(match[1]))
+		}
+	}
+	Hold(t, "packaging.txt", found)
+}
+
 // The libibverbs and librdmacm symbols are rdma-core's, and test/programs checks those.
 func TestTheCHeaderIsHeld(t *testing.T) {
 	header, err := os.ReadFile("../../include/softverbs.h")

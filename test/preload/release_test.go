@@ -23,9 +23,7 @@ func buildRelease(t *testing.T, commit string) string {
 }
 
 func TestTheFirstReleaseSharesAnAddressOrSaysWhyNot(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it builds a second softverbs")
-	}
+	skipIfShort(t)
 	compile(t, "traffic.c")
 	needs(t, "command -v rping && command -v make")
 	old := buildRelease(t, firstRelease)

@@ -10,6 +10,12 @@ import (
 	"testing"
 )
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow")
+	}
+}
+
 // denying returns what goes before a command to deny it some facilities.
 func denying(names ...string) string {
 	return fmt.Sprintf("'%s' %s %s", os.Args[0], denyCommand, strings.Join(names, ","))
@@ -42,6 +48,7 @@ func inSandbox(t *testing.T, traffic program, sandbox string) {
 }
 
 func TestDevicesWorkWithoutEachOptionalFacilityAndDoctorSaysWhatIsLost(t *testing.T) {
+	skipIfShort(t)
 	traffic := compile(t, "traffic.c")
 	for name := range denials {
 		t.Run(name, func(t *testing.T) {
@@ -76,6 +83,7 @@ func TestAProcessOutsideASandboxJoinsOneInside(t *testing.T) {
 }
 
 func TestDevicesWorkUnderGVisor(t *testing.T) {
+	skipIfShort(t)
 	traffic := compile(t, "traffic.c")
 	gVisor := "env -u TMPDIR runsc --root " + t.TempDir() + " --platform ptrace --network none --ignore-cgroups do"
 	needs(t, "command -v rping && unshare --net "+gVisor+" true")
