@@ -76,12 +76,14 @@ func TestASurplusQPIsRefusedWhenItsRunEnds(t *testing.T) {
 func TestOperationsDontAllocate(t *testing.T) {
 	device, peer := startPeer(t)
 	for _, spec := range []Spec{{Op: Write, Size: 64 << 10}, {Op: Read, Size: 4096}, {Op: Send, Size: 8}, {Op: Atomic, Size: 8}, {Op: Write, Size: 8, Latency: true}} {
-		// The runtime allocates a little by itself, so a slow machine needs longer to tell.
+		// Starting and ending allocate a little, so a slow machine needs longer to tell.
 		var result Result
 		for spec.Duration = 50 * time.Millisecond; result.Operations < 1000; spec.Duration *= 2 {
 			result = must.Get(Run(t.Context(), device, peer, spec))
 		}
-		if result.Allocations > 0.25 {
+		// So do the connection manager's keepalives, which come with time and not with operations.
+		const backgroundPerSecond = 200
+		if result.Allocations > 0.25+backgroundPerSecond/result.Rate {
 			t.Errorf("%v", result)
 		}
 	}
