@@ -20,6 +20,17 @@ func (qp *QP) chunkEnd(entry *sendEntry, psn extendedPSN) extendedPSN {
 	return entry.end
 }
 
+// chunkStart returns the first unanswered PSN of the request packet that covers psn.
+func (qp *QP) chunkStart(entry *sendEntry, psn extendedPSN) extendedPSN {
+	start := max(entry.first, qp.req.unacked)
+	for _, cut := range qp.req.readCuts {
+		if cut <= psn {
+			start = max(start, cut)
+		}
+	}
+	return start
+}
+
 // cutRead decides where the request packet that starts at req.next ends, unless that is known.
 func (qp *QP) cutRead(t *turn, entry *sendEntry) {
 	r := &qp.req

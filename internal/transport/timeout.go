@@ -177,16 +177,22 @@ func (qp *QP) resend(justHeard, isOverdue bool) (rewound bool) {
 func (qp *QP) resendPacket(psn extendedPSN) {
 	r, q := &qp.req, &qp.sq
 	next, index, behindRead := r.next, q.next, r.bytesBehindRead
-	r.next = psn
 	q.next = q.head
 	for q.at(q.next).end <= psn {
 		q.next++
 	}
-	r.timedTwice = r.timedTwice || r.timedPSN == psn
+	entry, first := q.at(q.next), psn
+	if entry.Op == verbs.OpRead {
+		// A READ must ask again for all that it lacks. Once rxe has answered a repeat of only the end, it
+		// ignores requests for what lies before that (duplicate_request).
+		first = qp.chunkStart(entry, psn)
+	}
+	r.next = first
+	r.timedTwice = r.timedTwice || first <= r.timedPSN && r.timedPSN <= psn
 	// Whatever keeps the packet from leaving, a later timeout meets it again.
-	if entry := q.at(q.next); ops[entry.Op].class == carriesData {
+	if ops[entry.Op].class == carriesData {
 		_ = qp.sendData(&turn{budget: 1, segment: qp.mtu}, entry)
-	} else if qp.sendReadLikePacket(entry, psn) == nil {
+	} else if qp.sendReadLikePacket(entry, first) == nil {
 		qp.nic.Counters.Inc(stats.Retransmits)
 	}
 	r.next = next

@@ -42,13 +42,16 @@ func TestALateAckCostsOnlyTheProbe(t *testing.T) {
 	expect(t, "bytes in flight", []int64{n.qp.path.cwnd.inFlight}, []int64{3 * (testMTU + link.PacketOverhead)})
 }
 
-func TestAReadIsProbedByItsLastPacket(t *testing.T) {
+func TestAReadIsProbedFromItsFirstMissingPacket(t *testing.T) {
 	n := newNode(t, nodeOptions{})
 	n.post(1, verbs.OpRead, 3*testMTU)
 	n.sent = nil
-	n.nextPackets("RC READ REQUEST #2")
-	n.in(wire.ReadResponseOnly, 2, aeth(wire.Ack), filled(testMTU, 1))
-	n.out("RC READ REQUEST #0")
+	n.nextPackets("RC READ REQUEST #0")
+	n.in(wire.ReadResponseFirst, 0, aeth(wire.Ack), filled(testMTU, 1))
+	n.nextPackets("RC READ REQUEST #1")
+	n.in(wire.ReadResponseFirst, 1, aeth(wire.Ack), filled(testMTU, 1))
+	n.in(wire.ReadResponseLast, 2, aeth(wire.Ack), filled(testMTU, 1))
+	n.completed("1 success")
 }
 
 func TestAfterAnRNRNakOnePacketGoesAhead(t *testing.T) {
