@@ -125,6 +125,7 @@ func TestCheckHonoursTheProfileAndTheProgramsEnding(t *testing.T) {
 		cCase{name: "uses_atomics", command: "check", says: []string{"profile mana could not have run this program, since it lacks 64 bytes of inline data; SRQs", cleanReport}},
 		cCase{name: "asks_for_reads 64", command: "check", says: []string{"profile cx7 could not have run this program, since it lacks 64 READs and atomics at once"}},
 		cCase{name: "asks_for_reads", command: "check", says: []string{"profile mana could not have run this program, since it lacks 64 bytes of inline data\n"}},
+		cCase{name: "frees_beside_a_region", command: "check", says: []string{cleanReport}},
 		cCase{name: "sends_read_result", command: "check", flags: "--shards 2", status: foundErrors, says: []string{"missing-fence"}},
 		cCase{name: "crashes_afterwards", command: "check", status: foundErrors, says: []string{"bad-request", "ended by a signal: killed"}},
 		cCase{name: "exits_with_three", command: "check", status: 3, says: []string{cleanReport}},

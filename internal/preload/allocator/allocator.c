@@ -62,6 +62,12 @@ PUBLIC int posix_memalign(void **result, size_t alignment, size_t size)
 	return error;
 }
 
+/*
+ * The end of the heap, as the C library last set it. sbrk(0) is no safe way to ask: UCX replaces it with
+ * one that sets the break again, and so takes back what another thread's malloc has just gained.
+ */
+extern char *volatile __curbrk;
+
 /* A block as it was before the allocator took it back. */
 struct block {
 	char *start;
@@ -78,7 +84,7 @@ static struct block measure(void *memory)
 	if (&HOOKS && memory && HOOKS.any_registered()) {
 		block.length = malloc_usable_size(memory);
 		block.registered = is_registered(memory, block.length);
-		block.heap_end = sbrk(0);
+		block.heap_end = __curbrk;
 	}
 	return block;
 }
@@ -87,7 +93,7 @@ static struct block measure(void *memory)
 static void note_returned_pages(struct block block)
 {
 	uintptr_t page = getpagesize(), last_page = (uintptr_t)(block.start + block.length - 1) & -page;
-	char *heap_end = block.heap_end ? sbrk(0) : NULL;
+	char *heap_end = block.heap_end ? __curbrk : NULL;
 	unsigned char present;
 	int saved = errno;
 

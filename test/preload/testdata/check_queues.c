@@ -318,6 +318,18 @@ CASE(asks_for_reads)
 	close_rig(&r);
 }
 
+/* UCX replaces sbrk with one that is safe only under malloc's lock, so no free may lead here. */
+void *sbrk(intptr_t increment) { abort(); }
+
+CASE(frees_beside_a_region)
+{
+	struct rig r = RIG();
+	void *volatile block = malloc(1);
+
+	free(block);
+	close_rig(&r);
+}
+
 CASE(crashes_afterwards)
 {
 	case_too_much_inline();
