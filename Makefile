@@ -32,8 +32,9 @@ api:
 test:
 	go test ./...
 
+# These two packages only drive programs that are built without the detector.
 test-race:
-	go test -race -short $$(go list ./... | grep -v '/test/api$$')
+	go test -race -short $$(go list ./... | grep -vE '/test/(api|preload)$$')
 
 # These need a running test/lab/linux-peer, named by SOFTVERBS_LAB, and skip without it.
 test-lab:

@@ -64,7 +64,15 @@ func startFlow(from, to *side, op operation, qps, size int) *flow {
 	return f
 }
 
+// skipIfShort spares the race detector a long simulation, which runs one goroutine at a time.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it simulates seconds of traffic")
+	}
+}
+
 func TestABottleneckIsFilledAndLittleIsResent(t *testing.T) {
+	skipIfShort(t)
 	const ms = time.Millisecond
 	type run struct {
 		hop
@@ -115,6 +123,7 @@ func TestABottleneckIsFilledAndLittleIsResent(t *testing.T) {
 }
 
 func TestEightSendersShareABottleneck(t *testing.T) {
+	skipIfShort(t)
 	const ms = time.Millisecond
 	for _, h := range []hop{{100, 2 * ms, 0, 32 << 10}, {100, 50 * ms, 0, 32 << 10}, {1000, ms, 0, 128 << 10}, {1000, 50 * ms, 0, 128 << 10}} {
 		t.Run(h.String(), func(t *testing.T) {
@@ -152,6 +161,7 @@ func TestEightSendersShareABottleneck(t *testing.T) {
 }
 
 func TestBadPathsDoNotSlowAGoodOne(t *testing.T) {
+	skipIfShort(t)
 	simulate(t, func(f *rdmatest.Fabric) {
 		a, good := newSide(t, f, onEthernet), newSide(t, f, onEthernet)
 		fast := hop{1000, time.Millisecond, 0, 32 << 10}
@@ -189,6 +199,7 @@ func TestECNMarksKeepAQueueFromOverflowing(t *testing.T) {
 }
 
 func TestAPathThatChangesIsFollowed(t *testing.T) {
+	skipIfShort(t)
 	simulate(t, func(f *rdmatest.Fabric) {
 		const ms = time.Millisecond
 		a, b := newSide(t, f, onEthernet), newSide(t, f, onEthernet)
