@@ -22,7 +22,10 @@ type Offload interface {
 	Begin(head []byte, more bool) (room []byte, err error)
 	// End says that the message has arrived, with this many bytes in its room.
 	End(placed int)
-	// Completed reports the success of a signaled request from PostForOffload.
+	// Lent returns the whole payload of a request from PostLent, as each of its packets is built. An
+	// error fails the request.
+	Lent(request *WorkRequest) ([]byte, error)
+	// Completed reports the success of a signaled request of the Offload's.
 	Completed(id uint64)
 	// Stopped says that the QP has failed or been reset, and has dropped the Offload's requests.
 	Stopped()
@@ -81,22 +84,37 @@ func (qp *QP) Messages() uint32 { return qp.resp.msn }
 // application, so the Offload must bound what it has outstanding. Call it from no callback.
 func (qp *QP) PostForOffload(request *WorkRequest, buffer SGE, inline []byte) {
 	q := &qp.sq
+	entry := qp.appendForOffload(request)
+	entry.sges = 1
+	if inline != nil {
+		entry.Flags |= verbs.Inline
+		entry.length = int64(len(inline))
+		copy(q.inlineAt(q.tail-1), inline)
+	} else {
+		entry.length = int64(buffer.Length)
+		q.sgesAt(q.tail - 1)[0] = buffer
+	}
+}
+
+// PostLent is PostForOffload for a SEND or a WRITE whose payload Offload.Lent gives, with no key.
+func (qp *QP) PostLent(request *WorkRequest, length int) {
+	entry := qp.appendForOffload(request)
+	entry.length = int64(length)
+	entry.lent = true
+}
+
+func (qp *QP) appendForOffload(request *WorkRequest) *sendEntry {
+	q := &qp.sq
 	if q.sizes.Inline < offloadInline || q.offloadEntries+qp.sizes.SendDepth >= len(q.entries) {
 		q.grow()
 	}
 	entry := q.at(q.tail)
-	*entry = sendEntry{WorkRequest: *request, length: int64(buffer.Length), sges: 1, fromOffload: true}
-	if inline != nil {
-		entry.Flags = entry.Flags | verbs.Inline
-		entry.length = int64(len(inline))
-		copy(q.inlineAt(q.tail), inline)
-	} else {
-		q.sgesAt(q.tail)[0] = buffer
-	}
+	*entry = sendEntry{WorkRequest: *request, fromOffload: true}
 	q.tail++
 	q.offloadEntries++
 	qp.offload.lastTurn++
 	qp.wake()
+	return entry
 }
 
 // grow doubles the ring, and keeps its requests.

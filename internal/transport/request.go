@@ -19,14 +19,11 @@ func (qp *QP) sendNext(t *turn) error {
 
 // sendData sends a packet of a SEND or a WRITE.
 func (qp *QP) sendData(t *turn, entry *sendEntry) error {
-	n, r, q := qp.nic, &qp.req, &qp.sq
+	n, r := qp.nic, &qp.req
 	offset := r.next.sub(entry.first) * qp.mtu
 	length := min(entry.length-offset, t.segment)
 	last := offset+length == entry.length
-	n.gather.Reset()
-	if entry.Flags&verbs.Inline != 0 {
-		n.gather.Parts = append(n.gather.Parts, q.inlineAt(q.next)[offset:offset+length])
-	} else if err := n.gatherList(qp.pd, q.sgesAt(q.next), uint64(offset), uint64(length)); err != nil {
+	if err := qp.gatherPayload(entry, offset, length); err != nil {
 		return err
 	}
 
@@ -58,6 +55,23 @@ func (qp *QP) sendData(t *turn, entry *sendEntry) error {
 	}
 	qp.sent(t, entry, qp.packets(length))
 	return nil
+}
+
+// gatherPayload makes part of the request at sq.next the outgoing payload.
+func (qp *QP) gatherPayload(entry *sendEntry, offset, length int64) (err error) {
+	n, q := qp.nic, &qp.sq
+	n.gather.Reset()
+	var whole []byte
+	switch {
+	case entry.Flags&verbs.Inline != 0:
+		whole = q.inlineAt(q.next)
+	case entry.lent:
+		whole, err = qp.offload.Lent(&entry.WorkRequest)
+	default:
+		return n.gatherList(qp.pd, q.sgesAt(q.next), uint64(offset), uint64(length))
+	}
+	n.gather.Parts = append(n.gather.Parts, whole[offset:][:length])
+	return err
 }
 
 func (qp *QP) appendDataHeaders(bth wire.BTHFields, entry *sendEntry) []byte {

@@ -43,6 +43,7 @@ type sendEntry struct {
 	canceled    bool // see CancelPosted
 	// status is not Success once the request has failed here. It completes when it is the oldest.
 	status verbs.Status
+	lent   bool // see PostLent
 	// The request's PSNs run from first up to end; a local operation has none.
 	first, end extendedPSN
 	// costBefore is the congestion window cost of all earlier requests.

@@ -129,7 +129,9 @@ func (qp *QP) publish(rings link.Rings) {
 // isPlain says that the QP is connected, and that no feature needs to see its packets.
 func (qp *QP) isPlain() bool {
 	isConnected := qp.state == verbs.ReadyToReceive || qp.state == verbs.ReadyToSend
-	return isConnected && !qp.queued && !qp.pipelined && qp.offload == nil && !qp.nic.isObserved() && !qp.nic.Relax
+	// An Offload that has gone may have left the send queue larger than the program may fill.
+	hasHadOffload := qp.offload != nil || qp.sq.sizes.SendDepth != qp.sizes.SendDepth
+	return isConnected && !qp.queued && !qp.pipelined && !hasHadOffload && !qp.nic.isObserved() && !qp.nic.Relax
 }
 
 // awaitsOnlyAcks says that every request has been sent once, outside any congestion window.

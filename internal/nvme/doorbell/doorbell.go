@@ -15,6 +15,7 @@ type Bell struct {
 	opens    int
 	listener atomic.Pointer[func()]
 	broken   atomic.Bool
+	device   atomic.Pointer[any]
 }
 
 // registry holds the open bells. Its lock guards the map and each Bell.opens.
@@ -64,3 +65,14 @@ func (b *Bell) SetBroken(broken bool) { b.broken.Store(broken) }
 
 // Broken returns what SetBroken last said.
 func (b *Bell) Broken() bool { return b.broken.Load() }
+
+// SetDevice names what is behind the bell, for a writer that knows a shorter way to it. It may be nil.
+func (b *Bell) SetDevice(device any) { b.device.Store(&device) }
+
+// Device returns what SetDevice last named, or nil.
+func (b *Bell) Device() any {
+	if device := b.device.Load(); device != nil {
+		return *device
+	}
+	return nil
+}

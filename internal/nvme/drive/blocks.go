@@ -17,10 +17,14 @@ func (n *Namespace) read(io nvme.IO, data []byte, mayBlock bool) (err error) {
 		err = n.load(data, io.LBA, mayBlock)
 	}
 	if err == nil {
-		n.reads.Add(1)
-		n.bytesRead.Add(uint64(io.Blocks) * uint64(n.info.BlockSize))
+		n.countRead(io)
 	}
 	return err
+}
+
+func (n *Namespace) countRead(io nvme.IO) {
+	n.reads.Add(1)
+	n.bytesRead.Add(uint64(io.Blocks) * uint64(n.info.BlockSize))
 }
 
 func (n *Namespace) write(io nvme.IO, data []byte) (err error) {

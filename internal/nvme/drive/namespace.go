@@ -31,7 +31,9 @@ type Namespace struct {
 	storage Storage
 	// cached is the storage, if that is a CachedReader.
 	cached CachedReader
-	syncer syncer
+	// mapping is nil unless Reads can be lent.
+	mapping *mapping
+	syncer  syncer
 
 	// open guards closed. Each command holds it for reading, so that Close waits for them all.
 	open   sync.RWMutex
@@ -122,6 +124,9 @@ func (n *Namespace) Close() error {
 		return nil
 	}
 	n.closed = true
+	if n.mapping != nil {
+		n.mapping.Release()
+	}
 	return errors.Join(n.sync(), n.storage.Close())
 }
 

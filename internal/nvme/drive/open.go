@@ -92,15 +92,21 @@ func openNamespace(file *os.File, options Options) (*Namespace, error) {
 		return nil, err
 	}
 	info.ReadOnly = options.ReadOnly
+	size := int64(info.Blocks) * int64(info.ExtendedSize())
 	var storage Storage
-	storage, err = newFileStorage(file, int64(info.Blocks)*int64(info.ExtendedSize()), options.OnLoss)
+	storage, err = newFileStorage(file, size, options.OnLoss)
 	if err != nil {
 		return nil, err
 	}
 	if options.Wrap != nil {
 		storage = options.Wrap(storage, info)
 	}
-	return NewNamespace(storage, info)
+	namespace, err := NewNamespace(storage, info)
+	// Protected blocks must be checked, and a wrapper must see every read.
+	if err == nil && image.regular && !info.ReadOnly && info.Protection == 0 && options.Wrap == nil {
+		namespace.mapping = mapForLending(file, size)
+	}
+	return namespace, err
 }
 
 func inspect(file *os.File, options Options) (*image, error) {

@@ -58,6 +58,7 @@ func (d *Drive) CreateQueue(id uint16, memory qpair.Memory) (*Queue, error) {
 		return nil, err
 	}
 	q.ring = controller
+	controller.Offer(q)
 	q.jobs = make(chan job, controller.Capacity())
 	for range min(workers, controller.Capacity()) {
 		q.running.Go(q.work)

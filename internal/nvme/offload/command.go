@@ -4,6 +4,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/mr/t10dif"
 	"github.com/softverbs/softverbs/internal/nvme"
+	"github.com/softverbs/softverbs/internal/nvme/qpair"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 	"github.com/softverbs/softverbs/internal/wire"
@@ -22,6 +23,9 @@ type command struct {
 	slot   int
 	backID uint32
 	next   *command
+	// loan is a Read's data, if that is not in its slot. response then waits here to be sent.
+	loan     qpair.Loan
+	response nvme.Completion
 }
 
 type stage uint8
@@ -69,6 +73,10 @@ func (s *Subsystem) newCommand(q *queue) *command {
 
 func (s *Subsystem) release(c *command) {
 	s.freeSlot(c.slot)
+	if c.loan.From != nil {
+		c.loan.From.Release()
+		c.loan = qpair.Loan{}
+	}
 	c.queue.commands--
 	c.queue = nil
 	s.spare.push(c)
@@ -156,10 +164,13 @@ func (s *Subsystem) fetch(c *command) {
 }
 
 func (s *Subsystem) move(c *command, op verbs.Op, flags verbs.Flags) {
+	request := &transport.WorkRequest{ID: c.index, Op: op, Flags: flags, Address: c.Data.Address, Key: wire.Key(c.Data.Key())}
+	if c.loan.From != nil {
+		c.queue.qp.PostLent(request, len(c.loan.Data))
+		return
+	}
 	staging := s.config.Staging
-	c.queue.qp.PostForOffload(
-		&transport.WorkRequest{ID: c.index, Op: op, Flags: flags, Address: c.Data.Address, Key: wire.Key(c.Data.Key())},
-		transport.SGE{Address: staging.Address + uint64(c.slot), Length: c.Data.Length(), Key: staging.Key}, nil)
+	c.queue.qp.PostForOffload(request, transport.SGE{Address: staging.Address + uint64(c.slot), Length: c.Data.Length(), Key: staging.Key}, nil)
 }
 
 func (s *Subsystem) submit(c *command) {
@@ -196,8 +207,12 @@ func (s *Subsystem) respond(c *command, status nvme.Status) {
 		request.Op = verbs.OpSendInvalidate
 		request.Immediate = c.Data.Key()
 	}
-	response := nvme.Completion{SQHead: q.currentHead(), SQID: q.id, ID: c.ID}
-	response.SetStatus(status)
+	c.response = nvme.Completion{SQHead: q.currentHead(), SQID: q.id, ID: c.ID}
+	c.response.SetStatus(status)
 	c.stage = responding
-	q.qp.PostForOffload(&request, transport.SGE{}, nvme.Bytes(&response))
+	if c.loan.From != nil {
+		q.qp.PostLent(&request, nvme.CompletionSize)
+	} else {
+		q.qp.PostForOffload(&request, transport.SGE{}, nvme.Bytes(&c.response))
+	}
 }

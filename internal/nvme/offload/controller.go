@@ -46,7 +46,8 @@ type Controller struct {
 	// cause says why the controller has failed, if it has.
 	cause error
 
-	backlog fifo
+	backlog    fifo
+	translated nvme.Command
 	// budget is what is left of readBudget in this step.
 	budget int
 	// submitted is indexed by the command ID that the drive sees.
@@ -194,15 +195,13 @@ func (c *Controller) submitBacklog() error {
 			continue
 		}
 		last := len(c.freeIDs) - 1
-		entry := next.Command
-		entry.ID = c.freeIDs[last]
-		entry.NSID = next.backID
-		entry.Metadata = 0
-		entry.Data = nvme.SGL{}
-		if length := next.Data.Length(); length > 0 {
-			entry.Data = nvme.AddressSGL(dma.Address(s.staging[s.dataOffset(next):]), length)
+		entry := c.translate(next, c.freeIDs[last])
+		next.loan = c.ring.Borrow(entry)
+		if next.loan.From != nil {
+			s.respond(c.backlog.pop(), nvme.Success)
+			continue
 		}
-		if fits, err := c.ring.Submit(&entry); err != nil {
+		if fits, err := c.ring.Submit(entry); err != nil {
 			return err
 		} else if !fits {
 			break
@@ -219,6 +218,20 @@ func (c *Controller) submitBacklog() error {
 		return nil
 	}
 	return c.ring.Ring()
+}
+
+// translate returns a host's command as the drive is to see it. It is valid until the next call.
+func (c *Controller) translate(from *command, id uint16) *nvme.Command {
+	s, entry := c.subsystem, &c.translated
+	*entry = from.Command
+	entry.ID = id
+	entry.NSID = from.backID
+	entry.Metadata = 0
+	entry.Data = nvme.SGL{}
+	if length := from.Data.Length(); length > 0 {
+		entry.Data = nvme.AddressSGL(dma.Address(s.staging[s.dataOffset(from):]), length)
+	}
+	return entry
 }
 
 func (c *Controller) reap() (completed bool, err error) {

@@ -102,6 +102,16 @@ func (q *queue) Completed(id uint64) {
 	s.schedule()
 }
 
+// Lent holds the response back unless the data that went before it was sound. The connection then
+// fails, and the host's next try of the Read gets the drive's error.
+func (q *queue) Lent(request *transport.WorkRequest) ([]byte, error) {
+	c := q.subsystem.commands[request.ID]
+	if request.Op == verbs.OpWrite {
+		return c.loan.Data, nil
+	}
+	return nvme.Bytes(&c.response), c.loan.From.Verify()
+}
+
 // Stopped frees the commands that were waiting for the QP. The others go at their next step.
 func (q *queue) Stopped() {
 	if q.stopped {

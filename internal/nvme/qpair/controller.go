@@ -69,6 +69,7 @@ func (c *Controller) start(wake func()) error {
 // Close stops serving. A host that remains sees ErrFailed.
 func (c *Controller) Close() {
 	c.Fail()
+	c.submitted.SetDevice(nil)
 	c.submitted.Unlisten()
 	c.consumed.Unlisten()
 	c.close()

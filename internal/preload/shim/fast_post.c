@@ -109,6 +109,7 @@ static void queue_sent(struct sv_queue_pair *qp, const struct ibv_send_wr *wr, i
 	entry->from_offload = false;
 	entry->canceled = false;
 	entry->status = 0;
+	entry->lent = false;
 	entry->first = req->next;
 	entry->end = req->next + 1;
 	entry->cost_before = req->assigned_cost;

@@ -102,6 +102,7 @@ struct sv_send_entry {
 	uint8_t sges;
 	bool from_offload, canceled;
 	uint8_t status;
+	bool lent;
 	int64_t first, end, cost_before;
 };
 
