@@ -64,9 +64,10 @@ func TestAPayloadIsReadIntoPlaceOnlyWhereDeliveryWouldPutIt(t *testing.T) {
 					}
 				}
 				n.nic.Deliver(p)
-				if posts == 0 {
+				switch posts {
+				case 0:
 					_ = n.qp.PostReceive(step, n.sge(1000, length))
-				} else if posts == 1 {
+				case 1:
 					_ = n.qp.Post(&WorkRequest{ID: step, Op: verbs.OpRead, Flags: verbs.Signaled}, n.sge(2000, 2*testMTU))
 				}
 				n.step()
