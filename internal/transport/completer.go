@@ -140,11 +140,11 @@ func (qp *QP) completeSend(entry *sendEntry, status verbs.Status) {
 func (qp *QP) failOldest(status verbs.Status, cause error) {
 	entry := qp.sq.at(qp.sq.head)
 	qp.sq.head++
-	cause = fmt.Errorf("%v: %w", entry.Op, cause)
-	qp.nic.explain(fmt.Errorf("QP %#x: %v: %w", qp.number, status, cause))
 	if !entry.fromOffload {
 		qp.nic.notify(func(o Observer) { o.SendFailed(qp, status, cause) })
 	}
+	cause = fmt.Errorf("%v: %w", entry.Op, cause)
+	qp.nic.explain(fmt.Errorf("QP %#x: %v: %w", qp.number, status, cause))
 	qp.completeSend(entry, status)
 	qp.raiseIfOffloaded()
 	if qp.kind.Reliable() {
