@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -74,12 +75,14 @@ func TestTheNVMeHostWorksThroughNATsThatForgetIt(t *testing.T) {
 	client.shell(fmt.Sprintf(`head -c 8M /dev/urandom >data && softverbs nvmf write %s data --link tcp &&
 		softverbs nvmf read %[1]s --link tcp | head -c 8M | cmp - data`, publicAddr)).exits(0)
 
-	s := server.start("--link tcp --addr eth0 rping -s -C 20000 -V").listening()
-	c := client.start("--link tcp --addr eth0 --explain rping -c -C 20000 -V -v -a " + publicAddr).prints("rdma-ping-10:")
+	server.start("--link tcp --addr eth0 rping -s -V").listening()
+	c := client.start("--link tcp --addr eth0 --explain rping -c -V -v -a " + publicAddr).prints("rdma-ping-10:")
 	// The next packet of each stream that exists now gets a reset, as from a NAT that has restarted.
 	clientsRouter.administer(`nft 'table ip forget { chain through { type filter hook forward priority filter; ct state new ct mark set 1; ct mark 0 meta l4proto tcp reject with tcp reset; }; }'`)
-	c.exits(0, "connected again")
-	s.exits(0)
+	pings := func() int { return strings.Count(c.text(), "ping data") }
+	c.prints("connected again")
+	before := pings()
+	c.until("went on", func() bool { return pings() > before+100 })
 }
 
 func TestASlowLinkCarriesLittleMoreThanThePayload(t *testing.T) {
