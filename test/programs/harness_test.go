@@ -23,11 +23,8 @@ import (
 	"time"
 )
 
-const (
-	testTimeout = 150 * time.Second
-	// ownAddr is on an interface other than loopback, for the programs that ignore that one.
-	ownAddr = "192.0.2.1"
-)
+// ownAddr is on an interface other than loopback, for the programs that ignore that one.
+const ownAddr = "192.0.2.1"
 
 var (
 	repository, _ = filepath.Abs("../..")
@@ -35,10 +32,12 @@ var (
 	asNobody      = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
 	launcher      = flag.String("launcher", "run", "start the programs with this command: run or check")
 	// installed holds the command and its libraries, where any user can read them.
-	installed string
+	installed   string
+	testTimeout time.Duration
 )
 
 func TestMain(m *testing.M) {
+	flag.DurationVar(&testTimeout, "command-timeout", 150*time.Second, "how long one command may run")
 	if os.Getenv("SOFTVERBS_TEST_PROGRAMS") != "" {
 		if err := install(); err != nil {
 			fmt.Fprintln(os.Stderr, "run these tests with 'make test-programs':", err)

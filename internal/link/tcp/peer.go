@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"slices"
 	"time"
@@ -62,6 +63,10 @@ const (
 )
 
 var errNoStream = errors.New("the TCP stream to the peer is down")
+
+// signsOfOverload are how a dial can fail though the peer is well. A listener hangs up on a hello that
+// comes late or among too many, which the dialer sees as a reset, a broken pipe or the stream's end.
+var signsOfOverload = []error{errPeerBusy, unix.ETIMEDOUT, unix.EADDRNOTAVAIL, unix.ECONNRESET, unix.EPIPE, io.ErrUnexpectedEOF}
 
 func hold(held []heldPacket, to *link.Route, header []byte, payload [][]byte) []heldPacket {
 	if len(held) >= maxHeld {
@@ -186,7 +191,7 @@ func (p *peer) dialed(socket int, _ welcome, err error) {
 	p.retryAt = time.Now().Add(redialPause)
 	p.management = nil
 	// A device on this host that is merely overloaded is dialed again.
-	isPassing := errors.Is(err, errPeerBusy) || errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EADDRNOTAVAIL)
+	isPassing := slices.ContainsFunc(signsOfOverload, func(sign error) bool { return errors.Is(err, sign) })
 	if isPassing && p.link.isLocal(p.addr) && p.link.base.Presence(p.addr, wire.NewQPN(p.slot, 0)) == link.Present {
 		return
 	}

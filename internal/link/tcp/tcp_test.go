@@ -16,6 +16,7 @@ import (
 	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/link/udp"
+	"github.com/softverbs/softverbs/internal/sys/fds"
 	"github.com/softverbs/softverbs/internal/sys/netdev"
 	"github.com/softverbs/softverbs/internal/wire"
 	"github.com/softverbs/softverbs/test/local"
@@ -203,6 +204,24 @@ func TestDevicesThatLookAlikeBehindANATStayApartAndAreKnownAgain(t *testing.T) {
 	if from := server.sources; from[0] == from[1] || from[0] != from[2] || from[0].IsLoopback() || server.streams != 2 || !server.has(link.Reconnected{Slot: 9}) {
 		t.Fatalf("the packets came from %v, by %d streams, with notices %v", from, server.streams, server.causes)
 	}
+}
+
+func TestADialerTooSlowForItsHandshakeDialsAgainAndLosesNothing(t *testing.T) {
+	a := open(t, local.UDPPort(t))
+	if err := a.sendTo(a.own.Slot, nil); !errors.Is(err, link.ErrBusy) {
+		t.Fatalf("sending without a stream gave %v", err)
+	}
+	// The listener hangs up before the dialer has run to send its hello.
+	var accepted []int
+	for ; len(accepted) == 0; time.Sleep(time.Millisecond) {
+		accepted = a.accepted.take()
+	}
+	fds.Close(accepted...)
+	run(t, func() bool { return a.sendTo(a.own.Slot, []byte("late")) == nil }, a)
+	if len(a.causes) > 0 {
+		t.Fatalf("packets were dropped: %v", a.causes)
+	}
+	run(t, func() bool { return len(a.payloads) == 1 }, a)
 }
 
 func TestAnAbsentDeviceIsNamed(t *testing.T) {
