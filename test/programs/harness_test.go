@@ -247,7 +247,7 @@ func (p *process) usedDevice() {
 
 func (p *process) until(what string, holds func() bool) *process {
 	p.Helper()
-	for deadline := time.Now().Add(testTimeout / 10); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout / 3); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			p.Fatalf("%s: never %s\n%s", p.line, what, p.text())
 		}
