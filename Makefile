@@ -57,7 +57,8 @@ test-arm64: package-arm64
 	$(ARM64_TEST) ./test/preload -run 'DataMoves|FastPath|SignalsAre|CompletionsAre'
 
 test-arm64-long: test-arm64
-	$(ARM64_TEST) -timeout 30m ./internal/mr/... ./internal/transport ./internal/cm ./test/preload
+	$(ARM64_TEST) -timeout 30m ./internal/mr/... ./internal/transport ./internal/cm
+	$(ARM64_TEST) -timeout 30m ./test/preload -run 'CheckHonours|CheckReports|CheckWrites|Example|CallsFail'
 
 # The real programs and NVMe-oF, on the profiles of real devices.
 test-profiles: all
