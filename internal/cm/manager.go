@@ -76,6 +76,7 @@ type Manager struct {
 	timers     timerHeap
 	timewait   list.List // of *ID, oldest first
 	halfOpen   int
+	unheard    unheardRequests
 	closingIDs int // closed IDs that still repeat a DREQ
 
 	events     []Event

@@ -12,7 +12,8 @@ import (
 
 func (m *Manager) onREQ(in arrival, req *mad.REQ) {
 	device := in.device(req.GUID)
-	if id := m.requests[remoteKey{deviceKey: device, number: req.LocalID}]; id != nil {
+	key := remoteKey{deviceKey: device, number: req.LocalID}
+	if id := m.requests[key]; id != nil {
 		id.onRepeatedREQ()
 		return
 	}
@@ -22,6 +23,8 @@ func (m *Manager) onREQ(in arrival, req *mad.REQ) {
 	switch mtu := m.config.MTU(); {
 	case req.LocalGID != mad.GID(in.from) || req.RemoteGID != mad.GID(in.to):
 		rej.Reason = mad.ReasonInvalidGID
+	case m.unheard.has(key, in.now):
+		rej.Reason = mad.ReasonNoListener
 	// This comes before the stale check: a late copy of a REQ with too large an MTU must not end
 	// the connection that its successor made.
 	case listener != nil && (req.MTU == 0 || req.MTU > mtu):
@@ -31,6 +34,7 @@ func (m *Manager) onREQ(in arrival, req *mad.REQ) {
 		rej.Reason = mad.ReasonStale
 	case listener == nil:
 		rej.Reason = mad.ReasonNoListener
+		m.unheard.add(key, in.now)
 	case listener.path.Type == UD || req.Transport > mad.UC:
 		rej.Reason = mad.ReasonInvalidTransport
 	case headerErr != nil:

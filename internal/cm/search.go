@@ -30,6 +30,33 @@ type search struct {
 	paused bool
 }
 
+// unheardRequests holds the latest REQs that found no listener. A late copy of one must not reach a
+// listener that has started since: its sender has gone on to a new request, which would then be stale.
+type unheardRequests struct {
+	recent [256]struct {
+		key   remoteKey
+		until time.Duration
+	}
+	// next is the one to be replaced.
+	next uint8
+}
+
+func (u *unheardRequests) add(key remoteKey, now time.Duration) {
+	const longestDelay = 10 * time.Second
+	u.recent[u.next].key = key
+	u.recent[u.next].until = now + longestDelay
+	u.next++
+}
+
+func (u *unheardRequests) has(key remoteKey, now time.Duration) bool {
+	for i := range u.recent {
+		if now < u.recent[i].until && u.recent[i].key == key {
+			return true
+		}
+	}
+	return false
+}
+
 // sendRequest sends a new REQ or SIDR request, under a new communication ID so that copies of an
 // answer to an earlier one miss it.
 func (id *ID) sendRequest(now time.Duration) {

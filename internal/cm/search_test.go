@@ -86,3 +86,16 @@ func TestAbandonedRequestsCountUntilTheApplicationHasSeenThem(t *testing.T) {
 	}
 	server.expectEmpty()
 }
+
+func TestALateCopyOfARefusedRequestMissesANewListener(t *testing.T) {
+	net, client, server := newNetwork(t, 1)
+	client.connect(Params{QPN: 100})
+	first := net.flights[0]
+	net.run(firstSearchPause / 2)
+	server.listen(mad.SpaceTCP, 8)
+	server.Receive(net.now, first.from, first.to, first.datagram)
+	server.expect()
+	net.run(firstSearchPause)
+	server.expect(Request)
+	client.expect()
+}
