@@ -69,6 +69,13 @@ func (d *Device) Unlock() {
 	}
 }
 
+// UnlockQuietly is Unlock for a caller that has queued nothing to send.
+func (d *Device) UnlockQuietly() {
+	for _, shard := range slices.Backward(d.shards) {
+		shard.UnlockQuietly()
+	}
+}
+
 // CatchUp has the other shards handle the packets that wait, so that acting on a connection
 // manager's message doesn't overtake them. It needs every lock.
 func (d *Device) CatchUp() {

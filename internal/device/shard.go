@@ -75,6 +75,8 @@ type Shard struct {
 	TraceFault func(text string)
 	// PortDown says that an injected fault has cut the device off. HoldPortDown sets it.
 	PortDown bool
+	// EventsWaiting is the front end's count of completion events that the program has yet to take.
+	EventsWaiting int
 
 	// mu and gate, which acquire takes, guard every other field, and every object of the NIC and the CM.
 	// Caps never changes, and Counters and syncs are atomic.
@@ -87,6 +89,7 @@ type Shard struct {
 	portHolds int
 	opened    []func(*Device)
 	acks      ackPolicy
+	cork      cork
 	mads      madQueue
 	deferred  []func()
 	alarms    alarms
@@ -257,6 +260,7 @@ func (s *Shard) transmit() (sent bool) {
 		s.NIC.SendAcks()
 	}
 	s.link.Flush()
+	s.cork.flushed(s.now)
 	return sent
 }
 
@@ -270,7 +274,7 @@ func (s *Shard) runDeferred() {
 
 // Deadline returns when Step is next due, if no packet comes first.
 func (s *Shard) Deadline() time.Duration {
-	if s.NIC.Runnable() || len(s.deferred) > 0 || len(s.mads.waiting) > 0 {
+	if s.NIC.Runnable() || len(s.deferred) > 0 || len(s.mads.waiting) > 0 || s.cork.since != 0 {
 		return s.now
 	}
 	next := min(s.acks.deadline(), s.alarms.deadline())

@@ -123,7 +123,7 @@ func (s *Shard) BeginPoll(cq *transport.CQ) bool {
 	if cq.Len() > 0 {
 		// A loop whose requests complete at once would otherwise never read the link.
 		s.Lock()
-		if s.now-s.lastStep > pollGap/2 {
+		if s.now-s.lastStep > pollGap/2 && !cq.Draining {
 			s.Step()
 		}
 		s.driver.Polled(s.now)
@@ -135,11 +135,16 @@ func (s *Shard) BeginPoll(cq *transport.CQ) bool {
 	}
 	s.readClock()
 	s.driver.Polled(s.now)
-	s.Step()
+	idle := time.Duration(0)
+	if cq.Draining {
+		cq.Draining = false
+	} else {
+		s.Step()
+		idle = s.now - s.lastWork
+	}
 	if cq.Len() > 0 || cq.Err() != nil || s.closed {
 		return true
 	}
-	idle := s.now - s.lastWork
 	s.UnlockQuietly()
 	s.driver.Idle(idle)
 	return false
@@ -162,13 +167,18 @@ func (s *Shard) Expect(arrived func() bool) {
 	}
 }
 
-// Arm asks for the queue's next notification. The application will now sleep, not poll,
-// though it may attend as it does so.
+// Arm asks for the queue's next notification. The application will now sleep, not poll.
 func (s *Shard) Arm(cq *transport.CQ, solicitedOnly bool) {
 	cq.Arm(solicitedOnly)
-	if t, isReal := s.driver.(*progressThread); !isReal || !t.isAttended(s.now) {
+	t, isReal := s.driver.(*progressThread)
+	if !isReal || !t.isAttended(s.now) {
 		s.HandOver()
+		return
 	}
+	// An event loop is working through its events. Its next wait will read all that has come in one
+	// step, so the polls that empty this queue make none.
+	cq.Draining = true
+	t.attendedUntil.Store(max(t.attendedUntil.Load(), int64(s.now+lookInterval)))
 }
 
 // HandOver says that the application is about to sleep.

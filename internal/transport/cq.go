@@ -20,6 +20,8 @@ type CQ struct {
 	count      atomic.Int32
 	armed      bool
 	overflowed bool
+	// Draining is the caller's. It says that the program has armed the queue, and is emptying it before it waits.
+	Draining bool
 
 	// Owner is the caller's.
 	Owner any

@@ -59,6 +59,9 @@ func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
 	}
 	packets = r.receiveHeldAck(to)
 	pooled := 0
+	if limit > 1 {
+		r.fetchAhead()
+	}
 	for taken := 0; taken < limit && r.hasRecord(); packets++ {
 		record := r.at(r.position)
 		d := descriptor(atomic.LoadUint64((*uint64)(&record.descriptor))) // It is read once, since the peer may change it.
@@ -82,6 +85,19 @@ func (r *reader) receive(to link.Receiver) (packets, bytes int, err error) {
 		r.release()
 	}
 	return packets, bytes, nil
+}
+
+// fetchAhead loads a backlog's cache lines all at once, where reading its records would wait for each
+// in turn. Without a backlog that would only take lines from under the writer.
+func (r *reader) fetchAhead() {
+	for _, lines := range [...]uint64{32, 8} {
+		if last := r.position + lines*line; atomic.LoadUint64(&r.at(last).stamp) == last^r.salt {
+			for position := r.position; position < last; position += line {
+				atomic.LoadUint64(&r.at(position).stamp)
+			}
+			return
+		}
+	}
 }
 
 func (r *reader) unpack(d descriptor, record *record) (err error) {

@@ -2,8 +2,10 @@ package drive
 
 import (
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -13,8 +15,13 @@ import (
 	"github.com/softverbs/softverbs/internal/sys/backing"
 )
 
-// maxMapped bounds the page tables of a file's mapping, which Linux never reclaims, to 32 MiB.
-const maxMapped = 16 << 30
+const (
+	// maxMapped bounds the page tables of a file's mapping, which Linux never reclaims, to 32 MiB.
+	maxMapped = 16 << 30
+	// granule is how much Linux maps at one fault, and a whole number of pages of any size.
+	granule         = 64 << 10
+	residentSeconds = 3
+)
 
 // Lend implements qpair.Lender, for plain blocks that are in the page cache.
 func (q *Queue) Lend(command *nvme.Command) qpair.Loan {
@@ -45,6 +52,9 @@ type mapping struct {
 	guard *backing.Guard
 	// users counts the loans, and one more until the namespace is closed.
 	users atomic.Int64
+	// residentUntil says for how many seconds after start each granule is taken to be in the page cache.
+	residentUntil []atomic.Uint32
+	start         time.Time
 }
 
 var pageSize = int64(os.Getpagesize())
@@ -61,7 +71,7 @@ func mapForLending(file *os.File, size int64) *mapping {
 	// After mlockall, memory that could be read from the start would all be read in and locked.
 	_ = unix.Munlock(memory)
 	guard, err := backing.Watch(file, size)
-	m := &mapping{memory: memory, guard: guard}
+	m := &mapping{memory: memory, guard: guard, residentUntil: make([]atomic.Uint32, mapped/granule+1), start: time.Now()}
 	m.users.Store(1)
 	if err != nil || unix.Mprotect(memory, unix.PROT_READ) != nil {
 		m.Release()
@@ -78,19 +88,27 @@ func (m *mapping) lend(offset, length int64) qpair.Loan {
 	return qpair.Loan{Data: m.memory[offset:][:length], From: m}
 }
 
-// isResident says that reading the range would not wait for storage.
+// isResident says that reading the range is most unlikely to wait for storage. Asking Linux costs more
+// than a short Read, so its answer is kept for a while: pages that have just been read are the last to go.
 func (m *mapping) isResident(offset, length int64) bool {
-	const smallestPage = 4096
-	var resident [maxInlineRead/smallestPage + 1]byte
-	start := offset &^ (pageSize - 1)
-	pages := (offset + length - start + pageSize - 1) / pageSize
-	_, _, errno := syscall.RawSyscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&m.memory[start])), uintptr(pages*pageSize), uintptr(unsafe.Pointer(&resident)))
-	for _, page := range resident[:pages] {
-		if page&1 == 0 {
+	now := uint32(time.Since(m.start) / time.Second)
+	for i := offset / granule; i*granule < offset+length; i++ {
+		if now < m.residentUntil[i].Load() {
+			continue
+		}
+		if !isInPageCache(m.memory[i*granule : min((i+1)*granule, int64(len(m.memory)))]) {
 			return false
 		}
+		m.residentUntil[i].Store(now + residentSeconds)
 	}
-	return errno == 0
+	return true
+}
+
+func isInPageCache(memory []byte) bool {
+	const smallestPage = 4096
+	var pages [granule / smallestPage]byte
+	_, _, errno := syscall.RawSyscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)), uintptr(unsafe.Pointer(&pages)))
+	return errno == 0 && !slices.ContainsFunc(pages[:int64(len(memory))/pageSize], func(page byte) bool { return page&1 == 0 })
 }
 
 // Verify implements qpair.LoanSource.

@@ -18,6 +18,8 @@ enum {
 	SV_MUST_WAIT = -2,
 	/* An entry's result when another thread has closed the channel that it was to take from. */
 	SV_CLOSED = -3,
+	/* An entry's result when it has found no event, on a channel that it knows to have O_NONBLOCK. */
+	SV_NO_EVENT = -4,
 	SV_MAX_DEVICES = 32,
 	SV_GID_TABLE_SIZE = 32,
 	/* It is locally administered, so it is no real vendor's. */

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
@@ -68,7 +69,7 @@ func sv_arm_cq(c *C.struct_sv_cq, solicitedOnly C.int) C.int {
 		q.widenArmGap()
 	}
 	shard := q.dev().LockQueue(&q.home)
-	defer shard.Unlock()
+	defer shard.UnlockQuietly()
 	if checker != nil {
 		q.checkArm(solicitedOnly != 0)
 	}
@@ -120,14 +121,21 @@ func sv_attend(c *C.struct_sv_attendance) C.int {
 //export sv_take_cq_event
 func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.int {
 	var awaited *completionChannel
-	outcome := withChannel(c, func(ch *completionChannel) error {
+	outcome := lockedQuietly(func() error {
+		ch, err := find[*completionChannel](c)
+		if err != nil {
+			return unknownChannel(unsafe.Pointer(c))
+		}
 		ch.blockingScore = max(ch.blockingScore-1, 0)
-		err := ch.take(result)
+		err = ch.take(result)
 		if err != nil && ch.events.Blocks() {
 			awaited = ch
 		}
 		return err
 	})
+	if awaited == nil && outcome == C.int(syscall.EAGAIN) {
+		return C.SV_NO_EVENT
+	}
 	if awaited == nil {
 		return outcome
 	}
@@ -153,6 +161,7 @@ func (ch *completionChannel) take(result **C.struct_ibv_cq) error {
 		return err
 	}
 	q.notified++
+	q.countEvents(-1)
 	q.noteEventTaken()
 	if checker != nil {
 		checker.EventTaken(q.cq)

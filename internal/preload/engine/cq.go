@@ -27,12 +27,20 @@ type completionQueue struct {
 
 func (q *completionQueue) c() *C.struct_ibv_cq { return (*C.struct_ibv_cq)(q.memory) }
 
+func (q *completionQueue) raiseEvent() {
+	q.channel.events.push(q)
+	q.countEvents(1)
+}
+
+func (q *completionQueue) countEvents(change int) { q.dev().ShardOf(&q.home).EventsWaiting += change }
+
 func (q *completionQueue) release() error {
 	if err := q.cq.Destroy(); err != nil {
 		return err
 	}
 	if q.channel != nil {
-		q.channel.events.remove(func(event *completionQueue) bool { return event == q })
+		untaken := q.channel.events.remove(func(event *completionQueue) bool { return event == q })
+		q.countEvents(-len(untaken))
 		q.channel.c().refcnt--
 		q.channel.queues = slices.DeleteFunc(q.channel.queues, func(other *completionQueue) bool { return other == q })
 		q.channel = nil
@@ -88,7 +96,7 @@ func sv_create_cq(result **C.struct_sv_cq, c *C.struct_ibv_context, attr *C.stru
 		if q.channel != nil {
 			attr.channel.refcnt++
 			q.channel.queues = append(q.channel.queues, q)
-			q.cq.OnNotify = func() { q.channel.events.push(q) }
+			q.cq.OnNotify = q.raiseEvent
 		}
 		cq := register[C.struct_sv_cq](q)
 		cq.ex.sv_base = C.struct_ibv_cq{context: c, channel: attr.channel, cq_context: attr.cq_context, handle: newHandle(), cqe: C.int(q.cq.Depth())}

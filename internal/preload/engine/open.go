@@ -35,17 +35,28 @@ var openDevices []*openDevice
 
 // locked runs the body of an entry point with all locks.
 func locked(body func() error) C.int {
+	lockAll()
+	defer unlockAll((*device.Device).Unlock)
+	return errno(body())
+}
+
+// lockedQuietly is locked for a body that sends nothing.
+func lockedQuietly(body func() error) C.int {
+	lockAll()
+	defer unlockAll((*device.Device).UnlockQuietly)
+	return errno(body())
+}
+
+func lockAll() {
 	engineLock.Lock()
 	for _, dev := range openDevices {
 		dev.Lock()
 	}
-	defer unlockAll()
-	return errno(body())
 }
 
-func unlockAll() {
+func unlockAll(unlock func(*device.Device)) {
 	for _, dev := range slices.Backward(openDevices) {
-		dev.Unlock()
+		unlock(dev.Device)
 	}
 	engineLock.Unlock()
 }

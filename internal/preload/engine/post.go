@@ -25,7 +25,7 @@ func sv_post_send(c *C.struct_sv_qp, wr *C.struct_ibv_send_wr, bad **C.struct_ib
 			break
 		}
 	}
-	q.shard.Unlock()
+	q.shard.UnlockAfterPost()
 	return result
 }
 
@@ -50,7 +50,7 @@ func sv_post_built(c *C.struct_sv_qp, first C.uint32_t) (result C.int) {
 			break
 		}
 	}
-	q.shard.Unlock()
+	q.shard.UnlockAfterPost()
 	return result
 }
 

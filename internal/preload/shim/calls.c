@@ -26,19 +26,31 @@
 	}
 #include "entries.h"
 
-int sv_wait(int fd)
+/* Waits as a read of the descriptor would, but takes nothing from it. */
+int sv_go_on_waiting(int fd)
 {
-	char token;
-	ssize_t got = recv(fd, &token, 1, MSG_PEEK);
+	struct pollfd watched = {fd, POLLIN};
+	int flags = fcntl(fd, F_GETFL);
 
-	/* A read of a kernel channel outlasts its closing, so programs leave threads there and exit. */
-	while (!got)
-		got = pause();
-	return got < 0 ? errno : 0;
+	if (flags < 0)
+		return errno;
+	if (flags & O_NONBLOCK)
+		return EAGAIN;
+	/* The engine may have begun the wait, and a signal that came then has ended it too. */
+	while (!sv_thread.interrupted) {
+		if (poll(&watched, 1, -1) >= 0) /* This is the one in waits.c. */
+			return 0;
+		if (errno != EINTR)
+			return errno;
+	}
+	return EINTR;
 }
 
-/* The engine may have begun the wait, and a signal that came then has ended it. */
-int sv_go_on_waiting(int fd) { return sv_thread.interrupted && !(fcntl(fd, F_GETFL) & O_NONBLOCK) ? EINTR : sv_wait(fd); }
+int sv_wait(int fd)
+{
+	sv_thread.interrupted = false;
+	return sv_go_on_waiting(fd);
+}
 
 /*
  * The channel was closed under a call. One that had waited goes on waiting, as in the kernel. Any

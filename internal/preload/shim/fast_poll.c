@@ -116,7 +116,11 @@ static int poll_locked(struct sv_shard *shard, struct sv_completion_queue *cq, i
 	/* The progress thread and the link go by how often the program polls. */
 	__atomic_store_n(shard->poll_count, *shard->poll_count + 1, __ATOMIC_RELAXED);
 	shard->readers->polls++;
-	if (++shard->polls % POLLS_PER_TICK == 0 && tick(shard) == NEEDS_ENGINE)
+	if (cq->draining && !cq->count && !cq->overflowed) {
+		cq->draining = false;
+		return 0;
+	}
+	if (!cq->draining && ++shard->polls % POLLS_PER_TICK == 0 && tick(shard) == NEEDS_ENGINE)
 		return SV_ASK_ENGINE;
 
 	enum outcome outcome = cq->count ? WORKED : for_each_ring(shard, read_ring);

@@ -28,6 +28,13 @@ static void claim_line(const void *line)
 #endif
 }
 
+/* The compiler would make a string instruction of a memcpy that it knows to be short, and that is slow to start. */
+static void copy_short(void *to, const void *from, size_t length)
+{
+	__asm__("" : "+r"(length));
+	memcpy(to, from, length);
+}
+
 /* Returns the request's length, or -1 if the engine must see it. */
 static int64_t measure(const struct sv_queue_pair *qp, const struct ibv_send_wr *wr)
 {
@@ -62,7 +69,7 @@ static bool gather(const struct sv_nic *nic, const struct sv_queue_pair *qp, con
 		gathered += kept[i].length;
 	}
 	if (is_inline)
-		memcpy(payload, start, length);
+		copy_short(payload, start, length);
 	return true;
 }
 
@@ -140,7 +147,7 @@ static bool send_request(struct sv_nic *nic, struct sv_queue_pair *qp, const str
 		return false;
 	memset(packet + headers + length, 0, sizeof(uint32_t));
 	write_headers(qp, wr, packet, length);
-	memcpy(record_at(&writer->ring, writer->position)->body, packet, headers + padded);
+	copy_short(record_at(&writer->ring, writer->position)->body, packet, headers + padded);
 
 	bool carries_ack = nic->ack_holder == qp->number;
 	publish(nic, qp, headers, padded, carries_ack ? SV_CARRIES_ACK | (uint64_t)last_executed_psn(qp) << 40 : 0);

@@ -122,7 +122,7 @@ static inline int sv_injected(const char *entry) { return __builtin_expect(sv_to
 		while ((sv_outcome = SV_CALL(name, __VA_ARGS__)) == EAGAIN && !(sv_outcome = sv_go_on_waiting(sv_fd))) \
 			sv_waited = true; \
 	sv_happens_after(&sv_order_of_events); \
-	sv_outcome == SV_CLOSED ? sv_outlast_channel(sv_waited) : sv_outcome; \
+	sv_outcome == SV_CLOSED ? sv_outlast_channel(sv_waited) : sv_outcome == SV_NO_EVENT ? EAGAIN : sv_outcome; \
 })
 
 #define SV_REFUSE_STALE SV_REFUSE(EINVAL, "the object is destroyed, or was made before this process forked")

@@ -142,7 +142,7 @@ struct sv_completion_queue {
 	SV_SLICE(struct sv_completion_entry) ring;
 	int64_t head, since_event;
 	int32_t count;
-	bool armed, overflowed;
+	bool armed, overflowed, draining;
 };
 
 struct sv_queue_pair {
