@@ -83,7 +83,7 @@ func (qp *QP) deliver(p *link.Packet) {
 			}
 		}
 		if opcode == wire.SendOnly || opcode == wire.WriteOnly {
-			if executed := qp.executeOnFastPath(p, opcode); executed {
+			if executed := qp.executeInOneStep(p, opcode); executed {
 				return
 			}
 		}

@@ -65,7 +65,7 @@ type NIC struct {
 	Config
 	Keys *mr.Table
 	// Doom, if not nil, is asked for each request that a QP starts, and gives the status that it is to
-	// fail with, or Success. It needs an Observer beside it, to keep requests off the fast path.
+	// fail with, or Success. It needs an Observer beside it, to keep requests on the general path.
 	Doom func() verbs.Status
 
 	now      time.Duration
@@ -88,14 +88,14 @@ type NIC struct {
 	timers timerHeap
 	// A QP with requests to send is runnable, or waits for room on its path, or is
 	// blocked until the link has room.
-	runnable       qpQueue
-	waitingPaths   []*path
-	blocked        []*blockedPeer
-	packetsOut     uint
-	sentOnFastPath bool
-	scheduledAcks  []*QP
-	ackUrgent      bool
-	deferredBytes  int
+	runnable      qpQueue
+	waitingPaths  []*path
+	blocked       []*blockedPeer
+	packetsOut    uint
+	sentInOneStep bool
+	scheduledAcks []*QP
+	ackUrgent     bool
+	deferredBytes int
 
 	// shared is nil unless the NIC has a fast path in C.
 	shared *sharedNIC

@@ -8,7 +8,7 @@ import (
 )
 
 // Observer follows a NIC's work, for the tools that look for users' bugs. A NIC that has one takes
-// no fast path. Its methods may read the objects that they are given, but change none. They are not
+// only the general path. Its methods may read the objects that they are given, but change none. They are not
 // told of an Offload's requests.
 type Observer interface {
 	QPCreated(qp *QP, asked *QPConfig)

@@ -8,7 +8,7 @@ import (
 
 var _ link.Placer = (*NIC)(nil)
 
-// Destination implements link.Placer. Like the fast path, it makes the checks of the general code, and
+// Destination implements link.Placer. Like the one-step path, it makes the checks of the general code, and
 // leaves to that every packet which is unusual or would fail.
 func (n *NIC) Destination(p *link.Packet, length int) []byte {
 	if p.Data.Validate() != nil || n.Relax || n.isObserved() || n.Delayer != nil || n.OnStore != nil {

@@ -102,8 +102,8 @@ func (n *NIC) Transmit() (sent bool) {
 	if n.runnable.length+len(n.waitingPaths)+len(n.blocked) > 0 {
 		sent = n.takeTurns()
 	}
-	sent = sent || n.sentOnFastPath
-	n.sentOnFastPath = false
+	sent = sent || n.sentInOneStep
+	n.sentInOneStep = false
 	return sent
 }
 

@@ -10,6 +10,8 @@ func TestAnEventLoopsSleepKeepsItsMeaning(t *testing.T) {
 				cCase{name: "timeouts" + call, flags: link},
 				cCase{name: "signals" + call, flags: link},
 				cCase{name: "cancellation" + call, flags: link},
+				cCase{name: "a_post_leaves_though_an_event_is_left_waiting" + call, flags: link},
+				cCase{name: "an_armed_cq_can_be_polled" + call, flags: link},
 			)
 		}
 	}

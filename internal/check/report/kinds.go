@@ -90,7 +90,7 @@ var advice = map[Kind]Advice{
 	FailedRequest: {
 		"A request completed with an error",
 		"It fails in the same way. Only wr_id, status, qp_num and vendor_err are defined in its completion.",
-		"Remove the cause. Tell failed requests apart by wr_id, never by opcode.",
+		"Remove the cause, on whichever side it lies. The side that posted the request must tell it from others by wr_id, never by opcode.",
 	},
 	CQOverrun: {
 		"A completion queue overflowed",

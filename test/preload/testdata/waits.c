@@ -53,6 +53,30 @@ CASE(timeouts)
 	}
 }
 
+/* A post may be held back while an event waits, but not until the program's next call. */
+CASE(a_post_leaves_though_an_event_is_left_waiting)
+{
+	volatile char *target;
+
+	start();
+	post(&r, IBV_WR_RDMA_WRITE, 0);
+	CHECK(wait_for(30000, NULL) == 1);
+	target = r.far->addr;
+	*(char *)r.near->addr = 'x';
+	post(&r, IBV_WR_RDMA_WRITE, 0);
+	for (double deadline = seconds() + 30; *target != 'x'; usleep(1000))
+		CHECK(seconds() < deadline);
+}
+
+/* A program that spins on a CQ which it has armed still gets its completion. */
+CASE(an_armed_cq_can_be_polled)
+{
+	start();
+	post(&r, IBV_WR_RDMA_WRITE, 0);
+	succeeds(r.sender_cq);
+	CHECK(wait_for(0, NULL) == 1);
+}
+
 static void ignore(int signal) {}
 
 /* Even SA_RESTART doesn't restart these calls. The signals meet the spinning, the sleep beside the link, and the sleep after it. */

@@ -8,15 +8,15 @@ import (
 )
 
 // A small message spends more time passing through the layers than being moved. So the usual case,
-// a SEND or WRITE of one packet that need not wait, has a fast path of one step at each end. It leaves
+// a SEND or WRITE of one packet that need not wait, takes one step at each end. That leaves
 // every other case, and every error, to the general path, which starts afresh. The two paths must
-// behave alike, which fastpath_test.go checks.
+// behave alike, which onestep_test.go checks.
 
 // PostFinal is Post for a request that Unpost will not take back, so that it may leave at once.
 func (qp *QP) PostFinal(request *WorkRequest, sges []SGE) error {
 	qp.touch()
 	if len(sges) == 1 && (request.Op == verbs.OpSend || request.Op == verbs.OpWrite) && qp.isClearToSend() {
-		if sent := qp.sendOnFastPath(request, sges[0]); sent {
+		if sent := qp.sendInOneStep(request, sges[0]); sent {
 			return nil
 		}
 	}
@@ -31,8 +31,8 @@ func (qp *QP) isClearToSend() bool {
 		r.outstandingReads == 0 && !r.paused && !r.probing && r.next-r.unacked < maxUnacked
 }
 
-// sendOnFastPath sends first and updates the send queue afterwards, while the packet travels.
-func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
+// sendInOneStep sends first and updates the send queue afterwards, while the packet travels.
+func (qp *QP) sendInOneStep(request *WorkRequest, sge SGE) (sent bool) {
 	n, r, q := qp.nic, &qp.req, &qp.sq
 	length, lossless := int64(sge.Length), n.Network.Segment(&qp.route) > 0
 	usesCwnd := qp.usesCwnd(lossless)
@@ -74,7 +74,7 @@ func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	r.assigned = entry.end
 	r.assignedCost = qp.costAt(entry, entry.end)
 	qp.sent(&turn{usesCwnd: usesCwnd, lossless: lossless}, entry, 1)
-	n.sentOnFastPath = true
+	n.sentInOneStep = true
 	if r.deadline == 0 {
 		r.lossless = lossless
 		qp.startTimer()
@@ -82,8 +82,8 @@ func (qp *QP) sendOnFastPath(request *WorkRequest, sge SGE) (sent bool) {
 	return true
 }
 
-// executeOnFastPath is receiveRequest for the usual case.
-func (qp *QP) executeOnFastPath(p *link.Packet, opcode wire.Opcode) (executed bool) {
+// executeInOneStep is receiveRequest for the usual case.
+func (qp *QP) executeInOneStep(p *link.Packet, opcode wire.Opcode) (executed bool) {
 	r, n, bth := &qp.resp, qp.nic, p.Data.BTH()
 	if bth.PSN() != r.expected || r.message.traits != 0 || !r.established || r.suspended() || qp.offload != nil || n.Relax || n.isObserved() {
 		return false

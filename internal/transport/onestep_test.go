@@ -15,23 +15,23 @@ import (
 // script is a random run of a QP whose packets come back to it, so that it is its own peer.
 type script struct {
 	*node
-	random   *rand.Rand
-	fastPath bool
+	random  *rand.Rand
+	oneStep bool
 	// inFlight holds the packets that have been sent and are not yet delivered.
 	inFlight []wire.Packet
-	// fastSends counts the requests that left on the fast path.
-	fastSends int
+	// oneStepSends counts the requests that left on the one-step path.
+	oneStepSends int
 }
 
-func newScript(t *testing.T, seed uint64, fastPath bool) *script {
-	s := &script{random: rand.New(rand.NewPCG(seed, 0)), fastPath: fastPath}
+func newScript(t *testing.T, seed uint64, oneStep bool) *script {
+	s := &script{random: rand.New(rand.NewPCG(seed, 0)), oneStep: oneStep}
 	s.node = newNode(t, nodeOptions{
 		profile: pick(s.random, "default", "cx7", "rxe"), segment: pick(s.random, 0, 1024),
 		change: func(a *Attributes) { a.RNRRetries = unlimitedRNR },
 	})
 	s.qp.route.QPN = s.qp.number
-	// This closes the responder's fast path, and changes nothing else without a relaxed region.
-	s.nic.Relax = !fastPath
+	// This closes the responder's one-step path, and changes nothing else without a relaxed region.
+	s.nic.Relax = !oneStep
 	for i := range s.memory {
 		s.memory[i] = byte(s.random.Uint32())
 	}
@@ -62,12 +62,12 @@ func (s *script) postRandom(id uint64) error {
 	if request.Flags&verbs.Inline != 0 && request.Op != verbs.OpRead {
 		local.Address = dma.Address(s.memory)
 	}
-	if !s.fastPath {
+	if !s.oneStep {
 		return s.qp.Post(request, []SGE{local})
 	}
 	err := s.qp.PostFinal(request, []SGE{local})
-	if s.nic.sentOnFastPath {
-		s.fastSends++
+	if s.nic.sentInOneStep {
+		s.oneStepSends++
 	}
 	return err
 }
@@ -120,17 +120,17 @@ func (s *script) next(id uint64) (seen []string) {
 	return append(seen, fmt.Sprint(err), fmt.Sprintf("%+v", polled), fmt.Sprint(s.events, s.qp.state, s.qp.SendRoom(), deadline, s.qp.path.cwnd))
 }
 
-func TestTheFastPathBehavesAsTheGeneralOne(t *testing.T) {
-	fastSends := 0
+func TestTheOneStepPathBehavesAsTheGeneralOne(t *testing.T) {
+	oneStepSends := 0
 	for seed := range uint64(200) {
-		fast, general := newScript(t, seed, true), newScript(t, seed, false)
+		short, general := newScript(t, seed, true), newScript(t, seed, false)
 		for id := range uint64(150) {
-			expect(t, fmt.Sprintf("seed %d, step %d, on the fast path", seed, id), fast.next(id), general.next(id))
-			expect(t, fmt.Sprintf("seed %d, step %d, the memory", seed, id), fast.memory, general.memory)
+			expect(t, fmt.Sprintf("seed %d, step %d, on the one-step path", seed, id), short.next(id), general.next(id))
+			expect(t, fmt.Sprintf("seed %d, step %d, the memory", seed, id), short.memory, general.memory)
 		}
-		fastSends += fast.fastSends
+		oneStepSends += short.oneStepSends
 	}
-	if fastSends < 400 {
-		t.Fatalf("only %d requests took the fast path, so the test shows little", fastSends)
+	if oneStepSends < 400 {
+		t.Fatalf("only %d requests took the one-step path, so the test shows little", oneStepSends)
 	}
 }
