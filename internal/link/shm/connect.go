@@ -96,5 +96,8 @@ func (r *reader) greet() error {
 	if err == nil {
 		r.ring, err = mapRing(files[0])
 	}
+	if err == nil {
+		r.control.accepted.Store(1)
+	}
 	return err
 }

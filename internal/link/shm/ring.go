@@ -38,9 +38,11 @@ type control struct {
 	salt atomic.Uint64
 	// heldAck is a heldAck. It can lie beside the salt, which each side reads only once.
 	heldAck atomic.Uint64
-	_       [112]byte
-	read    atomic.Uint64
-	_       [120]byte
+	// accepted is set once the reader has mapped the ring and the pool.
+	accepted atomic.Uint64
+	_        [104]byte
+	read     atomic.Uint64
+	_        [120]byte
 	// A side sets its word before it sleeps. The other clears it, and rings the doorbell.
 	wantData atomic.Uint64
 	_        [120]byte

@@ -49,7 +49,7 @@ type Link struct {
 	// sockets holds the *reader or *writer of each connected socket.
 	sockets map[int32]any
 	events  [64]unix.EpollEvent
-	// absent holds when each peer without a ring was last looked for.
+	// absent holds when each peer without a ring was last looked for. The zero time stands for its next packet's.
 	absent map[path]time.Time
 	// crowdedAt is when Linux last refused to pass on a ring, since the user had too many descriptors in flight.
 	crowdedAt time.Time
@@ -193,7 +193,12 @@ func (l *Link) writerFor(to *link.Route) *writer {
 }
 
 func (l *Link) lookFor(peer path) *writer {
-	if looked, known := l.absent[peer]; known && time.Since(looked) < lookAgain || len(l.writers) >= maxPeers {
+	looked, known := l.absent[peer]
+	if known && looked.IsZero() {
+		looked = time.Now()
+		l.absent[peer] = looked
+	}
+	if known && time.Since(looked) < lookAgain || len(l.writers) >= maxPeers {
 		return nil
 	}
 	if l.isCrowded() {
@@ -218,6 +223,15 @@ func (l *Link) lookFor(peer path) *writer {
 		return nil
 	}
 	return w
+}
+
+// turnedDown is for a peer that has not taken its ring, perhaps for lack of memory. What was written
+// there is lost, and must be resent over the base link, however long that takes to begin.
+func (l *Link) turnedDown(peer path) {
+	l.absent[peer] = time.Time{}
+	if l.only {
+		l.absent[peer] = time.Now()
+	}
 }
 
 func (l *Link) isCrowded() bool { return time.Since(l.crowdedAt) < crowdedPause }

@@ -288,6 +288,32 @@ func TestAPeerWithoutRingsIsReachedOverUDPUnlessForbidden(t *testing.T) {
 	}
 }
 
+func TestWhatATurnedDownRingLostIsResentOverUDPHoweverLate(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b := open(t, port, false), open(t, port, false)
+	must.Do(send(a, b, []byte("lost")))
+	for listener := range b.listeners {
+		b.closeSocket(must.Get(b.group.Accept(listener)))
+	}
+	drain(a)
+	time.Sleep(lookAgain)
+	must.Do(send(a, b, []byte("again")))
+	if got := drain(b).payloads; len(a.writers) != 0 || len(got) != 1 {
+		t.Errorf("the sender has made %d more rings, and %d packets have arrived", len(a.writers), len(got))
+	}
+}
+
+func TestAHeldAckFollowsTheRecordsAndOutlivesItsWriter(t *testing.T) {
+	port := local.UDPPort(t)
+	a, b := open(t, port, true), open(t, port, true)
+	must.Do(send(a, b, []byte("data")))
+	a.last.control.heldAck.Store(7<<32 | 9)
+	must.Do(a.Close())
+	if got := drain(b).payloads; len(got) != 2 || string(got[0]) != "data" || len(got[1]) != 0 {
+		t.Errorf("got the payloads %q, and not the data and then an ACK", got)
+	}
+}
+
 func TestAnUnsealedRingIsRefused(t *testing.T) {
 	file, err := unix.MemfdCreate("ring", 0)
 	if err != nil || unix.Ftruncate(file, ringSize) != nil {

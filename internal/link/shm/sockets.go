@@ -2,7 +2,6 @@ package shm
 
 import (
 	"errors"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -40,10 +39,10 @@ func (l *Link) serveSockets(parking bool) (news bool) {
 		case *writer:
 			news = true
 			if hungUp {
-				l.closeWriter(end)
-				if end.read == 0 {
-					l.absent[end.to] = time.Now() // The peer may have turned the ring down.
+				if end.control.accepted.Load() == 0 {
+					l.turnedDown(end.to)
 				}
+				l.closeWriter(end)
 			} else if parking {
 				takeDoorbells(end.socket)
 			}
