@@ -3,7 +3,7 @@ PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=0.0.0~%cd+%h 2>/dev/null || echo 0.0.0)
 
-.PHONY: all bin/softverbs install lint api bench test test-race test-lab test-manual test-install test-arm64 test-arm64-long test-profiles test-check test-long fuzz clean
+.PHONY: all bin/softverbs install lint api bench test test-race test-race-long test-lab test-manual test-install test-arm64 test-arm64-long test-profiles test-check test-long fuzz clean
 
 all: bin/softverbs libraries
 
@@ -33,7 +33,11 @@ test:
 	go test ./...
 
 # These two packages only drive programs that are built without the detector.
+# The packages whose goroutines share the most.
 test-race:
+	go test -race -short ./internal/device/... ./internal/link/udp/... ./internal/link/shm ./internal/nvme/... ./rdma ./nvmf
+
+test-race-long:
 	go test -race -short $$(go list ./... | grep -vE '/test/(api|preload)$$')
 
 # These need a running test/lab/linux-peer, named by SOFTVERBS_LAB, and skip without it.
@@ -74,8 +78,8 @@ test-check: all
 	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 30m ./test/programs -launcher check \
 		-run 'ProgramsRun|Perftest|LibrariesRun|MPI|HPCC|UCX|ISER|Librpma'
 
-# About 40 minutes.
-test-long: test-profiles test-check test-arm64-long
+# About 90 minutes.
+test-long: test-race-long test-profiles test-check test-arm64-long
 	go test -timeout 1h ./test/conformance -seeds 10000 -mutations 10000000 -full-size
 	go test -timeout 1h ./cmd/softverbs -run 'Kills|Soak' -kills 200 -soak 20m
 	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 1h ./test/programs -run AllToAll -ranks 200 -command-timeout 15m
