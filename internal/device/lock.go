@@ -111,6 +111,7 @@ func (s *Shard) giveToFastPath() {
 	s.NIC.Publish(rings)
 	isOpen := rings != nil && !s.closed
 	s.mayPost = isOpen && (t.state != watching || t.sleepUntil <= s.now+lookInterval)
-	s.mayPoll = isOpen && t.state == standingBy && s.now-s.lastWork < yieldAfter && rings.IsQuiet() && s.Deadline() > s.now+ackDelay
+	isPolledBusily := t.state == standingBy && s.now-s.lastWork < yieldAfter
+	s.mayPoll = isOpen && isPolledBusily && rings.IsQuiet() && !s.NIC.WaitsForRoom() && s.Deadline() > s.now+ackDelay
 	s.gate.Store(0)
 }

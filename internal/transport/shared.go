@@ -146,6 +146,9 @@ func (qp *QP) isBetweenMessages() bool {
 	return r.established && r.message.traits == 0 && !r.suspended() && !r.nakSent && !r.blocked
 }
 
+// WaitsForRoom says that a QP has packets which a Transmit may send at any moment.
+func (n *NIC) WaitsForRoom() bool { return len(n.blocked)+len(n.waitingPaths) > 0 }
+
 // WasUsed says whether CatchUp has anything to do.
 func (n *NIC) WasUsed() bool { return n.shared.usedCount > 0 }
 
