@@ -112,6 +112,7 @@ func (c *Checker) Arming(cq *transport.CQ, arm Arm) {
 		m.Text = Textf("the program waits for an event, but the completion of %v was in the CQ before it was armed, and has not been polled since", r)
 	}
 	s := c.suspect(strandedEntry{queue}, HangTime, m)
+	s.isAsleep = arm.Asleep
 	// If the program thought the CQ empty, a later event that wakes it is only luck.
 	if queue.events.drained {
 		since := c.config.Now()

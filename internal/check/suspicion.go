@@ -23,6 +23,9 @@ type suspicion struct {
 	pending  int
 	// certain, if not nil, is asked at each tick whether it is an error already.
 	certain func() bool
+	// isAsleep, if not nil, is asked at each tick once the suspicion is due, until it says yes. A program
+	// that goes on to its end without that was not waiting.
+	isAsleep func() bool
 }
 
 // suspect starts a suspicion under a key, unless there is one.
@@ -61,9 +64,14 @@ func (c *Checker) acquit(key any) {
 	}
 }
 
-// abandon ends a suspicion because the program has given up. One that had come due stays an error.
+// abandon ends a suspicion because the program has given up. One that had come due stays an error,
+// unless the program was busy all the while.
 func (c *Checker) abandon(key any) {
 	if s := c.suspicions[key]; s != nil && s.reported {
+		if s.isAsleep != nil {
+			c.acquit(key)
+			s.Warning = true
+		}
 		c.report(s.Mistake)
 	}
 	delete(c.suspicions, key)
@@ -95,6 +103,9 @@ func (c *Checker) Tick() {
 			delete(c.suspicions, key)
 		case now >= s.due:
 			c.reportPending(s)
+			if s.isAsleep != nil && s.isAsleep() {
+				s.isAsleep = nil
+			}
 		}
 	}
 	c.placeOverdue(now)
@@ -105,7 +116,10 @@ func (c *Checker) Finish(stuck bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, s := range c.suspicions {
-		s.reported = s.reported || stuck
+		if stuck {
+			s.reported = true
+			s.isAsleep = nil
+		}
 		c.abandon(key)
 	}
 }

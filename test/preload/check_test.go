@@ -121,6 +121,7 @@ func TestCheckCatchesMistakesThatRealProjectsHaveMade(t *testing.T) {
 func TestCheckHonoursTheProfileAndTheProgramsEnding(t *testing.T) {
 	compile(t, "check_queues.c").run(
 		cCase{name: "no_poll_after_arm", command: "check", flags: "--profile cx7", says: []string{"warning: missed-event", "0 errors"}},
+		cCase{name: "computes_past_a_missed_event", command: "check", says: []string{"warning: missed-event", "0 errors"}},
 		cCase{name: "waits_out_full_queue", command: "check", says: []string{"warning: queue-full", "0 errors, 1 warning\n"}},
 		cCase{name: "uses_atomics", command: "check", says: []string{"profile mana could not have run this program, since it lacks 64 bytes of inline data; SRQs", cleanReport}},
 		cCase{name: "asks_for_reads 64", command: "check", says: []string{"profile cx7 could not have run this program, since it lacks 64 READs and atomics at once"}},

@@ -79,7 +79,9 @@ const (
 	// the base link also for basePolls after it was last used.
 	socketPolls = 128
 	basePolls   = 4096
-	maxDrops    = 64
+	// Receiving bytesPerPoll counts as a poll too, or a busy device would leave new peers waiting.
+	bytesPerPoll = 32 << 10
+	maxDrops     = 64
 	// crowdedPause is how long no ring is made after Linux has refused to pass one on.
 	crowdedPause = 20 * time.Millisecond
 	// trimBytes is how much the rings may grow before they give their free pages back.
@@ -373,6 +375,7 @@ func (l *Link) receiveFrom(r *reader, to link.Receiver) int {
 	packets, bytes, err := r.receive(to)
 	l.counters.Add(stats.PacketsReceived, packets)
 	l.counters.Add(stats.BytesReceived, bytes)
+	l.polls += uint(bytes / bytesPerPoll)
 	if err != nil {
 		l.counters.Inc(stats.DroppedMalformed)
 		to.Dropped(r.packet.Source, err)
@@ -381,6 +384,15 @@ func (l *Link) receiveFrom(r *reader, to link.Receiver) int {
 		l.closeReader(r)
 	}
 	return packets
+}
+
+// Lagging implements link.Link. The base link's answer says nothing of a ring that is still in a listener's
+// queue: neither of this one's packets, nor of the peer's ACKs.
+func (l *Link) Lagging(to *link.Route, mark *link.Mark) bool {
+	l.polls = socketPolls
+	lagging := l.Link.Lagging(to, mark)
+	w := l.writers[pathOf(to)]
+	return lagging || w != nil && w.control.accepted.Load() == 0
 }
 
 // Park implements link.Link.

@@ -177,6 +177,19 @@ CASE(no_poll_after_arm)
 	close_rig(&r);
 }
 
+/* UCX does this with a CQ that it has stopped using. */
+CASE(computes_past_a_missed_event)
+{
+	struct rig r = RIG();
+
+	post(&r, IBV_WR_RDMA_WRITE, 0);
+	linger();
+	CHECK(!ibv_req_notify_cq(r.sender_cq, 0));
+	for (double end = seconds() + 4; seconds() < end;)
+		continue;
+	close_rig(&r);
+}
+
 CASE(never_armed)
 {
 	struct rig r = RIG();
