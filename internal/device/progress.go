@@ -68,7 +68,7 @@ const (
 var epoch = time.Now().Add(-time.Second)
 
 func newProgressThread(linkFD int) (*progressThread, error) {
-	kickFD, err := fds.Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
+	kickFD, err := fds.Eventfd()
 	if err != nil {
 		return nil, fmt.Errorf("create an eventfd: %w", err)
 	}

@@ -16,7 +16,7 @@ func quiet(names ...string) (cases []cCase) {
 
 func TestTheProgramKeepsItsDescriptors(t *testing.T) {
 	descriptors := compile(t, "descriptors.c")
-	descriptors.run(quiet("listing_starts_nothing", "dup2_over_every_number", "children_get_none",
+	descriptors.run(quiet("listing_starts_nothing", "dup2_over_every_number", "children_get_none", "lowest_number_while_the_device_accepts",
 		"closing_all close", "closing_all closefrom", "closing_all close_range", "closing_all syscall")...)
 	descriptors.run(
 		cCase{name: "ours_lie_high", flags: "--capture packets.pcap"},

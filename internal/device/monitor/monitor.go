@@ -78,7 +78,7 @@ func Serve(name string, describe func() Device, list func() []Resource) (*fds.Wa
 
 // Answer serves one connection as Serve does. It leaves a failure for the asker to notice.
 func Answer(socket int, device Device, list func() []Resource) {
-	name, _ := os.ReadFile("/proc/self/comm")
+	name, _ := fds.ReadFile("/proc/self/comm")
 	device.PID = os.Getpid()
 	device.Command = strings.TrimSpace(string(name))
 	timeout := unix.NsecToTimeval(int64(answerTimeout))

@@ -124,7 +124,7 @@ func (d *domain) join(fd, flags int) (*domain, error) {
 	}
 	// Closing an O_PATH descriptor, unlike a duplicate, leaves the program's locks on the file alone.
 	// Without /proc the domain works too, as long as the file stays.
-	d.inode, _ = fds.Track(unix.Open(fmt.Sprint("/proc/self/fd/", fd), unix.O_PATH|unix.O_CLOEXEC, 0))
+	d.inode, _ = fds.OpenPath(fmt.Sprint("/proc/self/fd/", fd), unix.O_PATH, 0)
 	byFile.mu.Lock()
 	defer byFile.mu.Unlock()
 	byFile.domains[d.key] = d

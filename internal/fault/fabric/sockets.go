@@ -30,7 +30,7 @@ const (
 
 // atSocket calls use with an address for a socket in the directory, whose own path may be too long for one.
 func (f *Fabric) atSocket(name string, use func(address string) error) error {
-	directory, err := fds.Track(unix.Open(f.directory, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0))
+	directory, err := fds.OpenPath(f.directory, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
@@ -68,8 +68,7 @@ func (f *Fabric) listen(suffix string) (*listener, error) {
 // serve answers anyone whom the socket's rights let in.
 func (l *listener) serve(answer func(socket int)) {
 	l.watcher = fds.Watch(l.fd, func() bool {
-		accepted, _, err := unix.Accept4(l.fd, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
-		socket, err := fds.Track(accepted, err)
+		socket, err := fds.Accept(l.fd)
 		if err != nil {
 			return errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNABORTED)
 		}

@@ -16,7 +16,7 @@ const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 var errNotSealed = errors.New("the peer's shared memory is not a sealed file of the right size")
 
 func createSealed(name string, size int) (int, error) {
-	file, err := fds.Track(unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING))
+	file, err := fds.Memfd(name, unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return -1, err
 	}

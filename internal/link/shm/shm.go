@@ -105,7 +105,7 @@ func Over(base link.Base, only bool, group unixsock.Group, counters *stats.Count
 }
 
 func (l *Link) openSockets() (err error) {
-	l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+	l.poller, err = fds.Epoll()
 	if err != nil {
 		return err
 	}

@@ -77,8 +77,7 @@ type acceptQueue struct {
 }
 
 func (q *acceptQueue) accept(listener int) {
-	socket, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
-	socket, err = fds.Track(socket, err)
+	socket, err := fds.Accept(listener)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 		time.Sleep(time.Millisecond) // The listener stays readable, and this thread would spin.
 	}

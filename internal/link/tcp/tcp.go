@@ -140,12 +140,14 @@ func Over(base *udp.Link, config Config) (*Link, error) {
 }
 
 func (l *Link) openPoller() (err error) {
-	l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+	l.poller, err = fds.Epoll()
 	if err == nil {
-		l.ticker, err = fds.Track(unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK))
+		l.ticker, err = fds.Open(func() (int, error) {
+			return unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+		})
 	}
 	if err == nil {
-		l.accepted.eventFD, err = fds.Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
+		l.accepted.eventFD, err = fds.Eventfd()
 	}
 	if err != nil {
 		return err

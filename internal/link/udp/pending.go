@@ -37,7 +37,7 @@ type pendingQueue struct {
 }
 
 func (q *pendingQueue) open() (err error) {
-	q.eventFD, err = fds.Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
+	q.eventFD, err = fds.Eventfd()
 	return err
 }
 

@@ -150,7 +150,7 @@ func (l *Link) prepare() error {
 	// A kernel without GSO would ignore the request on each message, and send one long datagram.
 	l.out.init(l.offload && kernel.HasGSO())
 
-	l.poller, err = fds.Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+	l.poller, err = fds.Epoll()
 	if err != nil {
 		return err
 	}

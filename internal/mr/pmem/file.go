@@ -62,7 +62,7 @@ func holdFile(m mapping) (*file, error) {
 	defer known.mu.Unlock()
 	f := cmp.Or(known.files[m.file], &file{id: m.file})
 	if f.holders == 0 {
-		fd, err := fds.Track(unix.Open(m.Path, unix.O_PATH|unix.O_CLOEXEC, 0))
+		fd, err := fds.OpenPath(m.Path, unix.O_PATH, 0)
 		if err != nil {
 			return nil, fmt.Errorf("open %s: %w", m.Path, err)
 		}

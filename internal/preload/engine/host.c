@@ -56,6 +56,8 @@ void __wrap_x_cgo_getstackbound(uintptr_t bounds[2])
 
 int sv_host_adopt_descriptor(int fd) { return sv_host->adopt_descriptor(fd); }
 void sv_host_disown_descriptor(int fd) { sv_host->disown_descriptor(fd); }
+void sv_host_borrow_numbers(void) { sv_host->borrow_numbers(); }
+void sv_host_return_numbers(void) { sv_host->return_numbers(); }
 
 void sv_host_keep(void *memory)
 {

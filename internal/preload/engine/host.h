@@ -17,6 +17,8 @@ struct sv_host {
 	void (*release)(void *memory);
 	int (*adopt_descriptor)(int fd);
 	void (*disown_descriptor)(int fd);
+	void (*borrow_numbers)(void);
+	void (*return_numbers)(void);
 	/* Tells a leak checker that the engine keeps this memory, in a heap that the checker can't see. */
 	void (*keep)(void *memory);
 	/* Says that a key has started or stopped covering some memory. */
@@ -33,6 +35,8 @@ extern const struct sv_host *sv_host;
 
 int sv_host_adopt_descriptor(int fd);
 void sv_host_disown_descriptor(int fd);
+void sv_host_borrow_numbers(void);
+void sv_host_return_numbers(void);
 void sv_host_keep(void *memory);
 void sv_host_cover(uintptr_t start, uintptr_t end, bool covered);
 const struct sv_stack *sv_host_stack(void);

@@ -42,6 +42,8 @@ func sv_start(p *C.struct_sv_process) C.int {
 	process = p
 	fds.Adopt = func(fd int) int { return int(C.sv_host_adopt_descriptor(C.int(fd))) }
 	fds.Disown = func(fd int) { C.sv_host_disown_descriptor(C.int(fd)) }
+	fds.BorrowNumbers = func() { C.sv_host_borrow_numbers() }
+	fds.ReturnNumbers = func() { C.sv_host_return_numbers() }
 	// Go would end the process if a warning met a closed pipe. The program's own action is untouched.
 	signal.Ignore(syscall.SIGPIPE)
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcs)

@@ -16,7 +16,7 @@ const readerTimeout = time.Minute
 // Deliver sends replies to a port of NETLINK_USERSOCK. As from the kernel, as many as the socket holds
 // are there when it returns, and the rest follow as the program reads.
 func Deliver(port uint32, replies [][]byte) error {
-	socket, err := fds.Track(unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_USERSOCK))
+	socket, err := fds.Socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK)
 	if err != nil {
 		return fmt.Errorf("answer a netlink request: %w", err)
 	}

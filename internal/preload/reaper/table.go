@@ -104,7 +104,7 @@ func (t *Table) open() bool {
 	if err != nil {
 		return false
 	}
-	file, err := fds.Track(unix.MemfdCreate("softverbs-dreqs", unix.MFD_CLOEXEC))
+	file, err := fds.Memfd("softverbs-dreqs", 0)
 	if err == nil {
 		greeting := binary.BigEndian.AppendUint16([]byte{version}, t.udpPort)
 		err = unixsock.Send(socket, greeting, file)

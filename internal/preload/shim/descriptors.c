@@ -102,9 +102,10 @@ void sv_descriptors_forked(void)
 		while (ours[word])
 			sv_descriptor_close(word * 32 + __builtin_ctz(ours[word]));
 	ours_end = 0;
+	sv_numbers_forked();
 }
 
-PUBLIC int close(int fd) { return is_ours(fd) ? 0 : NEXT(close, "close")(fd); }
+PUBLIC int close(int fd) { return SV_IN_TURN(is_ours(fd) ? 0 : NEXT(close, "close")(fd)); }
 
 /* Calls close_part for each run of the program's numbers from first to last, until one fails. */
 static int close_around_ours(unsigned first, unsigned last, int flags, int (*close_part)(unsigned, unsigned, int))
@@ -127,7 +128,7 @@ PUBLIC int close_range(unsigned first, unsigned last, int flags)
 {
 	if (first > last || flags & SET_CLOEXEC_ONLY)
 		return kernel_close_range(first, last, flags);
-	return close_around_ours(first, last, flags, kernel_close_range);
+	return SV_IN_TURN(close_around_ours(first, last, flags, kernel_close_range));
 }
 
 PUBLIC void closefrom(int first);
@@ -145,7 +146,7 @@ static int close_surely(unsigned first, unsigned last, int flags)
 	return 0;
 }
 
-void closefrom(int first) { close_around_ours(first < 0 ? 0 : first, UINT_MAX, 0, close_surely); }
+void closefrom(int first) { SV_IN_TURN(close_around_ours(first < 0 ? 0 : first, UINT_MAX, 0, close_surely)); }
 
 /* Returns true if the number can't become the program's. */
 static bool refuses_target(int fd)
@@ -160,15 +161,16 @@ static bool refuses_target(int fd)
 	return true;
 }
 
-PUBLIC int dup2(int from, int to) { return refuses_target(to) ? -1 : NEXT(dup2, "dup2")(from, to); }
-PUBLIC int dup3(int from, int to, int flags) { return refuses_target(to) ? -1 : NEXT(dup3, "dup3")(from, to, flags); }
+PUBLIC int dup(int from) { return SV_IN_TURN(NEXT(dup, "dup")(from)); }
+PUBLIC int dup2(int from, int to) { return SV_IN_TURN(refuses_target(to) ? -1 : NEXT(dup2, "dup2")(from, to)); }
+PUBLIC int dup3(int from, int to, int flags) { return SV_IN_TURN(refuses_target(to) ? -1 : NEXT(dup3, "dup3")(from, to, flags)); }
 
 bool sv_descriptors_syscall(long number, const long arguments[6], long *result)
 {
 	switch (number) {
 	case SYS_close:
-		*result = 0;
-		return is_ours(arguments[0]);
+		*result = SV_IN_TURN(is_ours(arguments[0]) ? 0 : sv_next_syscall(number, arguments[0]));
+		return true;
 	case SV_SYS_CLOSE_RANGE:
 		*result = close_range(arguments[0], arguments[1], arguments[2]);
 		return true;
@@ -176,8 +178,8 @@ bool sv_descriptors_syscall(long number, const long arguments[6], long *result)
 	case SYS_dup2:
 #endif
 	case SYS_dup3:
-		*result = -1;
-		return refuses_target(arguments[1]);
+		*result = SV_IN_TURN(refuses_target(arguments[1]) ? -1 : sv_next_syscall(number, arguments[0], arguments[1], arguments[2]));
+		return true;
 	}
 	return false;
 }

@@ -56,6 +56,22 @@ void sv_descriptors_forked(void);
 /* Returns true if it has dealt with a system call. */
 bool sv_descriptors_syscall(long number, const long arguments[6], long *result);
 
+/* low_numbers.c */
+/* The engine calls these around the time for which it holds a low descriptor. */
+void sv_numbers_borrow(void);
+void sv_numbers_return(void);
+uint32_t sv_numbers_enter(void);
+void sv_numbers_leave(uint32_t era);
+void sv_numbers_forked(void);
+
+/* Makes a call of the program's that frees or takes a number, while the engine holds no low one. */
+#define SV_IN_TURN(call) ({ \
+	uint32_t sv_era = sv_numbers_enter(); \
+	__auto_type sv_result = call; \
+	sv_numbers_leave(sv_era); \
+	sv_result; \
+})
+
 /* mappings.c */
 void sv_mappings_cover(uintptr_t start, uintptr_t end, bool covered);
 bool sv_mappings_any_covered(void);

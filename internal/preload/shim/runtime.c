@@ -34,7 +34,8 @@ struct runtime_symbols {
 static const struct sv_host host = {
 	.create_thread = sv_runtime_create_thread, .create_key = sv_runtime_create_key, .set_action = sv_runtime_set_action,
 	.map = sv_runtime_map, .allocate = sv_runtime_allocate, .release = sv_runtime_free,
-	.adopt_descriptor = sv_descriptor_adopt, .disown_descriptor = sv_descriptor_disown, .keep = sv_tools_keep,
+	.adopt_descriptor = sv_descriptor_adopt, .disown_descriptor = sv_descriptor_disown,
+	.borrow_numbers = sv_numbers_borrow, .return_numbers = sv_numbers_return, .keep = sv_tools_keep,
 	.cover = sv_mappings_cover, .stack = sv_stacks_current, .can_poison = sv_checker_can_poison, .poison = sv_checker_poison,
 };
 

@@ -8,20 +8,15 @@ import (
 	"syscall"
 )
 
-// Adopt is given each new descriptor, and returns the number that it has from then on. Disown is
-// told just before one closes. Any goroutine may call them, so replace them before a device opens.
+// The front end for C programs replaces these before a device opens. Any goroutine may call them.
 var (
-	Adopt  = func(fd int) int { return fd }
+	// Adopt is given each new descriptor, and returns the number that it has from then on. It is then "tracked".
+	Adopt = func(fd int) int { return fd }
+	// Disown is told just before a tracked descriptor closes.
 	Disown = func(int) {}
+	// BorrowNumbers and ReturnNumbers surround the time for which a new descriptor has a low number.
+	BorrowNumbers, ReturnNumbers = func() {}, func() {}
 )
-
-// Track adopts the descriptor that a call opened, unless it failed. Only the number that it returns is valid.
-func Track(fd int, err error) (int, error) {
-	if err != nil {
-		return -1, err
-	}
-	return Adopt(fd), nil
-}
 
 // Close closes tracked descriptors in order, skipping negative ones.
 func Close(descriptors ...int) {
@@ -31,15 +26,6 @@ func Close(descriptors ...int) {
 			_ = syscall.Close(fd) // the descriptor is gone whatever the result
 		}
 	}
-}
-
-// OpenFile is os.OpenFile for a file that stays open. Close it with CloseFile.
-func OpenFile(path string, flags int, mode os.FileMode) (*os.File, error) {
-	fd, err := Track(syscall.Open(path, flags|syscall.O_CLOEXEC, uint32(mode.Perm())))
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
-	}
-	return os.NewFile(uintptr(fd), path), nil
 }
 
 // CloseFile closes a file from OpenFile.

@@ -53,9 +53,9 @@ func WatchShared(fd int, step func()) (stop func(), err error) {
 
 func newSharedWatch() (w *sharedWatch, err error) {
 	w = &sharedWatch{quit: -1, done: make(chan struct{}), steps: map[int32]func(){}}
-	w.poller, err = Track(unix.EpollCreate1(unix.EPOLL_CLOEXEC))
+	w.poller, err = Epoll()
 	if err == nil {
-		w.quit, err = Track(unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK))
+		w.quit, err = Eventfd()
 	}
 	if err == nil {
 		err = w.add(w.quit)

@@ -17,7 +17,7 @@ import (
 // withSocket runs a probe on a new datagram socket. If there is no descriptor to spare, it answers
 // yes, and the caller's own next call gives the true cause.
 func withSocket(family int, probe func(socket int) bool) bool {
-	socket, err := fds.Track(unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0))
+	socket, err := fds.Socket(family, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return true
 	}
@@ -69,7 +69,7 @@ func HasPortSteering() bool {
 
 // HasDescriptionLocks says that a lock can belong to an open file description (Linux 3.15).
 func HasDescriptionLocks() bool {
-	file, err := fds.Track(unix.MemfdCreate("softverbs-probe", unix.MFD_CLOEXEC))
+	file, err := fds.Memfd("softverbs-probe", 0)
 	if err != nil {
 		return true // as in withSocket
 	}
@@ -96,7 +96,7 @@ func HasPopulate() bool {
 
 // HasSealedFiles says that a file in memory can be sealed against shrinking (Linux 3.17).
 func HasSealedFiles() bool {
-	file, err := fds.Track(unix.MemfdCreate("softverbs-probe", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING))
+	file, err := fds.Memfd("softverbs-probe", unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return false
 	}
@@ -107,7 +107,7 @@ func HasSealedFiles() bool {
 
 // HasUserNetlink says that programs can talk to each other over netlink.
 func HasUserNetlink() bool {
-	socket, err := fds.Track(unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_USERSOCK))
+	socket, err := fds.Socket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK)
 	fds.Close(socket)
 	return err == nil
 }

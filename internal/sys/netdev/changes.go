@@ -14,7 +14,7 @@ type Changes int
 
 // Subscribe opens the socket. Call Read afterwards, so that no change is missed.
 func Subscribe() (Changes, error) {
-	socket, err := fds.Track(unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE))
+	socket, err := fds.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return -1, fmt.Errorf("watch the network interfaces: %w", err)
 	}

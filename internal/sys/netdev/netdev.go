@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
 // Interface is a network interface.
@@ -71,13 +73,18 @@ func (h Host) find(matches func(*Interface) bool) *Interface {
 	return nil
 }
 
+func dump(request int) (messages []byte, err error) {
+	fds.Briefly(func() { messages, err = syscall.NetlinkRIB(request, unix.AF_UNSPEC) })
+	return messages, err
+}
+
 // Read asks the kernel for the interfaces.
 func Read() (Host, error) {
-	links, err := syscall.NetlinkRIB(unix.RTM_GETLINK, unix.AF_UNSPEC)
+	links, err := dump(unix.RTM_GETLINK)
 	if err != nil {
 		return nil, fmt.Errorf("list the network interfaces: %w", err)
 	}
-	addrs, err := syscall.NetlinkRIB(unix.RTM_GETADDR, unix.AF_UNSPEC)
+	addrs, err := dump(unix.RTM_GETADDR)
 	if err != nil {
 		return nil, fmt.Errorf("list the network addresses: %w", err)
 	}

@@ -41,7 +41,7 @@ func (h Host) routedSocket(dest netip.Addr) (int, error) {
 		family = unix.AF_INET
 		to = &unix.SockaddrInet4{Addr: dest.As4(), Port: anyPort}
 	}
-	socket, err := fds.Track(unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0))
+	socket, err := fds.Socket(family, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return -1, err
 	}

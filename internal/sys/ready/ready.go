@@ -28,7 +28,7 @@ func (f *Flag) Open() error {
 		return fmt.Errorf("create an event descriptor: %w", err)
 	}
 	// A forked child keeps the program's descriptor, whose number the program knows.
-	ours, err := fds.Track(unix.FcntlInt(uintptr(program), unix.F_DUPFD_CLOEXEC, 0))
+	ours, err := fds.Open(func() (int, error) { return unix.FcntlInt(uintptr(program), unix.F_DUPFD_CLOEXEC, 0) })
 	if err != nil {
 		_ = unix.Close(program)
 		return fmt.Errorf("create an event descriptor: %w", err)

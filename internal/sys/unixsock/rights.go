@@ -35,17 +35,19 @@ func Peek(socket int, data []byte) (n int, descriptors []int, err error) {
 	return receive(socket, data, unix.MSG_PEEK)
 }
 
-func receive(socket int, data []byte, flags int) (int, []int, error) {
+func receive(socket int, data []byte, flags int) (n int, descriptors []int, err error) {
 	const descriptorSize = 4
 	control := make([]byte, unix.CmsgSpace(maxDescriptors*descriptorSize))
-	n, controlSize, resultFlags, _, err := unix.Recvmsg(socket, data, control, flags|unix.MSG_CMSG_CLOEXEC)
+	var controlSize, resultFlags int
+	fds.Briefly(func() {
+		n, controlSize, resultFlags, _, err = unix.Recvmsg(socket, data, control, flags|unix.MSG_CMSG_CLOEXEC)
+		for _, fd := range parseRights(control[:controlSize]) {
+			descriptors = append(descriptors, fds.Adopt(fd))
+		}
+	})
 	if errors.Is(err, unix.EINTR) {
 		return receive(socket, data, flags)
 	}
-	if err != nil {
-		return 0, nil, err
-	}
-	descriptors, err := trackAll(parseRights(control[:controlSize]))
 	if err != nil {
 		return 0, nil, err
 	}

@@ -7,7 +7,6 @@
 package unixsock
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -18,27 +17,26 @@ import (
 	"github.com/softverbs/softverbs/internal/sys/fds"
 )
 
-const socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
-
 // ErrOtherUser means that the other end of a socket belongs to another user.
 var ErrOtherUser = errors.New("the peer belongs to another user")
 
 // Open returns a socket of a type such as unix.SOCK_STREAM.
 func Open(socketType int) (int, error) {
-	return fds.Track(unix.Socket(unix.AF_UNIX, socketType|socketFlags, 0))
+	return fds.Socket(unix.AF_UNIX, socketType|unix.SOCK_NONBLOCK, 0)
 }
 
 // Pair returns two sockets that are connected to each other.
 func Pair(socketType int) (first, second int, err error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, socketType|socketFlags, 0)
-	if err != nil {
-		return -1, -1, err
-	}
-	tracked, err := trackAll(pair[:])
-	if err != nil {
-		return -1, -1, err
-	}
-	return tracked[0], tracked[1], nil
+	first, second = -1, -1
+	fds.Briefly(func() {
+		var pair [2]int
+		pair, err = unix.Socketpair(unix.AF_UNIX, socketType|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err == nil {
+			first = fds.Adopt(pair[0])
+			second = fds.Adopt(pair[1])
+		}
+	})
+	return first, second, err
 }
 
 // Listen returns a socket that listens at a name. It fails with EADDRINUSE if the name is taken.
@@ -88,11 +86,10 @@ func Accept(listener int, otherUsers ...int) (int, error) {
 // Accept is the package's Accept, but also trusts the group.
 func (g Group) Accept(listener int, otherUsers ...int) (int, error) {
 	for {
-		socket, _, err := unix.Accept4(listener, socketFlags)
+		socket, err := fds.Accept(listener)
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ECONNABORTED) {
 			continue
 		}
-		socket, err = fds.Track(socket, err)
 		if err != nil {
 			return -1, err
 		}
@@ -115,18 +112,4 @@ func CheckPeer(socket int, otherUsers ...int) error {
 		return fmt.Errorf("%w, %d", ErrOtherUser, user)
 	}
 	return nil
-}
-
-// trackAll tracks all of some new descriptors, or closes them all.
-func trackAll(opened []int) (tracked []int, err error) {
-	for _, fd := range opened {
-		fd, trackErr := fds.Track(fd, nil)
-		tracked = append(tracked, fd)
-		err = cmp.Or(err, trackErr)
-	}
-	if err != nil {
-		fds.Close(tracked...)
-		return nil, err
-	}
-	return tracked, nil
 }

@@ -5,8 +5,10 @@
 #include <rdma/rdma_cma.h>
 #include <spawn.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 
 static int count_entries(const char *path)
 {
@@ -77,6 +79,49 @@ CASE(closing_all)
 		CHECK(open("file", O_CREAT | O_WRONLY | O_APPEND, 0600) == 3 + i);
 	check_write(pd);
 	CHECK(!stat("file", &status) && status.st_size == 0);
+}
+
+/* Returns the length of the address at which `softverbs stat` reaches this process. */
+static socklen_t find_monitor(struct sockaddr_un *address)
+{
+	char line[512], prefix[64], *name = NULL;
+	FILE *sockets = fopen("/proc/net/unix", "r");
+
+	snprintf(prefix, sizeof prefix, "@softverbs/stat1/%d/%d.", geteuid(), getpid());
+	while (!name && fgets(line, sizeof line, sockets))
+		name = strstr(line, prefix);
+	fclose(sockets);
+	CHECK(name);
+	size_t length = strcspn(name, "\n");
+	*address = (struct sockaddr_un){AF_UNIX};
+	memcpy(address->sun_path + 1, name + 1, length - 1);
+	return offsetof(struct sockaddr_un, sun_path) + length;
+}
+
+/* Each connection has a thread of the device's open descriptors, beside the program's own calls. */
+CASE(lowest_number_while_the_device_accepts)
+{
+	struct ibv_pd *pd = new_pd();
+	struct sockaddr_un monitor;
+	socklen_t length = find_monitor(&monitor);
+	int status;
+
+	pid_t child = fork();
+	for (int i = 0; !child && i < 300; i++) {
+		char byte;
+		int asker = socket(AF_UNIX, SOCK_STREAM, 0);
+		CHECK(!connect(asker, (struct sockaddr *)&monitor, length) && read(asker, &byte, 1) == 1);
+		close(asker);
+	}
+	if (!child)
+		_exit(0);
+	while (!waitpid(child, &status, WNOHANG)) {
+		closefrom(3);
+		CHECK(open("/dev/null", O_RDONLY) == 3);
+		CHECK(dup(3) == 4);
+	}
+	CHECK(status == 0);
+	check_write(pd);
 }
 
 static void set_file_limit(rlim_t soft, rlim_t hard)

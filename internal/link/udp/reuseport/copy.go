@@ -71,11 +71,11 @@ func copySocket(pid int, inode uint64) int {
 			continue
 		}
 		number, _ := strconv.Atoi(entry.Name())
-		process, err := fds.Track(unix.PidfdOpen(pid, 0))
+		process, err := fds.Open(func() (int, error) { return unix.PidfdOpen(pid, 0) })
 		if err != nil {
 			return -1
 		}
-		fd, err := fds.Track(unix.PidfdGetfd(process, number, 0))
+		fd, err := fds.Open(func() (int, error) { return unix.PidfdGetfd(process, number, 0) })
 		fds.Close(process)
 		var status unix.Stat_t
 		if err == nil && unix.Fstat(fd, &status) == nil && status.Ino == inode { // The number may have been reused.

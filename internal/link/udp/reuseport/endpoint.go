@@ -36,7 +36,7 @@ func (e Endpoint) socket(socketType int) (int, error) {
 	if e.Addr().Is4() {
 		family = unix.AF_INET
 	}
-	return fds.Track(unix.Socket(family, socketType|socketFlags, 0))
+	return fds.Socket(family, socketType|unix.SOCK_NONBLOCK, 0)
 }
 
 // name returns an abstract name that belongs to the endpoint. The join socket's name has no version

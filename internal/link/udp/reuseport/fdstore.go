@@ -134,7 +134,7 @@ func fillFDStore(name *unix.SockaddrUnix, items int, newItem func(item uint8) (i
 
 // newRegistry returns a file that holds the secret, and then the number of slots.
 func newRegistry(slots uint8) (int, error) {
-	fd, err := fds.Track(unix.MemfdCreate("softverbs-services", unix.MFD_CLOEXEC))
+	fd, err := fds.Memfd("softverbs-services", 0)
 	if err != nil {
 		return fd, err
 	}

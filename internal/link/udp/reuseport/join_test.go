@@ -36,7 +36,7 @@ func TestAnotherVersionIsRefused(t *testing.T) {
 	}
 	fds.Close(created.fdStore)
 	defer fds.Watch(created.joinSocket, func() bool {
-		conn, _, err := unix.Accept4(created.joinSocket, socketFlags)
+		conn, _, err := unix.Accept4(created.joinSocket, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 		if err == nil {
 			_, _ = unix.Write(conn, []byte{highSlotVersion + 1, 'm', 'o', 'r', 'e'})
 			fds.Close(conn)

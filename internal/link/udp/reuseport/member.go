@@ -45,7 +45,6 @@ const (
 	// unsteeredVersion is given by an unsteered group, for the same reason.
 	unsteeredVersion = 3
 
-	socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 	// lingerTime is how long the sockets of a dying last member may take to close.
 	lingerTime = 500 * time.Millisecond
 	// firstJoinTimeout is how long a newcomer waits for the answer to its first request.

@@ -72,7 +72,7 @@ func (m *Member) openRegistryFile() (err error) {
 		return err
 	}
 	defer fds.Close(shared)
-	m.registry.file, err = fds.Track(unix.Open(fmt.Sprint("/proc/thread-self/fd/", shared), unix.O_RDWR|unix.O_CLOEXEC, 0))
+	m.registry.file, err = fds.OpenPath(fmt.Sprint("/proc/thread-self/fd/", shared), unix.O_RDWR, 0)
 	if err != nil {
 		return fmt.Errorf("opening the list of services through /proc: %w", err)
 	}
