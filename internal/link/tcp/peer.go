@@ -47,6 +47,7 @@ type peer struct {
 	management []heldPacket
 	// hasLost says that packets may have been lost since the transport was last told.
 	hasLost bool
+	pings   pings
 }
 
 type heldPacket struct {
@@ -231,6 +232,7 @@ func (p *peer) streamClosed(s *stream, cause error) {
 	p.streams = slices.DeleteFunc(p.streams, func(other *stream) bool { return other == s })
 	p.usedAt = now
 	p.hasLost = true
+	p.pings.answered = p.pings.sent // Its ping or its pong may be lost too.
 	if len(p.streams) > 0 {
 		p.resume()
 		return

@@ -38,8 +38,6 @@ type stream struct {
 	seen                      counts
 	heardAt, takenAt, wholeAt time.Time
 	checkedAt                 time.Time
-	pings, pongs              uint32
-	pingPosition              int64
 }
 
 // counts is how far a stream had got.
@@ -134,13 +132,6 @@ func (s *stream) keep(parts [][]byte, skip int) error {
 		}
 	}
 	return nil
-}
-
-func (s *stream) sendControl(kind uint8, number uint32) {
-	if len(s.backlog) < maxBacklog {
-		s.backlog = appendControl(s.backlog, kind, number)
-		s.flushSoon()
-	}
 }
 
 func (s *stream) flushSoon() {
@@ -247,14 +238,6 @@ func (s *stream) deliver(p *link.Packet) {
 	l.receiver.Deliver(p)
 }
 
-func (s *stream) control(kind uint8, number uint32) {
-	if kind == kindPing {
-		s.sendControl(kindPong, number)
-	} else if number == s.pings {
-		s.pongs = number
-	}
-}
-
 func (s *stream) ready(events uint32) {
 	if events&unix.EPOLLOUT != 0 {
 		s.full = false
@@ -292,24 +275,6 @@ func (s *stream) check(now time.Time) {
 	}
 	s.seen = seen
 	s.checkedAt = now
-}
-
-// lagging is Link.Lagging for another host. A ping follows what was sent, and the peer is lagging for as
-// long as that, or its pong, is in a queue that moves.
-func (s *stream) lagging(mark *link.Mark) bool {
-	now, next := time.Now(), link.Mark(s.pings)+1
-	hasPassed := *mark != 0 && link.Mark(s.pongs) >= *mark
-	if *mark == 0 || hasPassed || *mark > next {
-		*mark = next
-	}
-	if s.pongs == s.pings && len(s.backlog) < maxBacklog {
-		s.pings++
-		s.pingPosition = s.written + int64(len(s.backlog))
-		s.sendControl(kindPing, s.pings)
-	}
-	s.check(now)
-	isLeaving := s.seen.acknowledged < s.pingPosition && now.Sub(s.takenAt) < stallTimeout
-	return !hasPassed && (isLeaving || now.Sub(s.heardAt) < stallTimeout)
 }
 
 func (s *stream) tick(now time.Time) {

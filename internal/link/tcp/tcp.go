@@ -323,17 +323,6 @@ func (l *Link) Park() bool { return !l.baseHasWork && len(l.notices) == 0 }
 // Unpark implements link.Link. The base link stays parked, since only its descriptor says when to read it.
 func (*Link) Unpark(bool) {}
 
-// Lagging implements link.Link.
-func (l *Link) Lagging(to *link.Route, mark *link.Mark) bool {
-	if l.isLocal(to.Addr) {
-		return l.base.Lagging(to, mark)
-	}
-	if p := l.peers[l.pathOf(to)]; p != nil && len(p.streams) > 0 {
-		return p.streams[0].lagging(mark)
-	}
-	return false
-}
-
 // Close implements link.Link.
 func (l *Link) Close() error {
 	if l.closed {

@@ -175,7 +175,7 @@ func TestAClientThatNeverReadsIsOwedABoundedBacklog(t *testing.T) {
 	pings := bytes.Repeat(appendControl(nil, kindPing, 1), 1<<19)
 	go func() { _, _ = client.Write(pings) }()
 	run(t, func() bool { return s.received == int64(len(pings)) }, server)
-	if len(s.backlog) > maxBacklog+prefixSize {
+	if len(s.backlog) > maxBacklog+controlRoom+prefixSize {
 		t.Fatalf("the backlog has %d bytes", len(s.backlog))
 	}
 }
