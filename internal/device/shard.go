@@ -257,9 +257,10 @@ func (s *Shard) transmit() (sent bool) {
 	}
 	sent = s.NIC.Transmit()
 	if s.acks.due(s.NIC, s.now, sent) {
-		s.NIC.SendAcks()
+		s.sendAcks()
+	} else {
+		s.link.Flush()
 	}
-	s.link.Flush()
 	s.cork.flushed(s.now)
 	return sent
 }
@@ -290,9 +291,14 @@ func (s *Shard) Deadline() time.Duration {
 // FlushAcks sends the ACKs that are being held back, for a process that is about to exit.
 func (s *Shard) FlushAcks() {
 	if !s.closed {
-		s.NIC.SendAcks()
-		s.link.Flush()
+		s.sendAcks()
 	}
+}
+
+func (s *Shard) sendAcks() {
+	s.NIC.SendAcks()
+	s.link.Flush()
+	s.acks.sent()
 }
 
 // lingerTime is how long a closing shard waits for its disconnects to be answered.

@@ -19,10 +19,15 @@ func (qp *QP) scheduleAck() {
 
 // sendAck acknowledges everything executed, if an ACK is due.
 func (qp *QP) sendAck() {
-	// An ACK that overtook a READ's responses would tell the requester that they were lost.
-	if r := &qp.resp; r.ackDue && !r.read.active && len(r.delayed) == 0 {
-		qp.sendAcknowledge(r.expected.Add(-1), wire.Ack)
+	if qp.mayAck() {
+		qp.sendAcknowledge(qp.resp.expected.Add(-1), wire.Ack)
 	}
+}
+
+func (qp *QP) mayAck() bool {
+	r := &qp.resp
+	// An ACK that overtook a READ's responses would tell the requester that they were lost.
+	return r.ackDue && !r.read.active && len(r.delayed) == 0
 }
 
 func (qp *QP) responseHeader(opcode wire.Opcode, psn wire.PSN, syndrome wire.Syndrome) []byte {

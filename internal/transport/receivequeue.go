@@ -171,7 +171,7 @@ func (qp *QP) takeReceive() bool {
 func (qp *QP) completeReceive(c Completion, solicited bool) {
 	c.ID = qp.resp.receive.id
 	qp.resp.receive.taken = false
-	// A program may end in any way once it has seen the completion, so the ACK must leave first.
+	// A program may end in any way once it has seen the completion, so the ACK must be safe first.
 	qp.nic.ackUrgent = qp.nic.ackUrgent || qp.ackScheduled
 	c.solicited = solicited
 	c.slots = qp.rq.holdSlot(qp.nic.Caps)

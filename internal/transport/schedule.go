@@ -7,6 +7,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/verbs"
+	"github.com/softverbs/softverbs/internal/wire"
 )
 
 // qpQueue is a FIFO of QPs. A QP is in at most one qpQueue at a time.
@@ -149,6 +150,19 @@ func (n *NIC) OwesAcks() bool { return len(n.scheduledAcks) > 0 }
 
 // AckUrgent reports that a scheduled ACK is for a message that has completed a receive.
 func (n *NIC) AckUrgent() bool { return n.ackUrgent }
+
+// OnlyAck returns the packet that SendAcks would send now, if there is just one and a datagram would
+// carry it to a device of this host. Otherwise it returns nil. The packet is valid until the NIC's next call.
+func (n *NIC) OnlyAck() (*link.Route, []byte) {
+	if len(n.scheduledAcks) != 1 {
+		return nil, nil
+	}
+	qp := n.scheduledAcks[0]
+	if !qp.mayAck() || qp.resp.delayedWriteLost || qp.path == nil || !qp.path.local || n.Network.Segment(&qp.route) != 0 {
+		return nil, nil
+	}
+	return &qp.route, qp.responseHeader(wire.Acknowledge, qp.resp.expected.Add(-1), wire.Ack)
+}
 
 // SendAcks sends one ACK for each QP that has scheduled any. The later it is called, the more
 // packets each ACK covers.

@@ -9,11 +9,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/softverbs/softverbs/internal/cm"
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/device/settings"
-	"github.com/softverbs/softverbs/internal/fault/powercut"
-	"github.com/softverbs/softverbs/internal/preload/reaper"
 	"github.com/softverbs/softverbs/internal/transport"
 	"github.com/softverbs/softverbs/internal/verbs"
 )
@@ -111,34 +108,10 @@ func deviceFor(c *C.struct_sv_device) (*openDevice, error) {
 		Device: opened, c: c, caps: first.Caps, nic: first.NIC, port: first.Port,
 		contexts: map[*C.struct_ibv_context]*verbsContext{},
 	}
-	if dreqs == nil {
-		dreqs = reaper.NewTable(first.Info().Port)
-		powercut.OnCut(abandonDREQs)
-	}
-	first.OnConnection = updateDREQ
+	connectToReaper(opened)
 	first.NIC.Keys.AddressSpace = addressSpace
 	opened.ListObjects = dev.listObjects
 	opened.OnEvent(dev.routeAsyncEvent)
 	openDevices = append(openDevices, dev)
 	return dev, nil
-}
-
-var (
-	// dreqLock guards dreqs among devices, which update it under their own locks alone.
-	dreqLock sync.Mutex
-	// dreqs is nil until a device is open.
-	dreqs *reaper.Table
-)
-
-// abandonDREQs keeps the reaper silent after an injected power cut.
-func abandonDREQs(uint64) {
-	dreqLock.Lock()
-	defer dreqLock.Unlock()
-	dreqs.Abandon()
-}
-
-func updateDREQ(id *cm.ID) {
-	dreqLock.Lock()
-	defer dreqLock.Unlock()
-	dreqs.Update(id)
 }

@@ -101,14 +101,14 @@ func sendWhenPassable(udpPort uint16, messages []reaper.Message) {
 			}
 		}
 		if len(passable) > 0 {
-			sendDREQs(udpPort, passable)
+			send(udpPort, passable)
 		}
 		messages = blocked
 	}
 }
 
-// sendDREQs repeats itself against loss, since it doesn't read the answers.
-func sendDREQs(udpPort uint16, messages []reaper.Message) {
+// send repeats itself against loss, since it doesn't read the answers.
+func send(udpPort uint16, messages []reaper.Message) {
 	const copies, interval = 3, 100 * time.Millisecond
 	host, err := netdev.Read()
 	if err != nil {
@@ -123,13 +123,25 @@ func sendDREQs(udpPort uint16, messages []reaper.Message) {
 		return
 	}
 	defer sender.Close()
-	header := wire.AppendManagementHeader(nil)
 	for i := range copies {
 		time.Sleep(time.Duration(i) * interval)
 		for _, message := range messages {
-			route := link.Route{Source: message.From, Addr: message.To, QPN: wire.ManagementQP}
-			_ = sender.Send(&route, header, [][]byte{message.Datagram}) // Only memory that faults is an error.
+			sendOne(sender, message)
 		}
-		sender.Flush()
 	}
+}
+
+// sendOne sends at once, so that a QP's ACK arrives before the DREQ that ends it.
+func sendOne(sender link.Link, message reaper.Message) {
+	route := link.Route{Source: message.From, Addr: message.To, QPN: wire.ManagementQP}
+	header, payload := wire.AppendManagementHeader(nil), [][]byte{message.Datagram}
+	if message.IsAck {
+		if len(message.Datagram) != wire.BTHSize+wire.AETHSize {
+			return
+		}
+		header, payload = message.Datagram, nil
+		route.QPN = wire.BTH(header).DestQP()
+	}
+	_ = sender.Send(&route, header, payload) // Only memory that faults is an error.
+	sender.Flush()
 }

@@ -20,7 +20,9 @@ import (
 // Message is a datagram that a dead process left to be sent.
 type Message struct {
 	From, To netip.Addr
+	// Datagram is a DREQ without its transport headers, or else a whole ACK.
 	Datagram []byte
+	IsAck    bool
 }
 
 // Listen returns a socket for Serve, and the value of Variable that leads to it.
@@ -36,7 +38,7 @@ func Listen() (listener *os.File, name string, err error) {
 // idleInterval is how often an idle reaper asks whether it is still wanted.
 const idleInterval = 250 * time.Millisecond
 
-// Serve takes DREQ tables. When a table's process is gone, Serve calls send with its messages, on
+// Serve takes tables. When a table's process is gone, Serve calls send with its messages, on
 // any goroutine. Once it holds no table and wanted says no, it closes the listener and returns.
 func Serve(listener *os.File, wanted func() bool, send func(udpPort uint16, messages []Message)) {
 	defer func() { _ = listener.Close() }()
@@ -74,7 +76,7 @@ func Serve(listener *os.File, wanted func() bool, send func(udpPort uint16, mess
 	}
 }
 
-// awaitExit takes one process's DREQ table, and reads it when the process is gone.
+// awaitExit takes one process's table, and reads it when the process is gone.
 func awaitExit(socket int) (udpPort uint16, messages []Message) {
 	if unix.SetNonblock(socket, false) != nil {
 		return udpPort, nil
@@ -109,14 +111,15 @@ func readTable(file int) (table []byte) {
 
 // parse returns the messages in a table's entries, skipping any entry that is free or damaged.
 func parse(table []byte) (messages []Message) {
-	for entry := range slices.Chunk(table, entrySize) {
+	for index, entry := range slices.Collect(slices.Chunk(table, entrySize)) {
 		if len(entry) <= entryHeader {
 			continue
 		}
 		end := entryHeader + int(binary.BigEndian.Uint16(entry))
 		if end > entryHeader && end <= len(entry) {
-			from, to := netip.AddrFrom16([16]byte(entry[2:])).Unmap(), netip.AddrFrom16([16]byte(entry[2+16:])).Unmap()
-			messages = append(messages, Message{from, to, entry[entryHeader:end]})
+			from := netip.AddrFrom16([16]byte(entry[sourceOffset:])).Unmap()
+			to := netip.AddrFrom16([16]byte(entry[destOffset:])).Unmap()
+			messages = append(messages, Message{from, to, entry[entryHeader:end], index < ackEntries})
 		}
 	}
 	return messages

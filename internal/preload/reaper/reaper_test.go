@@ -2,6 +2,7 @@ package reaper
 
 import (
 	"net/netip"
+	"reflect"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +28,33 @@ func TestTableHoldsOnlyOpenConnections(t *testing.T) {
 	table.Forget(connection("last"))
 	defer unix.Close(table.file)
 	if got := parse(readTable(table.file)); len(got) != 2 || string(got[0].Datagram) != "third" || string(got[1].Datagram) != "second" || got[0].From.Next() != got[0].To {
-		t.Errorf("the table holds %q", got)
+		t.Errorf("the table holds %v", got)
+	}
+}
+
+func TestAnAckIsSentFirstUnlessItIsClearedOrAbandoned(t *testing.T) {
+	table := NewTable(0)
+	file, err := unix.MemfdCreate("table", unix.MFD_CLOEXEC)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(file)
+	table.file = file
+	table.Update(connection("dreq"))
+	cleared, held := table.NewAckEntry(), table.NewAckEntry()
+	from, to := netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("2001:db8::2")
+	cleared.Store(from, to, []byte("sent"))
+	cleared.Clear()
+	held.Store(from, to, []byte("an older ack"))
+	held.Store(from, to, []byte("ack"))
+	got := parse(readTable(file))
+	if len(got) != 2 || !reflect.DeepEqual(got[0], Message{from, to, []byte("ack"), true}) || got[1].IsAck {
+		t.Errorf("the table holds %v", got)
+	}
+	table.Abandon()
+	held.Store(from, to, []byte("ack"))
+	if got := parse(readTable(file)); len(got) != 0 {
+		t.Errorf("an abandoned table holds %v", got)
 	}
 }
 

@@ -1,7 +1,7 @@
 // Package reaper disconnects the connections of a process that dies, as Linux's kernel does. The
-// process keeps a DREQ table: a memory file that holds the disconnect request of each connection.
-// The reaper, another process, holds the file too, and sends what is in it when the process is
-// gone. The package doesn't know what the requests say.
+// process keeps a table: a memory file that holds the disconnect request of each connection, and any
+// ACK that it has held back. The reaper, another process, holds the file too, and sends what is in it
+// when the process is gone. The package doesn't know what the packets say.
 package reaper
 
 import (
@@ -21,11 +21,13 @@ const Variable = "SOFTVERBS_KEEPER"
 
 // A table is handed over with a greeting: the version, then the UDP port.
 // The table is an array of entries: a length, which is 0 in a free one, the source and the
-// destination, and the datagram.
+// destination, and the datagram. The first ackEntries hold ACKs, and the rest DREQs.
 const (
-	version     = 2
-	entryHeader = 2 + 16 + 16
-	entrySize   = 512
+	version      = 2
+	sourceOffset = 2
+	destOffset   = sourceOffset + 16
+	entryHeader  = destOffset + 16
+	entrySize    = 512
 )
 
 // Connection is what a table needs to know of a connection.
@@ -34,7 +36,7 @@ type Connection interface {
 	PendingDREQ() (from, to netip.Addr, datagram []byte)
 }
 
-// Table is a process's DREQ table. Without a reaper it does nothing. It has no lock, so its owner
+// Table is a process's table. Without a reaper it does nothing. It has no lock, so its owner
 // must make one call at a time.
 type Table struct {
 	udpPort uint16
@@ -45,6 +47,9 @@ type Table struct {
 	// entries holds the index of each connection's entry, and free lists the unused ones.
 	entries map[Connection]int64
 	free    []int64
+	// acks is the mapping of the entries for ACKs, of which acksUsed have been given out.
+	acks     []byte
+	acksUsed int
 }
 
 // NewTable returns an empty table for devices that use a UDP port, for the environment's reaper.
@@ -62,7 +67,7 @@ func (t *Table) Update(c Connection) {
 	if _, known := t.entries[c]; known || !t.open() {
 		return
 	}
-	index := int64(len(t.entries))
+	index := int64(ackEntries + len(t.entries))
 	if last := len(t.free) - 1; last >= 0 {
 		index = t.free[last]
 		t.free = t.free[:last]
@@ -84,6 +89,7 @@ func (t *Table) Forget(c Connection) {
 
 // Abandon leaves the reaper nothing to send, for a process that is about to lose power.
 func (t *Table) Abandon() {
+	t.detachAcks()
 	_ = unix.Ftruncate(t.file, 0) // There may be no file.
 	t.file = -1
 	t.reaper = ""
@@ -104,7 +110,7 @@ func (t *Table) open() bool {
 	if err != nil {
 		return false
 	}
-	file, err := fds.Memfd("softverbs-dreqs", 0)
+	file, err := fds.Memfd("softverbs-reaper", 0)
 	if err == nil {
 		greeting := binary.BigEndian.AppendUint16([]byte{version}, t.udpPort)
 		err = unixsock.Send(socket, greeting, file)
