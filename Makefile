@@ -32,11 +32,11 @@ api:
 test:
 	go test ./...
 
-# These two packages only drive programs that are built without the detector.
 # The packages whose goroutines share the most.
 test-race:
 	go test -race -short ./internal/device/... ./internal/link/udp/... ./internal/link/shm ./internal/nvme/... ./rdma ./nvmf
 
+# The two packages left out only drive programs that are built without the detector.
 test-race-long:
 	go test -race -short $$(go list ./... | grep -vE '/test/(api|preload)$$')
 

@@ -100,7 +100,7 @@ type Shard struct {
 	readied   bool          // a goroutine has been woken or started
 	lingering Signal
 	monitor   *fds.Watcher
-	// rings is nil unless the shard has a fast path, which noFastPath forbids.
+	// rings is nil until Share has found that the link has some. noFastPath keeps them from C.
 	rings      link.Rings
 	noFastPath bool
 	sharedShard

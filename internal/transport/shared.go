@@ -69,11 +69,11 @@ func (n *NIC) Share() unsafe.Pointer {
 	return unsafe.Pointer(n.shared)
 }
 
-// Share lets the NIC's fast path use the QP, whose completions then have no Time. receives is the
+// Share lets the NIC's fast path use an RC QP, whose completions then have no Time. receives is the
 // struct sv_receives that NextReceive takes from, or nil.
 func (qp *QP) Share(receives unsafe.Pointer) {
 	// C can't set the pointers that FreeSlotsAtPoll keeps beside completions.
-	if qp.kind != verbs.RC || qp.nic.Caps.Behavior.FreeSlotsAtPoll {
+	if qp.nic.Caps.Behavior.FreeSlotsAtPoll {
 		return
 	}
 	qp.shared = &sharedQP{

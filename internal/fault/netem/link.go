@@ -62,6 +62,8 @@ func (l *Link) Start(clock Clock) {
 
 func (l *Link) source(to *link.Route) netip.Addr { return cmp.Or(to.Source, l.addr) }
 
+func (l *Link) isPerfect() bool { return l.rules() == nil && !l.Down }
+
 func (l *Link) affects(own, peer netip.Addr) bool {
 	rules := l.rules()
 	return l.Down || rules != nil && rules.Affects(own, peer)
@@ -95,7 +97,7 @@ func (l *Link) Lagging(to *link.Route, mark *link.Mark) bool {
 
 // Lend implements link.Lender, so that a link runs at full speed until it has a rule.
 func (l *Link) Lend() link.Rings {
-	if l.rules() != nil || l.Down || len(l.delayed) > 0 {
+	if !l.isPerfect() || len(l.delayed) > 0 {
 		return nil
 	}
 	return link.Lend(l.Link)
@@ -236,7 +238,7 @@ func (f *filter) Deliver(p *link.Packet) {
 // Destination implements link.Placer. Under any rule it declines, since Deliver may yet drop the packet.
 func (f *filter) Destination(p *link.Packet, length int) []byte {
 	placer, places := f.Receiver.(link.Placer)
-	if !places || f.link.rules() != nil || f.link.Down {
+	if !places || !f.link.isPerfect() {
 		return nil
 	}
 	return placer.Destination(p, length)

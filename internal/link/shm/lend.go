@@ -13,13 +13,7 @@ func (l *Link) Lend() link.Rings { return l }
 func (l *Link) Readers() unsafe.Pointer { return unsafe.Pointer(l) }
 
 // Writer implements link.Rings.
-func (l *Link) Writer(to *link.Route) unsafe.Pointer {
-	peer := pathOf(to)
-	if l.last != nil && l.last.to == peer {
-		return unsafe.Pointer(l.last)
-	}
-	return unsafe.Pointer(l.writers[peer])
-}
+func (l *Link) Writer(to *link.Route) unsafe.Pointer { return unsafe.Pointer(l.openWriter(pathOf(to))) }
 
 // IsQuiet implements link.Rings.
 func (l *Link) IsQuiet() bool { return l.baseCredit == 0 && len(l.readers) > 0 && len(l.drops) == 0 }

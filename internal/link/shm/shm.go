@@ -179,16 +179,21 @@ func pathOf(to *link.Route) path { return path{to.Source, endpoint{to.Addr, to.Q
 
 func isForBase(to *link.Route) bool { return to.QPN == wire.ManagementQP || to.QPN == wire.MulticastQP }
 
-func (l *Link) writerFor(to *link.Route) *writer {
-	peer := pathOf(to)
+// openWriter returns nil if there is no ring to the peer yet.
+func (l *Link) openWriter(peer path) *writer {
 	if l.last != nil && l.last.to == peer {
 		return l.last
 	}
-	w := l.writers[peer]
+	return l.writers[peer]
+}
+
+func (l *Link) writerFor(to *link.Route) *writer {
+	peer := pathOf(to)
+	w := l.openWriter(peer)
 	if w == nil && !isForBase(to) {
 		w = l.lookFor(peer)
 	}
-	if w != nil {
+	if w != nil && w != l.last {
 		l.last = w
 	}
 	return w

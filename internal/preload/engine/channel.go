@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"sync/atomic"
 	"syscall"
-	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/device"
 	"github.com/softverbs/softverbs/internal/verbs/errs"
@@ -121,18 +120,14 @@ func sv_attend(c *C.struct_sv_attendance) C.int {
 //export sv_take_cq_event
 func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.int {
 	var awaited *completionChannel
-	outcome := lockedQuietly(func() error {
-		ch, err := find[*completionChannel](c)
-		if err != nil {
-			return unknownChannel(unsafe.Pointer(c))
-		}
+	outcome := lockedQuietly(onChannel(c, func(ch *completionChannel) error {
 		ch.blockingScore = max(ch.blockingScore-1, 0)
-		err = ch.take(result)
+		err := ch.take(result)
 		if err != nil && ch.events.Blocks() {
 			awaited = ch
 		}
 		return err
-	})
+	}))
 	if awaited == nil && outcome == C.int(syscall.EAGAIN) {
 		return C.SV_NO_EVENT
 	}
@@ -141,7 +136,7 @@ func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.
 	}
 	shard := cmp.Or(awaited.armedOn.Load(), awaited.dev().First())
 	shard.Expect(awaited.events.hasEvents)
-	return withChannel(c, func(ch *completionChannel) error {
+	return locked(onChannel(c, func(ch *completionChannel) error {
 		err := ch.take(result)
 		ch.blockingScore = maxBlockingScore
 		if err != nil {
@@ -152,7 +147,7 @@ func sv_take_cq_event(c *C.struct_ibv_comp_channel, result **C.struct_ibv_cq) C.
 			}
 		}
 		return err
-	})
+	}))
 }
 
 func (ch *completionChannel) take(result **C.struct_ibv_cq) error {

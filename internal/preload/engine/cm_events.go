@@ -189,7 +189,7 @@ func (v *cmEvent) describe(c *C.struct_sv_cm_event, id *cmID) {
 
 //export sv_take_cm_event
 func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rdma_cm_event) C.int {
-	return withChannel(channel, func(ch *cmChannel) error {
+	return locked(onChannel(channel, func(ch *cmChannel) error {
 		v, err := ch.events.pop()
 		if err != nil {
 			return err
@@ -207,7 +207,7 @@ func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rd
 		v.owner.noteEventTaken()
 		*result = &c.event
 		return nil
-	})
+	}))
 }
 
 //export sv_rdma_ack_cm_event

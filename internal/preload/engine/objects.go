@@ -151,15 +151,15 @@ func with[R resource, T any](c *T, body func(R) error) C.int {
 	})
 }
 
-// withChannel is with for taking an event. Another thread may have closed the channel meanwhile.
-func withChannel[R resource, T any](c *T, body func(R) error) C.int {
-	return locked(func() error {
+// onChannel makes the body of an entry point that takes an event. Another thread may have closed the channel meanwhile.
+func onChannel[R resource, T any](c *T, body func(R) error) func() error {
+	return func() error {
 		r, err := find[R](c)
 		if err != nil {
 			return unknownChannel(unsafe.Pointer(c))
 		}
 		return body(r)
-	})
+	}
 }
 
 // as views C memory as another type: a union as a member, or a structure as the one that it starts.

@@ -14,8 +14,8 @@ import (
 //
 // C then holds addresses in Go's heap. Go never moves what is there, and each stays alive for as
 // long as the object whose C half has it.
-func (q *queuePair) share(queues ...*completionQueue) {
-	if q.qp.Kind() != verbs.RC || queues[0].timestamped || queues[1].timestamped {
+func (q *queuePair) share(send, receive *completionQueue) {
+	if q.qp.Kind() != verbs.RC || send.timestamped || receive.timestamped {
 		return
 	}
 	shard := q.shard.Share()
@@ -28,7 +28,7 @@ func (q *queuePair) share(queues ...*completionQueue) {
 	}
 	q.qp.Share(receives)
 	setAddress(unsafe.Pointer(&q.c.shard), shard)
-	for _, queue := range queues {
+	for _, queue := range []*completionQueue{send, receive} {
 		c := (*C.struct_sv_cq)(queue.memory)
 		setAddress(unsafe.Pointer(&c.queue), unsafe.Pointer(queue.cq))
 		setAddress(unsafe.Pointer(&c.shard), shard)

@@ -1,8 +1,6 @@
 /* The fast path's poll: it reads the rings and the CQ, and decides when the engine must have a turn. */
 #include "fastpath.h"
 
-#include <time.h>
-
 enum {
 	/* Reading the clock costs as much as a poll, so it is read once in this many. */
 	POLLS_PER_TICK = 16,
@@ -80,10 +78,8 @@ static inline enum outcome for_each_ring(struct sv_shard *shard, enum outcome (*
 
 static enum outcome tick(struct sv_shard *shard)
 {
-	struct timespec clock;
+	int64_t now = sv_now() - shard->clock_start;
 
-	clock_gettime(CLOCK_MONOTONIC, &clock);
-	int64_t now = clock.tv_sec * 1000000000LL + clock.tv_nsec - shard->clock_start;
 	if (shard->worked)
 		shard->last_work = now;
 	shard->worked = false;

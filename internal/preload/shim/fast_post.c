@@ -12,11 +12,8 @@ static const uint8_t opcodes[] = {
 };
 
 static bool is_send_or_write(const struct ibv_send_wr *wr) { return wr->opcode < COUNT(opcodes); }
-static bool is_write(const struct ibv_send_wr *wr) { return wr->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM; }
-static bool has_immediate(const struct ibv_send_wr *wr) { return wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM || wr->opcode == IBV_WR_SEND_WITH_IMM; }
-static size_t header_length(const struct ibv_send_wr *wr) { return sizeof(struct bth) + is_write(wr) * sizeof(struct reth) + has_immediate(wr) * sizeof wr->imm_data; }
 static int64_t send_room(const struct sv_send_queue *sq) { return sq->sizes.send_depth - (sq->tail - sq->head); }
-static uint32_t tail_slot(const struct sv_send_queue *sq) { return sq->tail & (sq->entries.length - 1); }
+static uint32_t tail_slot(const struct sv_send_queue *sq) { return send_slot(sq, sq->tail); }
 static size_t padding(size_t length) { return -length & 3; }
 
 static void claim_line(const void *line)
@@ -88,12 +85,12 @@ static void write_headers(const struct sv_queue_pair *qp, const struct ibv_send_
 
 	memcpy(packet, &bth, sizeof bth);
 	packet += sizeof bth;
-	if (is_write(wr)) {
+	if (is_write(bth.opcode)) {
 		struct reth reth = {htobe64(wr->wr.rdma.remote_addr), htobe32(wr->wr.rdma.rkey), htobe32(length)};
 		memcpy(packet, &reth, sizeof reth);
 		packet += sizeof reth;
 	}
-	if (has_immediate(wr))
+	if (has_immediate(bth.opcode))
 		memcpy(packet, &wr->imm_data, sizeof wr->imm_data);
 }
 
@@ -137,7 +134,7 @@ static bool send_request(struct sv_nic *nic, struct sv_queue_pair *qp, const str
 
 	if (length < 0 || !send_room(qp->sq) || qp->req->next - qp->req->unacked >= SV_MAX_UNACKED)
 		return false;
-	size_t headers = header_length(wr), padded = length + padding(length);
+	size_t headers = header_length(opcodes[wr->opcode]), padded = length + padding(length);
 	if (!has_room(writer, record_size(headers + padded) + SV_RING_RESERVE))
 		return false;
 

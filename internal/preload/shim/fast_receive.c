@@ -31,7 +31,7 @@ static void complete(struct sv_completion_queue *cq, struct sv_completion_entry 
 static bool retire_oldest(struct sv_queue_pair *qp, int64_t through)
 {
 	struct sv_send_queue *sq = qp->sq;
-	const struct sv_send_entry *entry = &sq->entries.at[sq->head & (sq->entries.length - 1)];
+	const struct sv_send_entry *entry = &sq->entries.at[send_slot(sq, sq->head)];
 	const struct sv_work_request *request = &entry->work_request;
 
 	if (entry->end > through)
@@ -53,7 +53,7 @@ static bool retire_oldest(struct sv_queue_pair *qp, int64_t through)
 static bool covers_only_data(const struct sv_send_queue *sq, int64_t through)
 {
 	for (uint32_t index = sq->head; index != sq->tail; index++) {
-		const struct sv_send_entry *entry = &sq->entries.at[index & (sq->entries.length - 1)];
+		const struct sv_send_entry *entry = &sq->entries.at[send_slot(sq, index)];
 		if (entry->end > through)
 			return true;
 		if (entry->work_request.op > IBV_WR_SEND_WITH_IMM || entry->status || entry->canceled)
@@ -147,9 +147,6 @@ static bool place_write(const struct sv_nic *nic, const struct sv_queue_pair *qp
 	return !packet->length || place(nic, qp, packet, (struct sv_sge){be64toh(reth.address), packet->length, be32toh(reth.key)}, SV_REMOTE_WRITE);
 }
 
-static bool is_write(uint8_t opcode) { return opcode == WRITE_ONLY || opcode == WRITE_ONLY_IMMEDIATE; }
-static bool has_immediate(uint8_t opcode) { return opcode == SEND_ONLY_IMMEDIATE || opcode == WRITE_ONLY_IMMEDIATE; }
-
 static void complete_receive(struct sv_queue_pair *qp, const struct packet *packet, const struct sv_receive *receive)
 {
 	uint8_t opcode = packet->bth.opcode;
@@ -190,16 +187,6 @@ static bool execute(struct sv_nic *nic, struct sv_queue_pair *qp, const struct p
 	if (receive)
 		complete_receive(qp, packet, receive);
 	return true;
-}
-
-/* Returns 0 for a packet that the fast path doesn't know. */
-static size_t header_length(uint8_t opcode)
-{
-	if (opcode == ACKNOWLEDGE)
-		return sizeof(struct bth) + sizeof(uint32_t);
-	if (opcode == SEND_ONLY || is_write(opcode) || has_immediate(opcode))
-		return sizeof(struct bth) + is_write(opcode) * sizeof(struct reth) + has_immediate(opcode) * sizeof(uint32_t);
-	return 0;
 }
 
 static bool unpack(struct packet *packet, const struct sv_record *record, uint64_t descriptor)

@@ -37,6 +37,21 @@ struct reth {
 	uint32_t key, length;
 } __attribute__((packed));
 
+static inline bool is_write(uint8_t opcode) { return opcode == WRITE_ONLY || opcode == WRITE_ONLY_IMMEDIATE; }
+static inline bool has_immediate(uint8_t opcode) { return opcode == SEND_ONLY_IMMEDIATE || opcode == WRITE_ONLY_IMMEDIATE; }
+
+/* Returns 0 for a packet that the fast path doesn't know. */
+static inline size_t header_length(uint8_t opcode)
+{
+	if (opcode == ACKNOWLEDGE)
+		return sizeof(struct bth) + sizeof(uint32_t);
+	if (opcode == SEND_ONLY || is_write(opcode) || has_immediate(opcode))
+		return sizeof(struct bth) + is_write(opcode) * sizeof(struct reth) + has_immediate(opcode) * sizeof(uint32_t);
+	return 0;
+}
+
+static inline uint32_t send_slot(const struct sv_send_queue *sq, uint32_t index) { return index & (sq->entries.length - 1); }
+
 /* Takes the shard's lock if it is free. Signals then wait, as in a call into the engine. */
 static inline bool lock_shard(struct sv_shard *shard)
 {

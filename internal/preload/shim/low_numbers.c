@@ -5,14 +5,12 @@
  */
 #include "library.h"
 
-#include <time.h>
-
 enum {
 	PAUSE_NANOSECONDS = 20000,
 	/* A call of the program's that takes this long is blocked, and already has its number. */
-	ENGINE_PATIENCE_MILLISECONDS = 50,
+	ENGINE_PATIENCE = 50 * MILLISECOND,
 	/* A debugger may have stopped the engine's thread. */
-	PROGRAM_PATIENCE_MILLISECONDS = 1000,
+	PROGRAM_PATIENCE = 1000 * MILLISECOND,
 };
 
 /* How many of the engine's threads hold low numbers, or are waiting to. Accessed atomically. */
@@ -25,14 +23,6 @@ static unsigned borrowers;
 static uint64_t calls;
 #define ERA(word) ((word) >> 32)
 #define CALLS(word) ((uint32_t)(word))
-
-static int64_t milliseconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 /* Unlike nanosleep, this is no cancellation point. */
 static void pause_briefly(void)
@@ -48,9 +38,9 @@ void sv_numbers_borrow(void)
 	uint64_t word;
 
 	__atomic_fetch_add(&borrowers, 1, __ATOMIC_SEQ_CST);
-	int64_t limit = milliseconds() + ENGINE_PATIENCE_MILLISECONDS;
+	int64_t limit = sv_now() + ENGINE_PATIENCE;
 	while (CALLS(word = __atomic_load_n(&calls, __ATOMIC_SEQ_CST))) {
-		if (milliseconds() < limit)
+		if (sv_now() < limit)
 			pause_briefly();
 		else
 			__atomic_compare_exchange_n(&calls, &word, (ERA(word) + 1) << 32, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
@@ -71,8 +61,8 @@ uint32_t sv_numbers_enter(void)
 		if (!must_wait())
 			return era;
 		if (!limit)
-			limit = milliseconds() + PROGRAM_PATIENCE_MILLISECONDS;
-		if (milliseconds() >= limit)
+			limit = sv_now() + PROGRAM_PATIENCE;
+		if (sv_now() >= limit)
 			return era;
 		sv_numbers_leave(era);
 		pause_briefly();

@@ -2,6 +2,7 @@
 #pragma once
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <ucontext.h>
 
 /* The C library's own calls, for which the shim has wrappers. */
@@ -14,6 +15,18 @@
 #define SV_SYS_CLOSE_RANGE 436
 
 static inline pid_t sv_thread_id(void) { return sv_next_syscall(SYS_gettid); }
+
+#define NANOSECONDS 1000000000LL
+#define MILLISECOND 1000000LL
+
+/* Returns CLOCK_MONOTONIC in nanoseconds. */
+static inline int64_t sv_now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * NANOSECONDS + time.tv_nsec;
+}
 
 /* engine.c */
 int sv_enter_first(void);

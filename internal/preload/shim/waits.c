@@ -12,9 +12,6 @@ enum {
 	FOREVER = -1,
 };
 
-#define NANOSECONDS 1000000000LL
-#define MILLISECOND 1000000LL
-
 /* One call of the program's. */
 struct wait {
 	/* Runs the call with another timeout. */
@@ -26,14 +23,6 @@ struct wait {
 	struct epoll_event *events;
 	int max_events;
 };
-
-static int64_t now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * NANOSECONDS + time.tv_nsec;
-}
 
 static int poll_for(struct pollfd *fds, nfds_t count, int64_t timeout, const sigset_t *mask)
 {
@@ -63,7 +52,7 @@ static bool sleep_beside(const struct wait *wait, int link, int64_t timeout)
 
 static int attend(const struct wait *wait, int64_t timeout)
 {
-	int64_t end = timeout > 0 ? now() + timeout : 0, left = timeout;
+	int64_t end = timeout > 0 ? sv_now() + timeout : 0, left = timeout;
 	unsigned handlers_before = sv_thread.handlers_run;
 	struct sv_attendance attendance = {0};
 	bool interrupted = false;
@@ -80,7 +69,7 @@ static int attend(const struct wait *wait, int64_t timeout)
 			return ready;
 		if (interrupted || sv_thread.handlers_run != handlers_before)
 			break;
-		if (timeout != FOREVER && (left = end - now()) <= 0)
+		if (timeout != FOREVER && (left = end - sv_now()) <= 0)
 			return 0;
 	}
 	if (interrupted || sv_thread.handlers_run != handlers_before) {

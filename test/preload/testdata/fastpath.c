@@ -375,18 +375,27 @@ static void play_ping_pong(struct ibv_qp *qp, struct ibv_mr *mr, bool is_child)
 	}
 }
 
-/* The argument says whether the receiver is killed or stopped, straight after its last poll. */
-CASE(held_ack_outlives_its_holder)
+static pid_t fork_and_play(struct ibv_qp **qp, struct ibv_mr **mr)
 {
 	int socket;
 	pid_t child = fork_with_socket(&socket);
 	struct ibv_pd *pd = new_pd();
-	struct ibv_qp *qp = qp_to_peer(pd, socket);
-	struct ibv_mr *mr = register_memory(pd, map_pages(1), 16);
 
-	post_receive(qp, part_of(mr, 8, 8));
+	*qp = qp_to_peer(pd, socket);
+	*mr = register_memory(pd, map_pages(1), 16);
+	post_receive(*qp, part_of(*mr, 8, 8));
 	exchange(socket, 0);
-	play_ping_pong(qp, mr, !child);
+	play_ping_pong(*qp, *mr, !child);
+	return child;
+}
+
+/* The argument says whether the receiver is killed or stopped, straight after its last poll. */
+CASE(held_ack_outlives_its_holder)
+{
+	struct ibv_qp *qp;
+	struct ibv_mr *mr;
+	pid_t child = fork_and_play(&qp, &mr);
+
 	if (!child)
 		raise(strcmp(argument, "killed") ? SIGSTOP : SIGKILL);
 	struct ibv_wc wc = next_completion(qp->send_cq);
@@ -398,15 +407,10 @@ CASE(held_ack_outlives_its_holder)
 /* The fast path starts no timer itself. */
 CASE(a_dead_peer_still_times_out)
 {
-	int socket;
-	pid_t child = fork_with_socket(&socket);
-	struct ibv_pd *pd = new_pd();
-	struct ibv_qp *qp = qp_to_peer(pd, socket);
-	struct ibv_mr *mr = register_memory(pd, map_pages(1), 16);
+	struct ibv_qp *qp;
+	struct ibv_mr *mr;
+	pid_t child = fork_and_play(&qp, &mr);
 
-	post_receive(qp, part_of(mr, 8, 8));
-	exchange(socket, 0);
-	play_ping_pong(qp, mr, !child);
 	if (!child)
 		_exit(ibv_destroy_qp(qp) || pause());
 	succeeds(qp->send_cq);
