@@ -76,6 +76,14 @@ func drain(l link.Link) *collector {
 	return c
 }
 
+// awaitPayloads is for UDP, whose packets may arrive after their send has returned.
+func awaitPayloads(l link.Link) (payloads [][]byte) {
+	for start := time.Now(); len(payloads) == 0 && time.Since(start) < 5*time.Second; time.Sleep(time.Millisecond) {
+		payloads = drain(l).payloads
+	}
+	return payloads
+}
+
 func readable(l link.Link) bool {
 	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(l.Info().FD), Events: unix.POLLIN}}, 0)
 	return n > 0
@@ -283,7 +291,7 @@ func TestAPeerWithoutRingsIsReachedOverUDPUnlessForbidden(t *testing.T) {
 	port := local.UDPPort(t)
 	auto, only, plain := open(t, port, false), open(t, port, true), openUDP(t, port)
 	_, _ = send(auto, plain, []byte("auto")), send(only, plain, []byte("only"))
-	if got, drops := drain(plain).payloads, drain(only).drops; len(got) != 1 || string(got[0]) != "auto" || len(drops) != 1 {
+	if got, drops := awaitPayloads(plain), drain(only).drops; len(got) != 1 || string(got[0]) != "auto" || len(drops) != 1 {
 		t.Fatalf("got %q and drops %v", got, drops)
 	}
 }
@@ -298,7 +306,7 @@ func TestWhatATurnedDownRingLostIsResentOverUDPHoweverLate(t *testing.T) {
 	drain(a)
 	time.Sleep(lookAgain)
 	must.Do(send(a, b, []byte("again")))
-	if got := drain(b).payloads; len(a.writers) != 0 || len(got) != 1 {
+	if got := awaitPayloads(b); len(a.writers) != 0 || len(got) != 1 {
 		t.Errorf("the sender has made %d more rings, and %d packets have arrived", len(a.writers), len(got))
 	}
 }

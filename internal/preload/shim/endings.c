@@ -16,6 +16,7 @@ __attribute__((destructor)) static void finish(void)
 	SV_CALL(finish);
 	if (sv_tools & SV_CHECKER)
 		SV_CALL(finish_check);
+	sv_threads_exiting();
 }
 
 /* Handlers run in reverse order, so the program's come before this one. */

@@ -108,6 +108,8 @@ int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void
 int sv_runtime_create_key(pthread_key_t *key, void (*destructor)(void *));
 int sv_threads_check_start(void);
 void sv_threads_engine_runs(void);
+/* Returns once no thread of the engine's is being made, and holds up any that would be. */
+void sv_threads_exiting(void);
 void sv_threads_forked(void);
 
 /* signals.c */

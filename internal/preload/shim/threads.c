@@ -9,6 +9,7 @@ enum {
 	/* How many threads the runtime and one device use. */
 	USUAL_THREADS = 7,
 	RETRY_MICROSECONDS = 10000,
+	EXIT_MICROSECONDS = 250000,
 };
 
 #define THREAD_LIMITS "see the limits on processes (RLIMIT_NPROC, ulimit -u, and the cgroup's pids.max) and on memory"
@@ -66,6 +67,34 @@ static void *give_stack(pthread_attr_t *attr, size_t *size)
 	return stack;
 }
 
+/* How many threads are being made, and the thread that is ending the process, if any. Accessed atomically. */
+static unsigned being_made;
+static pid_t exiting_thread;
+
+/* gdb 13 aborts if a process exits while one of its threads makes another. */
+static int create_unless_exiting(pthread_t *thread, const pthread_attr_t *attr, struct start *start)
+{
+	__atomic_fetch_add(&being_made, 1, __ATOMIC_SEQ_CST);
+	pid_t exiting = __atomic_load_n(&exiting_thread, __ATOMIC_SEQ_CST);
+	if (exiting && exiting != sv_thread_id()) {
+		__atomic_fetch_sub(&being_made, 1, __ATOMIC_SEQ_CST);
+		usleep(EXIT_MICROSECONDS); /* If the process is still there then, its exit may need this thread. */
+		__atomic_fetch_add(&being_made, 1, __ATOMIC_SEQ_CST);
+	}
+	int error = pthread_create(thread, attr, run_engine_thread, start);
+	__atomic_fetch_sub(&being_made, 1, __ATOMIC_SEQ_CST);
+	return error;
+}
+
+void sv_threads_exiting(void)
+{
+	int64_t limit = sv_now() + 1000 * MILLISECOND;
+
+	__atomic_store_n(&exiting_thread, sv_thread_id(), __ATOMIC_SEQ_CST);
+	while (__atomic_load_n(&being_made, __ATOMIC_SEQ_CST) && sv_now() < limit)
+		sched_yield();
+}
+
 /* The runtime would abort the process at a failure, so this waits for room. Its threads all but never end. */
 int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *argument)
 {
@@ -78,7 +107,7 @@ int sv_runtime_create_thread(pthread_t *thread, const pthread_attr_t *attr, void
 		return EAGAIN;
 	}
 	*start = (struct start){run, argument};
-	while ((error = pthread_create(thread, attr, run_engine_thread, start)) == EAGAIN) {
+	while ((error = create_unless_exiting(thread, attr, start)) == EAGAIN) {
 		SV_WARN_ONCE("the device waits, because it can't start a thread: " THREAD_LIMITS);
 		usleep(RETRY_MICROSECONDS);
 	}
@@ -218,6 +247,8 @@ void sv_threads_forked(void)
 {
 	started = 0;
 	ended = 0;
+	being_made = 0;
+	exiting_thread = 0;
 	conditions = 0;
 	/* The parent's runtime is gone, and must not hear of this thread's end. */
 	if (release_thread)
