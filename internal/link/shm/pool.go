@@ -9,6 +9,7 @@ import (
 
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/sys/fds"
+	"github.com/softverbs/softverbs/internal/sys/kernel"
 )
 
 // Long payloads lie in a pool that their sender has for all of its peers, who map it read-only. So a
@@ -78,6 +79,9 @@ type pool struct {
 	working int
 	// holders are the writers that have holds.
 	holders []*writer
+	// patience is how long a chunk is waited for, as was worked out at patienceAt.
+	patience   time.Duration
+	patienceAt time.Time
 }
 
 type chunk struct {
@@ -204,12 +208,22 @@ func (p *pool) findStalled() {
 			switch c := h.chunk; {
 			case c.wantedSince.IsZero():
 				c.wantedSince = now
-			case !c.stalled && now.Sub(c.wantedSince) > stallTimeout:
+			case !c.stalled && now.Sub(c.wantedSince) > stallTimeout && now.Sub(c.wantedSince) > p.patienceNow(now):
 				c.stalled = true
 				p.working--
 			}
 		}
 	}
+}
+
+// patienceNow is longer on a crowded host, where every reader is slow and more chunks would only add to the load.
+func (p *pool) patienceNow(now time.Time) time.Duration {
+	const longest = 10 * time.Second
+	if now.Sub(p.patienceAt) > stallTimeout {
+		p.patience = min(time.Duration(kernel.ThreadsPerCPU()/2)*stallTimeout, longest)
+		p.patienceAt = now
+	}
+	return p.patience
 }
 
 // reclaim ends the holds that a writer's reader has passed.
