@@ -6,6 +6,7 @@ import "C"
 import (
 	"cmp"
 	"net/netip"
+	"sync"
 	"unsafe"
 
 	"github.com/softverbs/softverbs/internal/cm"
@@ -187,8 +188,15 @@ func (v *cmEvent) describe(c *C.struct_sv_cm_event, id *cmID) {
 	}
 }
 
+// eventTakers is held for reading by each call that takes an event, and for writing by each that destroys an
+// ID, and comes before engineLock. That lock lets a running thread overtake one that waits. An ID would then
+// take away the event that poll had just shown to another thread, and leave that thread blocked, as in rping.
+var eventTakers sync.RWMutex
+
 //export sv_take_cm_event
 func sv_take_cm_event(channel *C.struct_rdma_event_channel, result **C.struct_rdma_cm_event) C.int {
+	eventTakers.RLock()
+	defer eventTakers.RUnlock()
 	return locked(onChannel(channel, func(ch *cmChannel) error {
 		v, err := ch.events.pop()
 		if err != nil {

@@ -158,7 +158,11 @@ func sv_rdma_create_id(c *C.struct_rdma_event_channel, result **C.struct_rdma_cm
 }
 
 //export sv_destroy_id
-func sv_destroy_id(c *C.struct_rdma_cm_id) C.int { return destroyEntry[*cmID](c) }
+func sv_destroy_id(c *C.struct_rdma_cm_id) C.int {
+	eventTakers.Lock()
+	defer eventTakers.Unlock()
+	return destroyEntry[*cmID](c)
+}
 
 //export sv_migrate_id
 func sv_migrate_id(c *C.struct_rdma_cm_id, to *C.struct_rdma_event_channel) C.int {
