@@ -27,11 +27,11 @@ const (
 	minPollTime, maxPollTime = time.Microsecond, time.Millisecond
 )
 
-func (d *driver) Now() time.Duration   { return d.scheduler.Now() }
-func (*driver) Polled(time.Duration)   {}
-func (*driver) HandOver(time.Duration) {}
-func (*driver) Spin() time.Duration    { return 0 }
-func (*driver) Stop()                  {}
+func (d *driver) Now() time.Duration      { return d.scheduler.Now() }
+func (*driver) Polled(_, _ time.Duration) {}
+func (*driver) HandOver(time.Duration)    {}
+func (*driver) Spin() time.Duration       { return 0 }
+func (*driver) Stop()                     {}
 
 func (d *driver) Schedule() { d.stepBy(d.device.Deadline()) }
 

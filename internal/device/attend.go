@@ -69,8 +69,7 @@ func (t *progressThread) advise(a *Attendance) {
 	}
 	a.Next = Look
 	t.attendedUntil.Store(int64(shard.now + lookInterval))
-	t.Polled(shard.now)
-	if shard.Step() {
+	if shard.poll() {
 		t.attendant.spinner.foundWork()
 		return
 	}

@@ -11,8 +11,8 @@ type Driver interface {
 	Now() time.Duration
 	// Schedule is called at every Unlock, with the lock held: Step should run by the Deadline.
 	Schedule()
-	// Polled is called, with the lock held, when the application has made a step itself.
-	Polled(now time.Duration)
+	// Polled is called, with the lock held, when the application has polled from one time to another.
+	Polled(from, to time.Duration)
 	// HandOver is called, with the lock held, when the application is about to stop making steps.
 	HandOver(now time.Duration)
 	// Spin is how long a waiting goroutine should make steps itself before it blocks.

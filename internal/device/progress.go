@@ -54,6 +54,8 @@ const (
 const (
 	// pollGap is the longest pause after which the application still counts as polling.
 	pollGap = 50 * time.Microsecond
+	// shortPoll is about the longest that a poll takes unless it moves bulk.
+	shortPoll = 10 * time.Microsecond
 	// lookInterval is how often a thread that stands by looks, and how late a timer may run.
 	lookInterval           = time.Millisecond
 	minPenalty, maxPenalty = 2 * time.Millisecond, 256 * time.Millisecond
@@ -84,9 +86,10 @@ func newProgressThread(linkFD int) (*progressThread, error) {
 func (t *progressThread) Now() time.Duration  { return time.Since(epoch) }
 func (t *progressThread) Spin() time.Duration { return t.spin }
 
-func (t *progressThread) Polled(now time.Duration) {
-	t.lastPoll = now
-	t.polls.Add(1)
+// Polled counts a long poll as the short ones that would have filled its time.
+func (t *progressThread) Polled(from, to time.Duration) {
+	t.lastPoll = to
+	t.polls.Add(1 + uint64((to-from)/shortPoll))
 }
 
 func (t *progressThread) Schedule() {

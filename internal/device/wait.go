@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/softverbs/softverbs/internal/device/stats"
 	"github.com/softverbs/softverbs/internal/transport"
 )
 
@@ -80,8 +81,7 @@ func (w *Waiter) Wait() error {
 	s.Unlock()
 	s.Lock()
 	s.spinning = false
-	s.driver.Polled(s.now)
-	if s.Step() {
+	if s.poll() {
 		s.readClock()
 		w.spinUntil = s.now + s.driver.Spin()
 	}
@@ -117,6 +117,24 @@ func (s *Shard) wakeUp(signal *Signal, sleeper *Sleeper) {
 	s.sleepers = append(s.sleepers, sleeper)
 }
 
+// poll is Step on a thread of the program. A step that moves bulk outlasts pollGap. Its end is noted, or
+// the progress thread would take the program to have stopped polling, and compete with it for the shard.
+func (s *Shard) poll() (worked bool) {
+	const bulkBytes = 32 << 10
+	began, movedBefore := s.now, s.bytesMoved()
+	worked = s.Step()
+	if s.bytesMoved()-movedBefore >= bulkBytes {
+		s.readClock()
+		s.lastWork = s.now
+	}
+	s.driver.Polled(began, s.now)
+	return worked
+}
+
+func (s *Shard) bytesMoved() uint64 {
+	return s.Counters.Get(stats.BytesSent) + s.Counters.Get(stats.BytesReceived)
+}
+
 // BeginPoll makes one step of progress on the caller's thread, unless cq has completions already.
 // If it returns true, cq has completions or an error, and the caller must UnlockQuietly.
 func (s *Shard) BeginPoll(cq *transport.CQ) bool {
@@ -124,9 +142,10 @@ func (s *Shard) BeginPoll(cq *transport.CQ) bool {
 		// A loop whose requests complete at once would otherwise never read the link.
 		s.Lock()
 		if s.now-s.lastStep > pollGap/2 && !cq.Draining {
-			s.Step()
+			s.poll()
+		} else {
+			s.driver.Polled(s.now, s.now)
 		}
-		s.driver.Polled(s.now)
 		return true
 	}
 	if !s.tryAcquire() {
@@ -134,12 +153,12 @@ func (s *Shard) BeginPoll(cq *transport.CQ) bool {
 		return false
 	}
 	s.readClock()
-	s.driver.Polled(s.now)
 	idle := time.Duration(0)
 	if cq.Draining {
 		cq.Draining = false
+		s.driver.Polled(s.now, s.now)
 	} else {
-		s.Step()
+		s.poll()
 		idle = s.now - s.lastWork
 	}
 	if cq.Len() > 0 || cq.Err() != nil || s.closed {
@@ -155,7 +174,7 @@ func (s *Shard) BeginPoll(cq *transport.CQ) bool {
 func (s *Shard) Expect(arrived func() bool) {
 	s.Lock()
 	defer s.Unlock()
-	for start := s.now; !arrived(); s.Step() {
+	for start := s.now; !arrived(); s.poll() {
 		waited := s.now - start
 		if waited >= s.driver.Spin() {
 			return
@@ -163,7 +182,6 @@ func (s *Shard) Expect(arrived func() bool) {
 		s.UnlockQuietly()
 		s.driver.Idle(waited)
 		s.Lock()
-		s.driver.Polled(s.now)
 	}
 }
 
