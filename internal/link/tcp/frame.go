@@ -20,8 +20,10 @@ const (
 	kindPing   = 2
 	kindPong   = 3
 
-	// maxSegment is the longest payload.
-	maxSegment = 256 << 10
+	// maxSegment is the longest payload. Over loopback it is a third faster than networkSegment, which a
+	// slow network carries well within the time that a frame may take.
+	maxSegment     = 1 << 20
+	networkSegment = 256 << 10
 	// shortPayload is the longest that is copied, to share a system call with others.
 	shortPayload = 8 << 10
 )

@@ -34,7 +34,7 @@ const (
 	peerLifetime = 10
 	maxNotices   = 64
 	// window is how much may be on its way to a device of this host.
-	window = 2 << 20
+	window = 4 * maxSegment
 	// lingerTime is how long Close waits for peers to take what is unsent.
 	lingerTime = 200 * time.Millisecond
 )
@@ -228,10 +228,13 @@ func (l *Link) Claim(b link.Binding) error {
 
 // Segment implements link.Link.
 func (l *Link) Segment(to *link.Route) int {
-	if to.QPN == wire.ManagementQP || to.Addr.IsMulticast() {
+	switch {
+	case to.QPN == wire.ManagementQP || to.Addr.IsMulticast():
 		return 0
+	case l.isLocal(to.Addr):
+		return maxSegment
 	}
-	return maxSegment
+	return networkSegment
 }
 
 func (l *Link) pathOf(to *link.Route) path {
