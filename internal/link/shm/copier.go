@@ -23,7 +23,7 @@ type copier struct {
 const (
 	period = 1024
 	timed  = 8
-	trial  = maxHolds + timed
+	trial  = workingChunks + timed
 )
 
 func (c *copier) fill(into []byte, parts [][]byte) error {

@@ -173,18 +173,17 @@ func (p *pool) nextChunk() (found bool) {
 	if len(p.free) == 0 && p.working >= workingChunks {
 		p.findStalled()
 	}
-	switch {
-	case len(p.free) > 0:
-		p.current = pop(&p.free)
-	case p.working >= workingChunks:
-		return false
-	case len(p.spare) > 0:
-		p.current = pop(&p.spare)
+	// Chunks take turns: one that has just been read is still in its reader's cache, and slower to write.
+	switch mayGrow := p.working < workingChunks; {
+	case mayGrow && len(p.spare) > 0:
+		p.current = shift(&p.spare)
 		p.working++
-	case (p.made+1)*chunkSize <= p.fileSize:
+	case mayGrow && (p.made+1)*chunkSize <= p.fileSize:
 		p.current = &chunk{offset: p.made * chunkSize}
 		p.made++
 		p.working++
+	case len(p.free) > 0:
+		p.current = shift(&p.free)
 	default:
 		return false
 	}
@@ -193,10 +192,10 @@ func (p *pool) nextChunk() (found bool) {
 	return true
 }
 
-func pop(chunks *[]*chunk) *chunk {
-	last := (*chunks)[len(*chunks)-1]
-	*chunks = (*chunks)[:len(*chunks)-1]
-	return last
+func shift(chunks *[]*chunk) *chunk {
+	first := (*chunks)[0]
+	*chunks = slices.Delete(*chunks, 0, 1)
+	return first
 }
 
 // findStalled stops counting the chunks that have long been waited for, so that stopped readers don't
