@@ -12,27 +12,30 @@ import (
 // or a hypervisor, can change which it is at any time, so a long transfer keeps trying both.
 type copier struct {
 	streaming bool
-	// count is the number of full records so far in this period.
-	count int
-	// took is the least time that a record took with plain stores, and with streaming ones.
+	// filled counts the bytes of long records so far in this period.
+	filled int
+	// took is the least time that a full record's worth took with plain stores, and with streaming ones.
 	took [2]time.Duration
 }
 
 // A period starts with the way in use being timed. Then the other has a lap of the chunks in use, so that
-// the caches settle, and is timed too.
+// the caches settle, and is timed too. These count full records' worth.
 const (
 	period = 1024
 	timed  = 8
 	trial  = workingChunks + timed
 )
 
+// leastStreamed is the shortest record that gains from streaming stores.
+const leastStreamed = 16 << 10
+
 func (c *copier) fill(into []byte, parts [][]byte) error {
-	if len(into) < maxPayload {
+	if len(into) < leastStreamed {
 		return gather(into, parts, dma.Move)
 	}
-	step := c.count
+	step := c.filled / maxPayload
 	streaming := c.streaming
-	c.count = (c.count + 1) % period
+	c.filled = (c.filled + len(into)) % (period * maxPayload)
 	if step >= timed && step < timed+trial {
 		streaming = !streaming
 	}
@@ -47,11 +50,12 @@ func (c *copier) fill(into []byte, parts [][]byte) error {
 	}
 	start := time.Now()
 	err := gather(into, parts, move)
+	elapsed := time.Since(start) * maxPayload / time.Duration(len(into))
 	// The least time counts, since an interruption can only add.
-	if elapsed := time.Since(start); step == 0 || step == trial || elapsed < *took {
+	if step == 0 || step == trial || elapsed < *took {
 		*took = elapsed
 	}
-	if step == timed+trial-1 {
+	if c.filled/maxPayload == timed+trial {
 		c.streaming = c.took[1]*5/4 < c.took[0] // Streaming costs the reader more too.
 	}
 	return err
