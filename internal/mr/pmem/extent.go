@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"golang.org/x/sys/unix"
+	"github.com/softverbs/softverbs/internal/sys/backing"
 )
 
 // extent is the part of a region that maps one file. Its fields are guarded by file.mu.
@@ -35,12 +35,12 @@ func newExtent(m mapping) (*extent, error) {
 
 // measure notes the file's size. msync can't stand in for this: it succeeds beyond the end of a file.
 func (e *extent) measure() error {
-	var status unix.Stat_t
-	if err := unix.Fstat(e.file.fd, &status); err != nil {
+	status, err := backing.StatusOf(e.file.fd)
+	if err != nil {
 		return fmt.Errorf("find the size of %s: %w", e.path, err)
 	}
 	size := uint64(status.Size)
-	if status.Mode&unix.S_IFMT != unix.S_IFREG {
+	if !status.IsRegular {
 		size = math.MaxUint64 // A block device can't be truncated.
 	}
 	if size < e.size {

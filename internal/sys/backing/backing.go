@@ -93,11 +93,11 @@ func (g *Guard) CheckData(end int64) error {
 	truncated := g.truncated.Load() || g.canaryIsGone()
 	// A cut within the last page spares the canary.
 	if !truncated && end > g.lastPageOffset {
-		info, err := g.file.Stat()
+		status, err := g.status()
 		if err != nil {
 			return err
 		}
-		truncated = info.Size() < g.size
+		truncated = status.Size < g.size
 	}
 	if truncated {
 		g.truncated.Store(true)
@@ -115,15 +115,24 @@ func (g *Guard) CheckStored() error {
 	if err := g.CheckData(g.size); err != nil || g.path == "" {
 		return err
 	}
-	var open, named unix.Stat_t
-	if err := unix.Fstat(int(g.file.Fd()), &open); err != nil {
-		return fmt.Errorf("check %s: %w", g.file.Name(), err)
+	open, err := g.status()
+	if err != nil {
+		return err
 	}
-	replaced := unix.Stat(g.path, &named) == nil && (named.Dev != open.Dev || named.Ino != open.Ino)
-	if open.Nlink == 0 || replaced {
+	named, err := statusAt(unix.AT_FDCWD, g.path, 0)
+	replaced := err == nil && named.id != open.id
+	if !open.isLinked || replaced {
 		return fmt.Errorf("%s %w", g.file.Name(), ErrDeleted)
 	}
 	return nil
+}
+
+func (g *Guard) status() (Status, error) {
+	status, err := StatusOf(int(g.file.Fd()))
+	if err != nil {
+		return status, fmt.Errorf("check %s: %w", g.file.Name(), err)
+	}
+	return status, nil
 }
 
 // Close ends the watch, and leaves the file open.
