@@ -82,8 +82,8 @@ test-check: all
 test-long: test-race-long test-profiles test-check test-arm64-long
 	go test -timeout 1h ./test/conformance -seeds 10000 -mutations 10000000 -full-size
 	go test -timeout 1h ./cmd/softverbs -run 'Kills|Soak' -kills 200 -soak 20m
-	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 1h ./test/programs -run AllToAll -ranks 200 -command-timeout 15m
 	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 1h ./test/programs -run 'Partition|Quorum' -patient -schedules 200
+	SOFTVERBS_TEST_PROGRAMS=1 go test -count=1 -timeout 1h ./test/programs -run AllToAll -ranks 200 -command-timeout 15m
 
 FUZZTIME ?= 10m
 fuzz:

@@ -84,10 +84,11 @@ func singleWriteRate(link string) *figure {
 	return perftest(millions, rate, []string{"--link=" + link}, []string{"ib_write_bw", "-N", "-s", "8", "-n", "1000000"})
 }
 
-// defaultBandwidth measures a perftest with its default settings, under run or check.
+// defaultBandwidth measures a perftest with its default settings, under run or check. It runs for long
+// enough that check's one reading of the debugging information, for a warning, counts for little.
 func defaultBandwidth(launcher, op string) *figure {
 	const average = 3
-	return perftestUnder(launcher, gigabits, average, nil, []string{"ib_" + op + "_bw", "--report_gbits", "-N", "-n", "20000"})
+	return perftestUnder(launcher, gigabits, average, nil, []string{"ib_" + op + "_bw", "--report_gbits", "-N", "-n", "80000"})
 }
 
 func ucx(transport, test string, size int, unit string) *figure {
