@@ -2,6 +2,7 @@
 package local
 
 import (
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -12,15 +13,20 @@ import (
 	"github.com/softverbs/softverbs/internal/mr/pmem"
 )
 
-// UDPPort returns a port that was free a moment ago, so that a test meets no other's devices.
+// UDPPort returns a port that was free a moment ago, so that a test meets no other's devices. It lies below
+// Linux's ephemeral ports, since any new socket could take one of those before the test does.
 func UDPPort(t testing.TB) uint16 {
 	t.Helper()
-	socket, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
+	const first, ephemeral, tries = 10000, 32768, 100
+	for range tries {
+		port := first + rand.IntN(ephemeral-first)
+		if socket, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}); err == nil {
+			_ = socket.Close()
+			return uint16(port)
+		}
 	}
-	defer socket.Close()
-	return socket.LocalAddr().(*net.UDPAddr).AddrPort().Port()
+	t.Fatalf("none of %d UDP ports could be bound at 127.0.0.1", tries)
+	return 0
 }
 
 // DurableDir is t.TempDir on a file system that can be persistent, which /tmp often isn't.
