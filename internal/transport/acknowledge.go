@@ -3,6 +3,7 @@ package transport
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/softverbs/softverbs/internal/link"
 	"github.com/softverbs/softverbs/internal/wire"
@@ -64,7 +65,19 @@ func (qp *QP) sendAtomicResult(psn wire.PSN, found uint64) {
 func (qp *QP) sendResponse(header []byte) {
 	if err := qp.nic.Network.Send(&qp.route, header, nil); err != nil && errors.Is(err, link.ErrBusy) {
 		qp.resp.ackDue = true
+		if qp.resp.refusedResult == nil && wire.BTH(header).Opcode().Operation() != wire.Acknowledge {
+			qp.resp.refusedResult = slices.Clone(header)
+		}
 		qp.blockResponder(err)
+	}
+}
+
+// sendRefusedResult comes before any other response. Those of a resent round could otherwise take the
+// link's room in the same order each time, and the requester would never get the one that it waits for.
+func (qp *QP) sendRefusedResult() {
+	if header := qp.resp.refusedResult; header != nil {
+		qp.resp.refusedResult = nil
+		qp.sendResponse(header)
 	}
 }
 

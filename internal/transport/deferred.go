@@ -109,4 +109,5 @@ func (qp *QP) stopResponder() {
 	r.deadline = 0
 	r.ackDue = false
 	r.blocked = false
+	r.refusedResult = nil
 }

@@ -48,6 +48,8 @@ type responder struct {
 	pacer    pacer
 	deadline time.Duration
 	blocked  bool // on a link without room
+	// refusedResult is the first response to an atomic, a FLUSH or an ATOMIC WRITE that found no room there.
+	refusedResult []byte
 }
 
 // nak says why a request is not executed, and which NAK reports that to the requester.
@@ -88,6 +90,7 @@ func (qp *QP) receiveRequest(p *link.Packet) {
 		qp.receiveUnreliable(p)
 		return
 	}
+	qp.sendRefusedResult()
 	switch ahead := p.Data.BTH().PSN().Sub(r.expected); {
 	case -ahead > r.history:
 		qp.nic.drop(stats.DroppedForeign, p, "QP %#x expects PSN %#x, and never had %#x: check the PSN that each side was given", qp.number, r.expected, p.Data.BTH().PSN())

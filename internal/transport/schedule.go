@@ -138,6 +138,7 @@ func (qp *QP) turn(waited bool) {
 	}
 	if qp.resp.blocked {
 		qp.resp.blocked = false
+		qp.sendRefusedResult()
 		qp.resumeResponder()
 	}
 	if qp.state == verbs.ReadyToSend || qp.state == verbs.Draining {

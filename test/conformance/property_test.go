@@ -18,9 +18,15 @@ import (
 
 var seeds = flag.Int("seeds", 300, "how many seeds each property test runs")
 
+// hardSeeds run too. In 663, a full ring refuses an atomic's result in every round.
+var hardSeeds = []int{663}
+
 // forEachSeed gives every third seed a lossless fabric, and the others a wire that may be bad.
 func forEachSeed(t *testing.T, body func(t *testing.T, f *rdmatest.Fabric)) {
-	for seed := 1; seed <= *seeds && !t.Failed(); seed++ {
+	for seed := 1; seed <= max(*seeds, slices.Max(hardSeeds)) && !t.Failed(); seed++ {
+		if seed > *seeds && !slices.Contains(hardSeeds, seed) {
+			continue
+		}
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			rdmatest.Run(t, rdmatest.Options{Seed: uint64(seed)}, func(f *rdmatest.Fabric) {
 				tracePackets(t, f)
